@@ -22,6 +22,7 @@ def test_every_exported_name_loads_and_is_documented(module):
     [page for page in PAGES if EXAMPLE.search(page.read_text(encoding="utf-8"))],
     ids=lambda page: page.name,
 )
-def test_the_examples_in_the_docs_run(page):
+def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     examples = EXAMPLE.findall(page.read_text(encoding="utf-8"))
     exec(compile("\n".join(examples), str(page), "exec"), {"__name__": __name__})
