@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fedbotorch.models.scores import normal_ranks, warp
+from fedbotorch.models.scores import normal_ranks, warped
 
 any_scores = st.lists(
     st.floats(allow_infinity=False) | st.sampled_from([0.0, 1.0, math.nan]),
@@ -16,7 +16,7 @@ any_scores = st.lists(
 SCORES = torch.tensor([0.3, -1.2, 0.9, 0.1, 0.5, -0.4, 0.8], dtype=torch.float64)
 
 
-@pytest.mark.parametrize("transform", [warp, normal_ranks])
+@pytest.mark.parametrize("transform", [warped, normal_ranks])
 @given(any_scores)
 def test_any_scores_become_finite_keep_their_order_and_put_failures_last(
     transform, raw
@@ -30,14 +30,14 @@ def test_any_scores_become_finite_keep_their_order_and_put_failures_last(
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (1e300, 0), (3, 1e4)])
 def test_the_warp_is_blind_to_scale_and_shift(scale, shift):
-    assert torch.allclose(warp(SCORES * scale + shift), warp(SCORES))
+    assert torch.allclose(warped(SCORES * scale + shift), warped(SCORES))
 
 
 @pytest.mark.parametrize("outliers", [[1e9], [-1e9], [-1e9] * 9])
 def test_outliers_leave_the_other_scores_apart(outliers):
-    warped = warp(torch.cat([SCORES.new_tensor(outliers), SCORES]))
-    others = warped[len(outliers) :]
-    assert others.std() > 0.1 * warped.std()
+    result = warped(torch.cat([SCORES.new_tensor(outliers), SCORES]))
+    others = result[len(outliers) :]
+    assert others.std() > 0.1 * result.std()
     assert torch.equal(others.argsort(), SCORES.argsort())
 
 

@@ -77,6 +77,10 @@ class Method(ABC):
     def _shares(self) -> bool:
         return type(self).summarise is not Method.summarise
 
+    def _model(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> SharedPriorGP:
+        """The model behind the sites' own suggestions."""
+        return local_model(sites)
+
     def _sources(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> list[str]:
         """What chose each site's suggestion, for `Trial.metadata`."""
         return ["local"] * len(sites)

@@ -18,8 +18,8 @@ def initial_point(sites: Sites, lower: Tensor, upper: Tensor) -> Tensor:
         lower: The lower corners of the sites' boxes, `b x d`.
         upper: Their upper corners.
     """
-    domain, size, tried = sites.campaign.domain, sites.campaign.initial, sites.X
-    number, draws = sites.finished, sites.draws("design")
+    domain, size, tried = sites.campaign.domain, sites.campaign.initial, sites.taken
+    number, draws = sites.step, sites.draws("design")
     keys = draws.uniform("strata", size, domain.dim)
     strata = (keys < keys[:, number, None]).sum(-2)
     within = draws.uniform(f"point {number}", 1 + _SPARES, domain.dim)
@@ -45,8 +45,8 @@ def initial_point(sites: Sites, lower: Tensor, upper: Tensor) -> Tensor:
 
 def random_point(sites: Sites) -> Tensor:
     """A uniform draw from the points that each site has not tried, `b x d`."""
-    domain, tried = sites.campaign.domain, sites.X
-    draws = sites.draws("random", sites.finished)
+    domain, tried = sites.campaign.domain, sites.taken
+    draws = sites.draws("random", sites.step)
     if domain.points is None:
         points = draws.uniform("point", 1 + _SPARES, domain.dim)
         return _first_untried(points, domain, tried)

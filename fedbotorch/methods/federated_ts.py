@@ -98,8 +98,8 @@ class FederatedTS(Method):
 
     def _follows(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> Tensor:
         """Which sites take their next trial from the broadcast, `b`."""
-        chance = _DECAYS[self.decay](sites.finished - sites.campaign.initial + 1)
-        coin = sites.draws("follow", sites.finished).uniform("coin")
+        chance = _DECAYS[self.decay](sites.step - sites.campaign.initial + 1)
+        coin = sites.draws("follow", sites.step).uniform("coin")
         return coin < (chance if broadcasts else 0)
 
     def _sources(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> list[str]:

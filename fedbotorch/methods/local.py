@@ -5,13 +5,14 @@ from collections.abc import Callable, Hashable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fedbotorch.acquisition.improvement import expected_improvement
 from fedbotorch.acquisition.search import maximize
 from fedbotorch.methods.sites import Sites
 from fedbotorch.models.base import Surface
 from fedbotorch.models.gp import SharedPriorGP
-from fedbotorch.models.scores import warp
+from fedbotorch.models.scores import warped
 
 ACQUISITIONS = ("ei", "ts")
 # Hyperparameters are fitted again whenever the trials have grown by this factor.
@@ -23,23 +24,31 @@ _FAILURE_PENALTY = 1e3
 def local_model(
     sites: Sites, prior: Surface | None = None, version: Hashable = None
 ) -> SharedPriorGP:
-    """The sites' GPs of their warped scores. `version` must change with `prior`."""
-    return _fitted(sites, warp, prior, version)
+    """The sites' GPs of their warped scores. `version` must change with `prior`.
+
+    Pending points enter at the posterior mean, so that the search looks elsewhere.
+    """
+    model = _fitted(sites, warped, sites.prior if prior is None else prior, version)
+    if sites.step == sites.finished:
+        return model
+    believed, _ = model._marginals()(pending := sites.taken[:, sites.finished :])
+    return model.condition_on_observations(pending, believed[..., None])
 
 
 def local_choice(sites: Sites, model: SharedPriorGP, acquisition: str) -> Tensor:
     """Each site's next point by one of `ACQUISITIONS`, `b x d`."""
     if acquisition == "ei":
         return choose(sites, expected_improvement(model))
-    return choose(sites, model._sample_path(sites.draws("path", sites.finished)))
+    return choose(sites, model._sample_path(sites.draws("path", sites.step)))
 
 
 def choose(sites: Sites, surface: Surface) -> Tensor:
     """Each site's best untried point by `surface`, away from its failures, `b x d`."""
     if sites.Y.isnan().any():
         surface = _avoiding_failures(sites, surface)
-    key = (sites.campaign.seed, "search", sites.finished)
-    return maximize(surface, sites.campaign.domain, sites.X, sites.Y, key)
+    key = (sites.campaign.seed, "search", sites.step)
+    scores = pad(sites.Y, (0, sites.step - sites.finished), value=math.nan)
+    return maximize(surface, sites.campaign.domain, sites.taken, scores, key)
 
 
 def _avoiding_failures(sites: Sites, surface: Surface) -> Surface:

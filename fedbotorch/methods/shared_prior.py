@@ -11,8 +11,10 @@ from fedbotorch.messages import Broadcast
 from fedbotorch.methods.base import Method
 from fedbotorch.methods.local import ACQUISITIONS, local_choice, local_model
 from fedbotorch.methods.sites import Campaign, Sites
+from fedbotorch.models.base import Surface
 from fedbotorch.models.basis import Basis
-from fedbotorch.models.prior import PriorMean, summary
+from fedbotorch.models.gp import SharedPriorGP
+from fedbotorch.models.prior import BlendedPrior, PriorMean, summary
 from fedbotorch.space.domain import Domain
 
 # The trials past the initial ones after which the server releases.
@@ -46,9 +48,16 @@ class SharedPrior(Method):
         return summary(_basis(sites.campaign.domain), sites.X, sites.Y)
 
     def suggest(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> Tensor:
-        prior = self._prior(sites.campaign, broadcasts) if broadcasts else None
+        return local_choice(sites, self._model(sites, broadcasts), self.acquisition)
+
+    def _model(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> SharedPriorGP:
+        if not broadcasts:
+            return local_model(sites)
+        prior: Surface = self._prior(sites.campaign, broadcasts)
+        if sites.prior is not None:
+            prior = BlendedPrior(sites.prior, prior)
         version = tuple(broadcast.round for broadcast in broadcasts)
-        return local_choice(sites, local_model(sites, prior, version), self.acquisition)
+        return local_model(sites, prior, version)
 
     def _prior(self, campaign: Campaign, broadcasts: Sequence[Broadcast]) -> PriorMean:
         basis = _basis(campaign.domain)

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from fedbotorch._random import Draws
+from fedbotorch.models.base import Surface
 from fedbotorch.space.domain import Domain
 
 
@@ -35,6 +37,9 @@ class Sites:
         X: The trials in the unit cube, `b x n x d`.
         Y: Their scores, `b x n`. Higher is better, and NaN is a failure.
         caches: One dict a site, for values that can be recomputed from its trials.
+            They stay valid as long as trials are only appended.
+        pending: Points that are being tried now, `b x p x d`.
+        prior: An earlier campaign's prior.
     """
 
     campaign: Campaign
@@ -43,6 +48,8 @@ class Sites:
     X: Tensor
     Y: Tensor
     caches: Sequence[dict[str, Any]]
+    pending: Tensor | None = None
+    prior: Surface | None = None
 
     def __len__(self) -> int:
         return len(self.names)
@@ -50,6 +57,19 @@ class Sites:
     @property
     def finished(self) -> int:
         return self.X.shape[-2]
+
+    @property
+    def taken(self) -> Tensor:
+        """The finished and then the pending points, `b x step x d`."""
+        return self.X if self.pending is None else torch.cat([self.X, self.pending], -2)
+
+    @property
+    def step(self) -> int:
+        """The number of the next trial: the finished and pending ones so far."""
+        return self.finished + (0 if self.pending is None else self.pending.shape[-2])
+
+    def without_pending(self) -> Self:
+        return replace(self, pending=None)
 
     def draws(self, *purpose: int | str) -> Draws:
         return Draws((self.campaign.seed, *purpose), self.names)
@@ -63,4 +83,5 @@ class Sites:
             X=self.X[mask],
             Y=self.Y[mask],
             caches=[self.caches[row] for row in rows],
+            pending=None if self.pending is None else self.pending[mask],
         )

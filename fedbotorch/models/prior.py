@@ -7,6 +7,7 @@ from gpytorch.means import Mean
 from torch import Tensor
 
 from fedbotorch import _checks as check
+from fedbotorch.models.base import Surface
 from fedbotorch.models.basis import Basis
 from fedbotorch.models.scores import normal_ranks
 
@@ -79,6 +80,19 @@ class PriorMean(Mean):
             check.refuse("X's shape", f"... x {dim}", tuple(X.shape))
         tilted = (self.basis(X) @ self.weights.to(X)).exp()
         return (tilted - self.offset.to(X)) * self.scale.to(X)
+
+
+class BlendedPrior(Mean):
+    """Two priors, each as far as it is trusted. One with no `trust` counts as 1."""
+
+    def __init__(self, first: Surface, second: Surface) -> None:
+        super().__init__()
+        self.first, self.second = first, second
+        trusts = (float(getattr(prior, "trust", 1)) for prior in (first, second))
+        self.divisor = max(1.0, sum(trusts))
+
+    def forward(self, X: Tensor) -> Tensor:
+        return (self.first(X) + self.second(X)) / self.divisor
 
 
 def _denoise(

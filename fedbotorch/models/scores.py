@@ -1,12 +1,14 @@
 """Scores as the models see them: free of scale, of outliers and of failures.
 
-Each function takes `batch x n`, higher being better and NaN a failed trial.
+Scores are `batch x n`, higher being better and NaN a failed trial.
 """
 
 import math
 
 import torch
 from torch import Tensor
+
+from fedbotorch import _checks as check
 
 # How far the best score may stand above the next, in ranges of the others.
 _MAX_LEAD = 10.0
@@ -18,11 +20,29 @@ _CLIFF = 1e3
 _EARLY_TRIALS = 12
 
 
-def warp(scores: Tensor) -> Tensor:
-    """−log(1 + (max − y) / unit), which resolves the good scores best.
+def warp(train_Y: Tensor) -> Tensor:
+    """Scores on the scale of the tuner's model: −log(1 + (max − y) / unit).
 
-    Gaps left by outliers are narrowed, and failures come last.
+    That resolves the good scores best. The order is kept and the best becomes 0, so
+    that is `best_f`. Gaps left by outliers are narrowed. Each value depends on the
+    others: warp all of a site's scores together, in the order of its trials.
+
+    Args:
+        train_Y: `batch x n x 1`. Higher is better, and what is not finite is a failed
+            trial, which comes last.
+
+    Returns:
+        `batch x n x 1`, all finite.
     """
+    shape = tuple(check.instance("train_Y", train_Y, Tensor).shape)
+    if len(shape) < 2 or shape[-1] != 1 or shape[-2] == 0:
+        check.refuse("train_Y's shape", "batch x n x 1, with n at least 1", shape)
+    scores = train_Y.detach()[..., 0].double()
+    result = warped(scores.where(scores.isfinite(), math.nan))[..., None]
+    return result.to(train_Y) if train_Y.is_floating_point() else result
+
+
+def warped(scores: Tensor) -> Tensor:
     ordered, order = scores.nan_to_num(-math.inf).sort(descending=True, stable=True)
     done = ordered.isfinite()
     ordered = ordered.where(done, 0.0)
@@ -41,8 +61,8 @@ def warp(scores: Tensor) -> Tensor:
     logs = (behind / _unit(behind, is_early)).clamp_max(1e300).log1p()
     steps = logs.diff(prepend=logs[..., :1])
     steps = steps.clamp_max(_MAX_GAP).where(steps < math.log(_CLIFF), _FAILURE_GAP)
-    warped = -steps.cumsum(-1) - _FAILURE_GAP * ~done
-    return torch.empty_like(warped).scatter_(-1, order, warped)
+    result = -steps.cumsum(-1) - _FAILURE_GAP * ~done
+    return torch.empty_like(result).scatter_(-1, order, result)
 
 
 def _unit(behind: Tensor, is_early: Tensor) -> Tensor:
