@@ -4,8 +4,11 @@ import difflib
 import importlib.util
 import math
 import numbers
+import os
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Set
+from itertools import islice
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from fedbotorch.errors import ArgumentError, FedBoTorchError
@@ -18,6 +21,9 @@ MAX_COLUMNS = 1_000
 MAX_CANDIDATES = 100_000
 MAX_TRIALS = 2_000
 MAX_MESSAGE_BYTES = 16_000_000
+MAX_FILE_BYTES = 64_000_000
+MAX_NESTING = 32
+_MAX_COMPARED = 5_000
 
 
 def refuse(name: str, requirement: str, value: object) -> NoReturn:
@@ -70,6 +76,13 @@ def instance(name: str, value: T, kind: type) -> T:
     return value
 
 
+def path(name: str, value: Any) -> Path:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str) or not text or "\0" in text:
+        refuse(name, "a file's path", value)
+    return Path(text)
+
+
 def all_finite(name: str, values: Any) -> None:
     if not values.isfinite().all():
         raise ArgumentError(f"{name} must be finite, but holds NaN or infinity")
@@ -92,11 +105,17 @@ def ordered(name: str, value: Any) -> list[Any]:
     return [plain(item) for item in value]
 
 
+def nearest_hint(value: object, known: Iterable[str]) -> str:
+    """The end of a message that offers the known name nearest to `value`, if any."""
+    by_lowercase = {name.lower(): name for name in islice(known, _MAX_COMPARED)}
+    nearest = difflib.get_close_matches(str(value)[:200].lower(), by_lowercase, n=1)
+    return f"; did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""
+
+
 def one_of(name: str, value: object, known: Collection[str]) -> str:
     if isinstance(value, str) and value in known:
         return value
-    nearest = difflib.get_close_matches(str(value).lower(), known, n=1)
-    hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
+    hint = nearest_hint(value, known)
     listed = ", ".join(map(repr, list(known)[:10])) + ", ..." * (len(known) > 10)
     raise ArgumentError(
         f"{name} must be one of {listed}, got {reprlib.repr(value)}{hint}"

@@ -9,6 +9,18 @@ class ArgumentError(FedBoTorchError, ValueError):
     """A wrong argument. The message names it."""
 
 
+class FormatError(ArgumentError):
+    """A file or message that cannot be read, or that is meant for someone else."""
+
+
+class StorageError(FedBoTorchError):
+    """A store that cannot be opened or written, or that belongs to someone else."""
+
+
+class BudgetError(FedBoTorchError):
+    """A spent budget: a site's trials, a campaign's rounds or a ledger's cap."""
+
+
 class ObjectiveError(FedBoTorchError):
     """An objective that cannot be run at all. `result` holds the trials so far."""
 
