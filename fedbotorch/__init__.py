@@ -7,9 +7,9 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from fedbotorch import acquisition, models, privacy
-    from fedbotorch.errors import FedBoTorchError, PrivacyWarning
+    from fedbotorch.errors import BudgetError, FedBoTorchError, PrivacyWarning
     from fedbotorch.federation import Federation
-    from fedbotorch.messages import Broadcast
+    from fedbotorch.messages import Broadcast, Update
     from fedbotorch.methods import (
         Alone,
         FederatedTS,
@@ -18,26 +18,33 @@ if TYPE_CHECKING:
         register_method,
     )
     from fedbotorch.privacy import Privacy
+    from fedbotorch.server import Ledger, Server
     from fedbotorch.simulation import SimulationResult, simulate
     from fedbotorch.space import Choice, Float, Int, SearchSpace
     from fedbotorch.trial import Trial
+    from fedbotorch.tuner import Tuner
 
 __all__ = [
     "Alone",
     "Broadcast",
+    "BudgetError",
     "Choice",
     "FedBoTorchError",
     "FederatedTS",
     "Federation",
     "Float",
     "Int",
+    "Ledger",
     "Method",
     "Privacy",
     "PrivacyWarning",
     "SearchSpace",
+    "Server",
     "SharedPrior",
     "SimulationResult",
     "Trial",
+    "Tuner",
+    "Update",
     "acquisition",
     "models",
     "privacy",
@@ -46,16 +53,18 @@ __all__ = [
 ]
 
 # Names load on first use, because importing torch takes seconds.
-_SUBMODULES = ("acquisition", "models", "privacy")
+_SUBMODULES = ("acquisition", "integrations", "models", "plots", "privacy")
 _HOMES = {
-    "errors": ("FedBoTorchError", "PrivacyWarning"),
+    "errors": ("BudgetError", "FedBoTorchError", "PrivacyWarning"),
     "federation": ("Federation",),
-    "messages": ("Broadcast",),
+    "messages": ("Broadcast", "Update"),
     "methods": ("Alone", "FederatedTS", "Method", "SharedPrior", "register_method"),
     "privacy": ("Privacy",),
+    "server": ("Ledger", "Server"),
     "simulation": ("SimulationResult", "simulate"),
     "space": ("Choice", "Float", "Int", "SearchSpace"),
     "trial": ("Trial",),
+    "tuner": ("Tuner",),
 }
 
 

@@ -1,18 +1,145 @@
-"""What passes between the server and the sites."""
+"""What passes between the server and the sites: JSON, never pickle.
 
-from dataclasses import dataclass
+torch and pydantic load only when a message is read.
+"""
 
-from torch import Tensor
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from fedbotorch import _checks as check
+from fedbotorch._files import check_format, naming, parse_json
+from fedbotorch.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_VERSION = 1
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Broadcast:
+class _Message:
+    _KIND: ClassVar[str]
+
+    round: int
+    fingerprint: str | None = None
+
+    def __post_init__(self) -> None:
+        check.settle(self, round=check.integer("round", self.round, 0))
+        if self.fingerprint is not None:
+            check.instance("fingerprint", self.fingerprint, str)
+
+    def to_json(self) -> str:
+        """The message as one line of JSON, with its format version."""
+        if self.fingerprint is None:
+            raise ArgumentError(
+                f"this {self._KIND} has no fingerprint; give it its federation's"
+            )
+        header = {"format": f"fedbotorch.{self._KIND}", "version": _VERSION}
+        return json.dumps(header | self._content(), separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """Read what `to_json` wrote. Anything else gets a `FedBoTorchError`."""
+        with naming(f"cannot read the {cls._KIND}"):
+            document = parse_json(text, check.MAX_MESSAGE_BYTES)
+            check_format(document, f"fedbotorch.{cls._KIND}", _VERSION)
+            content = dict(_schemas()[cls._KIND].read(document))
+            values = [(each.name, content[each.name]) for each in fields(cls)]
+            return cls(**{k: _tensor(v) if type(v) is list else v for k, v in values})
+
+    def _content(self) -> dict[str, Any]:
+        values = [(each.name, getattr(self, each.name)) for each in fields(self)]
+        return {k: _listed(v.tolist()) if hasattr(v, "ndim") else v for k, v in values}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Message) and self._content() == other._content()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Update(_Message):
+    """What a site sends to the server for a round. No noise protects it yet.
+
+    Attributes:
+        site: The sender's name on the roster.
+        round: The round, from 0.
+        vector: The site's summary, `M` in float64.
+        fingerprint: Its federation's. JSON needs it.
+    """
+
+    _KIND = "update"
+
+    site: str
+    vector: Tensor
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check.instance("site", self.site, str)
+        check.settle(self, vector=_numbers("vector", self.vector, ndim=1))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Broadcast(_Message):
     """What the server sends to every site after a round.
 
     Attributes:
         round: The round, from 0.
         vectors: The released aggregates, `P x M` in float64.
+        fingerprint: Its federation's. JSON needs it.
     """
 
-    round: int
+    _KIND = "broadcast"
+
     vectors: Tensor
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check.settle(self, vectors=_numbers("vectors", self.vectors, ndim=2))
+
+
+def _numbers(name: str, values: Any, ndim: int) -> Tensor:
+    if not hasattr(values, "detach") or values.ndim != ndim:
+        shape = "M" if ndim == 1 else "P x M"
+        check.refuse(
+            name, f"a tensor of shape {shape}", getattr(values, "shape", values)
+        )
+    return values.detach().double()
+
+
+def _listed(values: list[Any]) -> list[Any]:
+    """JSON has no NaN or infinity, so null stands for them."""
+    if values and isinstance(values[0], list):
+        return [_listed(row) for row in values]
+    return [value if math.isfinite(value) else None for value in values]
+
+
+def _tensor(values: list[Any]) -> Tensor:
+    import numpy as np
+    import torch
+
+    try:
+        return torch.from_numpy(np.array(values, dtype=np.float64))
+    except ValueError:
+        raise ArgumentError("its vectors differ in length") from None
+
+
+@cache
+def _schemas() -> dict[str, Any]:
+    from pydantic import create_model
+
+    from fedbotorch._files.schema import ListOf, Schema
+
+    def schema(**content: Any) -> Any:
+        keys = {"format": str, "version": int, "fingerprint": str, "round": int}
+        required: Any = {key: (kind, ...) for key, kind in (keys | content).items()}
+        return create_model("Message", __base__=Schema, **required)
+
+    vector = ListOf[float | None]
+    return {
+        "update": schema(site=str, vector=vector),
+        "broadcast": schema(vectors=ListOf[vector]),
+    }

@@ -3,14 +3,14 @@
 import reprlib
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, FailFast, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from fedbotorch import _checks as check
 from fedbotorch.errors import FormatError
 
 T = TypeVar("T")
 # Without this, a long list of wrong items would be described item by item.
-ListOf = Annotated[list[T], FailFast()]
+ListOf = Annotated[list[T], Field(fail_fast=True)]
 
 
 class Schema(BaseModel):
@@ -33,6 +33,10 @@ class Schema(BaseModel):
             return cls.model_validate(table)
         except ValidationError as error:
             raise FormatError(_described(error.errors()[0])) from None
+
+    def given(self) -> dict[str, Any]:
+        """The keys that have a value other than None."""
+        return {key: value for key, value in self if value is not None}
 
 
 def _described(error: Any) -> str:

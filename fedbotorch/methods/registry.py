@@ -1,6 +1,9 @@
 """Methods by name."""
 
+import dataclasses
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from fedbotorch import _checks as check
 from fedbotorch.methods.alone import Alone, RandomSearch
@@ -20,10 +23,11 @@ _BUILT_IN = frozenset(METHODS)
 
 
 def register_method(name: str, method: Method) -> None:
-    """Make `method` available as `name`, to `Federation` and to `fedbotorch bench`.
+    """Make `method` available as `name`, to `Federation`, its files and `bench`.
 
     Provisional, as `Method` is. A built-in name cannot be taken; registering one of
-    your own again replaces it.
+    your own again replaces it. A federation file can change the fields of a method
+    that is a dataclass.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[\w.-]+", name):
         check.refuse("name", "made of letters, digits, '.', '_' and '-'", name)
@@ -38,3 +42,55 @@ def resolve(method: str | Method) -> Method:
     if not isinstance(method, str):
         check.refuse("method", "a name, or an object such as FederatedTS()", method)
     return METHODS[check.one_of("method", method, METHODS)]
+
+
+def configured(name: str, changes: Mapping[str, Any]) -> Method:
+    """The method registered as `name`, with some of its settings changed."""
+    method: Any = resolve(name)
+    known = settings(method)
+    for key in changes:
+        check.one_of("each key of method", key, ["name", *known])
+    changes = {k: v for k, v in changes.items() if repr(v) != repr(known[k])}
+    if changes and not dataclasses.is_dataclass(method):
+        check.refuse(f"the settings of {name!r}", f"{known}, as registered", changes)
+    return dataclasses.replace(method, **changes) if changes else method
+
+
+def settings(method: Any) -> dict[str, Any]:
+    """Those of a method's fields or public attributes that a file can hold."""
+    if dataclasses.is_dataclass(method):
+        names = [field.name for field in dataclasses.fields(method) if field.init]
+    else:
+        names = [name for name in vars(method) if not name.startswith("_")]
+    values = {name: check.plain(getattr(method, name)) for name in names}
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in values.items()
+        if name != "name" and _is_plain(value)
+    }
+
+
+def name_of(method: Method) -> str:
+    """The name whose settings are nearest to `method`'s, or else its class's."""
+    own = settings(method)
+    distances = {
+        name: (
+            sum(own.get(key) != value for key, value in settings(other).items()),
+            other is not method,
+        )
+        for name, other in reversed(METHODS.items())
+        if type(other) is type(method)
+    }
+    return min(distances, key=distances.__getitem__, default=type(method).__name__)
+
+
+def family(method: Method) -> str:
+    """A name for the method's class that does not depend on what is registered."""
+    names = [name for name in _BUILT_IN if type(METHODS[name]) is type(method)]
+    return min(names, default=f"class {type(method).__name__}")
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, None | bool | int | float | str)

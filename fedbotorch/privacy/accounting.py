@@ -17,6 +17,9 @@ _MIN_NOISE, _MAX_NOISE = 1e-3, 1e5
 _HIGH_ORDERS = [round(64 * 2 ** (k / 8)) for k in range(33)]
 _MAX_PRV_GRID = 4e6
 
+# Runs of like releases: their noise multiplier, their sample rate, and how many.
+History = tuple[tuple[float, float, int], ...]
+
 
 def epsilon(
     noise_multiplier: float,
@@ -41,8 +44,10 @@ def epsilon(
     """
     if check.finite("noise_multiplier", noise_multiplier) < 0:
         check.refuse("noise_multiplier", "at least 0", noise_multiplier)
-    setting = _checked(sample_rate, rounds, delta, accountant)
-    return _epsilon(float(noise_multiplier), *setting)
+    rate, rounds, delta, accountant = _checked(sample_rate, rounds, delta, accountant)
+    if rounds == 0:
+        return 0.0
+    return composed(((float(noise_multiplier), rate, rounds),), delta, accountant)
 
 
 def noise_multiplier(
@@ -73,17 +78,17 @@ def _checked(
 
 
 @lru_cache(maxsize=1024)
-def _epsilon(
-    noise: float, rate: float, rounds: int, delta: float, accountant: str
-) -> float:
-    if rounds == 0:
+def composed(history: History, delta: float, accountant: str) -> float:
+    """The ε of all the releases in `history` together."""
+    if not history:
         return 0.0
-    if noise < _MIN_NOISE:
+    if min(noise for noise, _, _ in history) < _MIN_NOISE:
         return math.inf
+    history = tuple((min(z, _MAX_NOISE), rate, rounds) for z, rate, rounds in history)
     with warnings.catch_warnings():
         # Opacus warns of its range of orders and of log(0); its bounds still hold.
         warnings.simplefilter("ignore")
-        bound = ACCOUNTANTS[accountant](min(noise, _MAX_NOISE), rate, rounds, delta)
+        bound = ACCOUNTANTS[accountant](history, delta)
     return max(float(bound), 0.0)
 
 
@@ -94,7 +99,7 @@ def _calibrate(
     from scipy.optimize import brentq
 
     def cost(noise: float) -> float:
-        return _epsilon(noise, rate, rounds, delta, accountant)
+        return composed(((noise, rate, rounds),), delta, accountant)
 
     if rounds == 0:
         return 0.0
@@ -120,28 +125,28 @@ def _calibrate(
     return float(noise)
 
 
-def _renyi(
-    noise: float, rate: float, rounds: int, orders: Sequence[float]
-) -> list[float]:
+def _renyi(history: History, orders: Sequence[float]) -> list[float]:
     from opacus.accountants.analysis.rdp import compute_rdp
 
-    return list(
+    costs = [
         compute_rdp(q=rate, noise_multiplier=noise, steps=rounds, orders=orders)
-    )
+        for noise, rate, rounds in history
+    ]
+    return [sum(at_order) for at_order in zip(*costs, strict=True)]
 
 
-def _moments(noise: float, rate: float, rounds: int, delta: float) -> float:
+def _moments(history: History, delta: float) -> float:
     orders = range(2, 34)
-    pairs = zip(orders, _renyi(noise, rate, rounds, orders), strict=True)
+    pairs = zip(orders, _renyi(history, orders), strict=True)
     return min(cost - math.log(delta) / (order - 1) for order, cost in pairs)
 
 
-def _rdp(noise: float, rate: float, rounds: int, delta: float) -> float:
+def _rdp(history: History, delta: float) -> float:
     from opacus.accountants import RDPAccountant
     from opacus.accountants.analysis.rdp import get_privacy_spent
 
     def best(orders: Sequence[float]) -> tuple[float, float]:
-        costs = _renyi(noise, rate, rounds, orders)
+        costs = _renyi(history, orders)
         return get_privacy_spent(orders=orders, rdp=costs, delta=delta)
 
     bound, order = best(RDPAccountant.DEFAULT_ALPHAS)
@@ -151,21 +156,22 @@ def _rdp(noise: float, rate: float, rounds: int, delta: float) -> float:
     return bound
 
 
-def _prv(noise: float, rate: float, rounds: int, delta: float) -> float:
+def _prv(history: History, delta: float) -> float:
     """The PRV bound, or the RDP bound where that is lower or PRV has no answer."""
     from opacus.accountants import PRVAccountant
 
-    ceiling = _rdp(noise, rate, rounds, delta)
+    ceiling = _rdp(history, delta)
     if ceiling <= 0:
         return ceiling
     error = min(0.01, ceiling / 50)
     # Opacus's grid spans a little more than ±ε, and it takes exp() of each point.
-    reach = _rdp(noise, rate, rounds, delta / 4000) + 3
+    reach = _rdp(history, delta / 4000) + 3
+    rounds = sum(rounds for _, _, rounds in history)
     mesh = error / math.sqrt(rounds * math.log(12_000 / delta) / 2)
     if reach > 300 or 2 * reach / mesh > _MAX_PRV_GRID:
         return ceiling
     accountant = PRVAccountant()
-    accountant.history = [(noise, rate, rounds)]
+    accountant.history = list(history)
     try:
         bound = accountant.get_epsilon(delta, eps_error=error)
     except (RuntimeError, ValueError):
@@ -173,7 +179,7 @@ def _prv(noise: float, rate: float, rounds: int, delta: float) -> float:
     return min(bound, ceiling) if math.isfinite(bound) else ceiling
 
 
-ACCOUNTANTS: dict[str, Callable[[float, float, int, float], float]] = {
+ACCOUNTANTS: dict[str, Callable[[History, float], float]] = {
     "rdp": _rdp,
     "prv": _prv,
     "moments": _moments,

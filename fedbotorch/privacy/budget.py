@@ -1,5 +1,6 @@
 """The privacy that a federation agrees on."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -63,7 +64,7 @@ def calibrate(privacy: Privacy, sample_rate: float, rounds: int) -> float:
 def spent(
     privacy: Privacy | None, charges: Sequence[Charge], *, sensitivity: float = 1.0
 ) -> float:
-    """The ε of one campaign's charges, which are all alike.
+    """The ε of one campaign's charges.
 
     `sensitivity` is relative to zeroing a site's updates: replacing them is 2.
     """
@@ -71,11 +72,19 @@ def spent(
         return 0.0
     if privacy is None:
         return float("inf")
-    (charge,) = set(charges)
-    return accounting.epsilon(
-        charge.noise_multiplier / sensitivity,
-        charge.sample_rate,
-        len(charges),
-        privacy.delta,
-        accountant=privacy.accountant,
+    return compose(charges, privacy.delta, privacy.accountant, sensitivity=sensitivity)
+
+
+def compose(
+    charges: Sequence[Charge],
+    delta: float,
+    accountant: str,
+    *,
+    sensitivity: float = 1.0,
+) -> float:
+    """The ε of any charges together."""
+    history = sorted(
+        (charge.noise_multiplier / sensitivity, charge.sample_rate, count)
+        for charge, count in Counter(charges).items()
     )
+    return accounting.composed(tuple(history), delta, accountant)

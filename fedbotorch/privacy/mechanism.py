@@ -1,7 +1,8 @@
 """The subsampled Gaussian mechanism: the one way from sites' updates to a broadcast."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -9,6 +10,15 @@ from torch import Tensor
 from fedbotorch import _checks as check
 from fedbotorch import _random
 from fedbotorch.privacy.budget import Charge
+
+# Updates are summed this many at a time, so that memory does not grow with the roster.
+_BLOCK = 1_024
+
+
+class Rows(Protocol):
+    """An `N x M` tensor, or something that reads a slice of its rows on demand."""
+
+    def __getitem__(self, rows: slice, /) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,7 @@ class Release:
 
 
 def release(
-    updates: Tensor, aggregation: Aggregation, noise_multiplier: float, key: _random.Key
+    updates: Rows, aggregation: Aggregation, noise_multiplier: float, key: _random.Key
 ) -> Release:
     """Subsample, clip, weigh and noise the roster's updates.
 
@@ -61,12 +71,22 @@ def release(
         key: Keys the subsample and the noise. It must be new for each release, and
             the guarantee holds only against those who cannot guess it.
     """
-    updates = updates.double()
-    updates = updates.where(updates.isfinite().all(-1, keepdim=True), 0.0)
+    weights = aggregation.weights
+    size = weights.shape[-1]
+    kept = _random.uniform((*key, "sample"), size) < aggregation.sample_rate
+    total, clipped = weights.new_zeros(()), 0.0
+    for start in range(0, size, _BLOCK):
+        rows = slice(start, min(start + _BLOCK, size))
+        block = updates[rows].double()
+        block = block.where(block.isfinite().all(-1, keepdim=True), 0.0)
+        if noise_multiplier == 0:
+            total = total + weights[:, rows] @ block
+            continue
+        part = replace(aggregation, weights=weights[:, rows])
+        subtotal, share = clipped_sum(block, part, kept[rows])
+        total, clipped = total + subtotal, clipped + share * (len(block) / size)
     if noise_multiplier == 0:
-        return Release(aggregation.weights @ updates, Charge(0.0, 1.0), clipped=0.0)
-    kept = _random.uniform((*key, "sample"), len(updates)) < aggregation.sample_rate
-    total, clipped = clipped_sum(updates, aggregation, kept)
+        return Release(total, Charge(0.0, 1.0), clipped=0.0)
     std = noise_multiplier * aggregation.sensitivity
     if not 1e-100 < std < 1e100:
         name = "the noise, noise_multiplier · clip_norm · weight / sample_rate,"

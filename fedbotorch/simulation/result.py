@@ -9,7 +9,7 @@ from torch import Tensor
 from fedbotorch.federation import Federation
 from fedbotorch.messages import Broadcast
 from fedbotorch.privacy.budget import Charge, spent
-from fedbotorch.trial import Trial
+from fedbotorch.trial import Trial, best_of
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -54,14 +54,7 @@ class SimulationResult:
     def best(self) -> dict[str, Trial | None]:
         """Each site's best trial, or None if all of its trials failed."""
         sign = self.federation._sign
-        return {
-            site: max(
-                (trial for trial in trials if trial.state == "complete"),
-                key=lambda trial: sign * (trial.value or 0.0),
-                default=None,
-            )
-            for site, trials in self.trials.items()
-        }
+        return {site: best_of(trials, sign) for site, trials in self.trials.items()}
 
     @property
     def epsilon(self) -> float:

@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor
-from contextlib import contextmanager
 
 import torch
-from torch import Tensor
 
-from fedbotorch import _checks as check
 from fedbotorch.errors import ObjectiveError
 from fedbotorch.federation import Federation
 from fedbotorch.messages import Broadcast
-from fedbotorch.methods.sites import Sites
+from fedbotorch.methods.steps import next_points, summaries
 from fedbotorch.privacy.mechanism import Release, release
 from fedbotorch.simulation.evaluation import Objective, evaluate
 from fedbotorch.simulation.history import History
@@ -19,13 +16,6 @@ from fedbotorch.simulation.result import SimulationResult
 from fedbotorch.trial import Trial
 
 Progress = Callable[[int, int], object]
-
-
-@contextmanager
-def _own_autograd_mode() -> Iterator[None]:
-    """The search turns gradients on where it needs them, whatever the caller's mode."""
-    with torch.inference_mode(False), torch.no_grad():
-        yield
 
 
 class Simulation:
@@ -70,7 +60,10 @@ class Simulation:
         """Run trial `number` at each site that has one, yielding after each."""
         federation, history = self.federation, self.history
         active = [site for site, budget in enumerate(self.budgets) if budget > number]
-        suggestions = [self.suggest(sites) for sites in history.batches(active)]
+        suggestions = [
+            next_points(federation.method, sites, self.broadcasts)
+            for sites in history.batches(active)
+        ]
         X = torch.cat([points for points, _ in suggestions])
         sources = [source for _, sources in suggestions for source in sources]
         settings = federation.space.decode(X)
@@ -94,20 +87,6 @@ class Simulation:
                 self.first_errors[site] = error
             yield
 
-    @_own_autograd_mode()
-    def suggest(self, sites: Sites) -> tuple[Tensor, list[str]]:
-        method, domain = self.federation.method, sites.campaign.domain
-        if sites.finished < self.federation.initial:
-            X, sources = method.start(sites), ["initial"] * len(sites)
-        else:
-            X = method.suggest(sites, self.broadcasts)
-            sources = method._sources(sites, self.broadcasts)
-        X = check.tensor("the method's suggestions", X, (len(sites), domain.dim))
-        # The model must learn of the point that is really tried.
-        if domain.points is None:
-            return domain.snap(X), sources
-        return domain.points[domain.nearest(X)], sources
-
     def stop_if_broken(self) -> None:
         if not self.first_errors:
             return
@@ -119,7 +98,6 @@ class Simulation:
             result=self.result(),
         ) from error
 
-    @_own_autograd_mode()
     def run_round(self) -> None:
         method, campaign = self.federation.method, self.federation._campaign
         _, length = self.federation._broadcast_shape
@@ -127,12 +105,7 @@ class Simulation:
         present = [s for s, missed in enumerate(self.absences) if round_ not in missed]
         updates = torch.zeros(campaign.size, length, dtype=torch.float64)
         for sites in self.history.batches(present):
-            vectors = method.summarise(sites, round_)
-            if vectors.shape != (wanted := (len(sites), length)):
-                check.refuse(
-                    "the shape of the method's updates", str(wanted), vectors.shape
-                )
-            updates[sites.numbers] = vectors.double()
+            updates[sites.numbers] = summaries(method, sites, round_)
         released = release(
             updates,
             self.federation._aggregation(round_),
@@ -140,7 +113,7 @@ class Simulation:
             key=(self.seed, "server", round_),
         )
         self.releases.append(released)
-        self.broadcasts.append(Broadcast(round=round_, vectors=released.vectors))
+        self.broadcasts.append(self.federation._broadcast(round_, released.vectors))
 
     def result(self) -> SimulationResult:
         return SimulationResult(

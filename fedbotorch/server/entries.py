@@ -1,0 +1,74 @@
+"""The record of a release, which a server's store and a ledger both keep."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fedbotorch._store import Database
+from fedbotorch.privacy.budget import Charge
+
+TABLE = """
+    CREATE TABLE releases (
+        campaign TEXT NOT NULL, round INTEGER NOT NULL, name TEXT,
+        fingerprint TEXT NOT NULL, noise_multiplier REAL NOT NULL,
+        sample_rate REAL NOT NULL, accountant TEXT, insecure INTEGER NOT NULL,
+        time TEXT NOT NULL, vectors BLOB NOT NULL, PRIMARY KEY (campaign, round))
+"""
+
+
+class Entry(NamedTuple):
+    """A release without its vectors. All of it may be shown to a reviewer.
+
+    Attributes:
+        campaign: The random name of the server's store. One federation that is run
+            twice is two campaigns.
+        name: The federation's, as is `fingerprint`.
+        noise_multiplier: 0 without privacy, when `accountant` is None.
+        insecure: Whether the noise came from a seed.
+        time: In UTC, in ISO 8601.
+    """
+
+    campaign: str
+    round: int
+    name: str | None
+    fingerprint: str
+    noise_multiplier: float
+    sample_rate: float
+    accountant: str | None
+    insecure: bool
+    time: str
+
+    @property
+    def charge(self) -> Charge:
+        return Charge(self.noise_multiplier, self.sample_rate)
+
+
+def entries_in(db: Database) -> list[Entry]:
+    """In the order in which they were written."""
+    rows = db.execute(f"SELECT {', '.join(Entry._fields)} FROM releases ORDER BY rowid")
+    return [
+        entry._replace(insecure=bool(entry.insecure))
+        for entry in map(Entry._make, rows)
+    ]
+
+
+def vectors_in(db: Database, campaign: str, round_: int) -> bytes | None:
+    query = "SELECT vectors FROM releases WHERE campaign = ? AND round = ?"
+    row = db.execute(query, (campaign, round_)).fetchone()
+    return row and row[0]
+
+
+def write(db: Database, entry: Entry, vectors: bytes) -> None:
+    """The charge and the broadcast are one row, so neither exists without the other."""
+    db.execute(
+        f"INSERT INTO releases VALUES ({'?, ' * len(entry)} ?)", (*entry, vectors)
+    )
+
+
+def copy(entries: Sequence[Entry], source: Database, target: Database) -> None:
+    """Write those of `source`'s `entries` that `target` lacks."""
+    known = set(target.execute("SELECT campaign, round FROM releases"))
+    for entry in entries:
+        if (entry.campaign, entry.round) not in known:
+            vectors = vectors_in(source, entry.campaign, entry.round)
+            assert vectors is not None
+            write(target, entry, vectors)

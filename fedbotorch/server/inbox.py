@@ -1,0 +1,107 @@
+"""The updates that wait for a release, and the log of those left out.
+
+All of it is for the operator alone: no noise protects it.
+"""
+
+import hashlib
+import logging
+import reprlib
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedbotorch import _checks as check
+from fedbotorch._store import Database, now
+from fedbotorch.federation import Federation
+from fedbotorch.federation.stored import pack, unpack
+from fedbotorch.messages import Update
+
+logger = logging.getLogger("fedbotorch.server")
+
+# `site` is a number on the roster. A release erases `vector`; `digest` then still
+# tells a retry from a second update.
+TABLES = """
+    CREATE TABLE updates (
+        round INTEGER NOT NULL, site INTEGER NOT NULL, digest BLOB NOT NULL,
+        time TEXT NOT NULL, vector BLOB, PRIMARY KEY (round, site));
+    CREATE TABLE left_out (
+        round INTEGER NOT NULL, site TEXT NOT NULL, reason TEXT NOT NULL,
+        time TEXT NOT NULL, UNIQUE (round, site, reason))
+"""
+_MAX_LOGGED_NAME = 200
+
+
+class LeftOut(NamedTuple):
+    """An update that counted as zero, under the name that it gave."""
+
+    round: int
+    site: str
+    reason: str
+    time: str
+
+
+class Inbox:
+    """One round's updates, within one transaction. Sliced, it is the `N x M` matrix."""
+
+    def __init__(self, db: Database, federation: Federation, round_: int) -> None:
+        self._db, self._federation, self._round = db, federation, round_
+        _, self._length = federation._broadcast_shape
+
+    def put(self, update: Update, *, is_late: bool) -> str | None:
+        """Keep `update`, or log and return the reason not to."""
+        check.instance("each update", update, Update)
+        sender = f"the update of {reprlib.repr(update.site)}"
+        self._federation._check_fingerprint(sender, update.fingerprint)
+        if update.round != self._round:
+            check.refuse(f"the round of {sender}", str(self._round), update.round)
+        if reason := self._keep(update, is_late):
+            name = update.site[:_MAX_LOGGED_NAME].encode(errors="replace").decode()
+            row = (self._round, name, reason, now())
+            self._db.execute("INSERT OR IGNORE INTO left_out VALUES (?, ?, ?, ?)", row)
+            logger.warning("round %d: %s is left out: %s", self._round, sender, reason)
+        return reason
+
+    def senders(self) -> list[str]:
+        roster = self._federation._roster
+        query = "SELECT site FROM updates WHERE round = ? ORDER BY site"
+        return [roster[number] for (number,) in self._db.execute(query, (self._round,))]
+
+    def erase(self) -> None:
+        query = (
+            "UPDATE updates SET vector = NULL WHERE round = ? AND vector IS NOT NULL"
+        )
+        self._db.execute(query, (self._round,))
+
+    def __getitem__(self, rows: slice) -> Tensor:
+        block = torch.zeros(rows.stop - rows.start, self._length, dtype=torch.float64)
+        found = self._db.execute(
+            "SELECT site, vector FROM updates WHERE round = ? AND site BETWEEN ? AND ?",
+            (self._round, rows.start, rows.stop - 1),
+        ).fetchall()
+        vectors = unpack(b"".join(vector for _, vector in found), -1, self._length)
+        block[[number - rows.start for number, _ in found]] = vectors
+        return block
+
+    def _keep(self, update: Update, is_late: bool) -> str | None:
+        if (number := self._federation._numbers.get(update.site)) is None:
+            return "it is not from a site on the roster"
+        if len(update.vector) != self._length:
+            return f"it has {len(update.vector)} numbers, not {self._length}"
+        content = pack(update.vector)
+        if not np.isfinite(np.frombuffer(content, "<f8")).all():
+            return "it holds NaN or infinity"
+        digest = hashlib.sha256(content).digest()
+        query = "SELECT digest FROM updates WHERE round = ? AND site = ?"
+        if earlier := self._db.execute(query, (self._round, number)).fetchone():
+            return None if earlier == (digest,) else "its site already sent another"
+        if is_late:
+            return "it came after the round's release"
+        row = (self._round, number, digest, now(), content)
+        self._db.execute("INSERT INTO updates VALUES (?, ?, ?, ?, ?)", row)
+        return None
+
+
+def left_out_in(db: Database) -> list[LeftOut]:
+    return [*map(LeftOut._make, db.execute("SELECT * FROM left_out ORDER BY rowid"))]

@@ -1,0 +1,5 @@
+"""One real site, with its storage."""
+
+from fedbotorch.tuner.tuner import Tuner
+
+__all__ = ["Tuner"]

@@ -1,0 +1,66 @@
+"""Earlier trials from a CSV file."""
+
+import itertools
+from contextlib import suppress
+
+from fedbotorch import _checks as check
+from fedbotorch._files import Row, read_table
+from fedbotorch._store import PathLike
+from fedbotorch.errors import ArgumentError, FormatError
+from fedbotorch.space import Choice, SearchSpace
+from fedbotorch.space.parameters import Option
+from fedbotorch.space.search_space import Params
+
+# How Python, R, SQL and spreadsheets write that there is no value.
+_MISSING = ("", "none", "null", "na", "n/a", "#n/a", "nan")
+
+
+def read_trials(
+    path: PathLike, space: SearchSpace, value: str
+) -> list[tuple[Params, float | None]]:
+    """Each row's checked setting, and its score or None."""
+    if check.instance("value", value, str) in space.parameters:
+        check.refuse("value", "the column of scores, not a parameter", value)
+    rows = read_table(path, [*space.parameters, value])
+    trials = []
+    for row in itertools.islice(rows, check.MAX_TRIALS):
+        with row.naming():
+            is_missing = row.cells[value].casefold() in _MISSING
+            trials.append(
+                (_params(row, space), None if is_missing else row.number(value))
+            )
+    if next(rows, None) is not None:
+        raise FormatError(
+            f"{path} has more than the {check.MAX_TRIALS:,} trials allowed"
+        )
+    return trials
+
+
+def _params(row: Row, space: SearchSpace) -> Params:
+    return {
+        name: space._axes[name].checked(
+            name,
+            _option(row, name, kind) if isinstance(kind, Choice) else row.number(name),
+        )
+        for name, kind in space.parameters.items()
+    }
+
+
+def _option(row: Row, name: str, choice: Choice) -> Option:
+    """The option that a cell spells: exactly, or else up to case and number format."""
+    text, number = row.cells[name], None
+    with suppress(ArgumentError):
+        number = row.number(name)
+
+    def resembles(option: Option) -> bool:
+        if option is None:
+            return text.casefold() in _MISSING
+        if isinstance(option, bool | str):
+            return text.casefold() == str(option).strip().casefold()
+        return option == number
+
+    matches = [option for option in choice.options if str(option) == text]
+    matches = matches or list(filter(resembles, choice.options))
+    if len(matches) > 1:
+        raise FormatError(f"{name} is {text!r}, which may be any of {matches}")
+    return matches[0] if matches else text
