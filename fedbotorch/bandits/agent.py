@@ -1,0 +1,211 @@
+"""One real agent."""
+
+import math
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import networkx as nx
+
+from fedbotorch import _checks as check
+from fedbotorch._files import naming
+from fedbotorch.bandits.elimination_peer import EliminationPeer
+from fedbotorch.bandits.settings import GOSSIPING, MAX_ARMS, Settings, labels
+from fedbotorch.bandits.sources import checked_reward
+from fedbotorch.bandits.storage import AgentStore
+from fedbotorch.bandits.topology import Topology
+from fedbotorch.bandits.ucb_peer import UCBPeer
+from fedbotorch.bandits.wire import Agreement
+from fedbotorch.errors import ArgumentError, BudgetError, StorageError
+
+
+class Agent:
+    """One site's policy: `choose`, `observe`, and swap `message`s with neighbours.
+
+    Its noise is sampled exactly, from the operating system's entropy, and is stored
+    before it leaves. Threads may share an agent.
+
+    Args:
+        graph: All the sites, and who talks to whom. Nodes are named by their text.
+        site: This agent's node.
+        arms: Their names, or a count. The arms are then the numbers from 0.
+        horizon: The most pulls that each agent makes.
+        epsilon: What any one reward may reveal. None is no privacy.
+        policy: As for `simulate`, without the two references.
+        name: Keeps two campaigns with the same settings apart.
+        timeout: Elimination drops a member after this many of the agent's own pulls
+            with no news of it. The default suits one exchange in the graph per pull.
+        storage: A file that holds the state after every call. An agent that opens it
+            later resumes from there. It holds raw sums, so keep it at the site.
+        insecure_seed: For tests. It makes the noise that of `simulate`'s first run
+            with this seed, and voids the privacy.
+
+    Attributes:
+        site: Its name.
+        neighbours: Their names.
+        arms: Their names or numbers.
+        horizon: As given.
+        epsilon: The cost to one reward. It is infinity if the noise is off or seeded.
+    """
+
+    def __init__(
+        self,
+        graph: nx.Graph,
+        site: Any,
+        arms: int | Sequence[str],
+        *,
+        horizon: int,
+        epsilon: float | None,
+        policy: str = "elimination",
+        name: str = "",
+        timeout: int | None = None,
+        storage: str | os.PathLike[str] | None = None,
+        insecure_seed: int | None = None,
+    ) -> None:
+        # Sorted, so that sites agree whatever order each made its graph in.
+        self._sites = sorted(Topology(graph).sites)
+        topology = Topology(graph, self._sites)
+        self.site = check.one_of("site", str(site), self._sites)
+        self.arms = labels("arms", arms, MAX_ARMS)
+        settings = Settings(
+            policy=check.one_of("policy", policy, GOSSIPING),
+            sites=self._sites,
+            arms=len(self.arms),
+            horizon=horizon,
+            epsilon=epsilon,
+            timeout=topology.timeout if timeout is None else timeout,
+        )
+        seed = insecure_seed
+        if seed is not None:
+            seed = check.integer("insecure_seed", seed)
+        self.horizon = settings.horizon
+        self.epsilon = (seed is None and settings.epsilon) or math.inf
+        own = self._sites.index(self.site)
+        neighbours = sorted(topology.graph[own])
+        self.neighbours = tuple(self._sites[each] for each in neighbours)
+        kind = EliminationPeer if policy == "elimination" else UCBPeer
+        self._peer = kind(settings, own, neighbours, seed)
+        self._agreement = Agreement(
+            {
+                "name": check.instance("name", name, str),
+                "policy": policy,
+                "sites": self._sites,
+                "arms": self.arms,
+                "horizon": self.horizon,
+                "epsilon": settings.epsilon,
+                "epochs": self._peer.terms,
+            }
+        )
+        self._lock, self._is_sound, self._store = threading.RLock(), True, None
+        if storage is not None:
+            owner = {"site": self.site, "insecure_seed": seed}
+            self._store = AgentStore(
+                storage, self._agreement, owner, self._peer.restore
+            )
+
+    def choose(self) -> Any:
+        """The arm to pull next. It changes only after an `observe` or a `receive`."""
+        with self._reading():
+            self._check_budget()
+            return self.arms[self._peer.choose()]
+
+    def observe(self, arm: Any, reward: float) -> None:
+        """Take a reward in [0, 1], which must not have been given before.
+
+        `arm` need not be the latest choice, so rewards may come late. But which arms
+        are pulled, and when they are reported, must not depend on the rewards.
+        """
+        if isinstance(self.arms[0], int):
+            number = check.integer("arm", arm, 0, len(self.arms) - 1)
+        else:
+            number = self.arms.index(check.one_of("arm", arm, self.arms))  # type: ignore[arg-type]
+        reward = checked_reward("reward", reward)
+        with self._reading():
+            self._check_budget()
+            with self._writing():
+                self._peer.observe(number, reward)
+
+    def message(self, to: Any = None) -> str:
+        """A line of JSON for the neighbour `to`, or a longer one for any neighbour."""
+        reader = None if to is None else self._neighbour("to", str(to))
+        with self._writing():
+            return self._agreement.seal(self.site, self._peer.send(reader))
+
+    def receive(self, message: str | bytes) -> str:
+        """Take a neighbour's message, which may be late or doubled; return its name.
+
+        Anything else gets a `FedBoTorchError`, and changes nothing.
+        """
+        with naming("cannot take the message"):
+            sender, body = self._agreement.open(message)
+            number = self._neighbour("its sender", sender)
+            with self._writing():
+                self._peer.receive(number, body)
+        return sender
+
+    @property
+    def steps(self) -> int:
+        """The rewards observed so far."""
+        return sum(self.pulls.values())
+
+    @property
+    def pulls(self) -> dict[Any, int]:
+        """The rewards observed so far, for each arm."""
+        with self._reading():
+            return dict(zip(self.arms, self._peer.pulls.tolist(), strict=True))
+
+    @property
+    def best(self) -> Any:
+        """The arm that it holds best for all members, or None before it can tell."""
+        with self._reading():
+            best = self._peer.best()
+        return None if best is None else self.arms[best]
+
+    @property
+    def active(self) -> tuple[Any, ...]:
+        """The arms that are not eliminated."""
+        with self._reading():
+            return tuple(self.arms[arm] for arm in self._peer.active())
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        """The sites that have not timed out, this one included."""
+        with self._reading():
+            return tuple(self._sites[n] for n in self._peer.members().nonzero()[0])
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.site!r}: {self.steps:,} of {self.horizon:,} pulls>"
+
+    def _neighbour(self, name: str, site: str) -> int:
+        return self._sites.index(check.one_of(name, site, self.neighbours))
+
+    def _check_budget(self) -> None:
+        if self._peer.pulls.sum() >= self.horizon:
+            raise BudgetError(f"{self.site!r} has made all its {self.horizon:,} pulls")
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with self._lock:
+            if not self._is_sound:
+                raise StorageError(
+                    "an earlier call on this agent failed or was interrupted; make a "
+                    "new Agent on its storage"
+                )
+            yield
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Noise that a restart would draw again must show in nothing, so a change
+        that is not stored ends the agent. A refusal has changed nothing."""
+        with self._reading():
+            self._is_sound = False
+            try:
+                yield
+            except ArgumentError:
+                self._is_sound = True
+                raise
+            if self._store:
+                self._store.save(self._peer.state())
+            self._is_sound = True

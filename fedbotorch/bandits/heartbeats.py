@@ -1,0 +1,82 @@
+"""Who has heard what from whom in a simulation.
+
+An exchange passes on all that either end knows. So an agent holds exactly the records
+that their origin had released by the last heartbeat that reached it.
+"""
+
+import networkx as nx
+import numpy as np
+
+from fedbotorch.bandits.scenario import Exchanges, Scenario
+
+
+class Heartbeats:
+    """Attributes:
+    heard: `sites x sites`. The latest step of the column's that the row knows of.
+    news: `sites x sites`. The step at which it learnt that.
+    """
+
+    def __init__(self, scenario: Scenario, run: int) -> None:
+        self._scenario = scenario
+        self.exchanges = Exchanges(scenario, run)
+        size = len(scenario.lifetimes)
+        self.heard = np.zeros((size, size), dtype=np.int32)
+        self.news = np.zeros((size, size), dtype=np.int32)
+        self._islands: dict[int, list[np.ndarray]] = {}
+
+    def exchange(self, step: int, first: int, second: int) -> None:
+        heard = self.heard
+        heard[first, first] = heard[second, second] = step
+        self.news[first][heard[second] > heard[first]] = step
+        self.news[second][heard[first] > heard[second]] = step
+        heard[first] = heard[second] = np.maximum(heard[first], heard[second])
+
+    def islands(self, step: int) -> list[np.ndarray]:
+        """Masks of the groups that can still reach each other at `step`."""
+        living = np.flatnonzero(self._scenario.lifetimes >= step)
+        if len(living) not in self._islands:
+            graph = self._scenario.topology.graph
+            groups = nx.connected_components(graph.subgraph(living.tolist()))
+            everyone = np.arange(len(graph))
+            self._islands[len(living)] = [np.isin(everyone, [*g]) for g in groups]
+        return self._islands[len(living)]
+
+    def jump(self, now: int, safe: int, until: int) -> int:
+        """Go towards `until` for as long as no one times out within an island.
+
+        A flood, a span in which all of an island hear from each other, overwrites all
+        that came before it, and puts off every timeout. So only the last is replayed.
+
+        Args:
+            safe: A step up to which no one times out. No one may die before `until`.
+
+        Returns:
+            The step reached.
+        """
+        islands = self.islands(now + 1)
+        start = stop = now
+        while stop < min(safe, until):
+            stop = min(safe, until)
+            flood = self._last_flood(start, stop, islands)
+            if flood is None:
+                break
+            start, safe = flood, flood + self._scenario.settings.timeout
+        for exchange in self.exchanges.delivered(start, stop):
+            self.exchange(*exchange)
+        return stop
+
+    def _last_flood(
+        self, start: int, stop: int, islands: list[np.ndarray]
+    ) -> int | None:
+        """The start of the shortest flood that ends at `stop`, if the span has one."""
+        sizes = sum(island * int(island.sum()) for island in islands).tolist()  # type: ignore[union-attr]
+        # Each agent's bits are those whom its news reaches by `stop`.
+        reached = [1 << agent for agent in range(len(sizes))]
+        unfinished = {agent for agent, size in enumerate(sizes) if size > 1}
+        for step, a, b in self.exchanges.delivered(start, stop, backwards=True):
+            reached[a] = reached[b] = both = reached[a] | reached[b]
+            if both.bit_count() == sizes[a]:
+                unfinished -= {a, b}
+                if not unfinished:
+                    return step - 1
+        return None if unfinished else stop

@@ -1,0 +1,156 @@
+"""All agents in one process."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import torch
+
+from fedbotorch import _checks as check
+from fedbotorch.bandits.elimination_run import run_elimination
+from fedbotorch.bandits.result import BanditResult
+from fedbotorch.bandits.rewards import Rewards
+from fedbotorch.bandits.scenario import Exchanges, Scenario
+from fedbotorch.bandits.settings import GOSSIPING, Settings
+from fedbotorch.bandits.topology import Topology
+from fedbotorch.bandits.ucb_run import run_ucb
+from fedbotorch.errors import ArgumentError
+
+# Runs are simulated together up to this many runs x sites x arms.
+_BATCH = 2**16
+
+
+def simulate(
+    rewards: Any,
+    graph: nx.Graph,
+    *,
+    policy: str = "elimination",
+    horizon: int = 100_000,
+    epsilon: float | None = None,
+    runs: int = 1,
+    seed: int = 0,
+    loss: float = 0.0,
+    deaths: Mapping[Any, int] | None = None,
+    timeout: int | None = None,
+    width: float = 1.0,
+    progress: Callable[[int, int], None] | None = None,
+) -> BanditResult:
+    """Let sites that gossip on a graph look for the arm with the best mean over sites.
+
+    At each step every agent pulls one arm, and the two ends of one random edge talk.
+    The noise is seeded: a simulation shows the utility, and protects no one.
+
+    Args:
+        rewards: A `Rewards`, or a `sites x arms` tensor or list of Bernoulli means.
+        graph: Connected and undirected. Its nodes are the sites' names or the numbers
+            from 0. For sites without names, any nodes do, in the graph's order.
+        policy: "elimination"; "gossip-ucb" and its private form "fed-ucb"; the
+            baselines that noise each reward, "laplace-ucb" at 1/ε and "naive-ucb" at
+            horizon/ε; or the references "local-ucb" and "central-ucb".
+        horizon: The pulls of each agent.
+        epsilon: What any one reward may reveal. None is no privacy.
+        runs: Independent repeats. Each depends on `seed` and its own number alone.
+        loss: The chance that an exchange is lost.
+        deaths: For each site that dies, its last step. From then on, regret is against
+            the best arm for the survivors.
+        timeout: Elimination drops a member after this many steps with no news of it.
+            The default suits the graph, and is at least 1,000.
+        width: A factor on a UCB policy's confidence width. It does not affect privacy.
+        progress: Called with the work done and the total.
+    """
+    if not isinstance(rewards, Rewards):
+        rewards = Rewards.from_means(rewards)
+    names = [site for site in rewards.sites if isinstance(site, str)]
+    topology = Topology(graph, names or None)
+    if len(topology.sites) != len(rewards.sites):
+        raise ArgumentError(
+            f"graph has {len(topology.sites)} nodes, but rewards has "
+            f"{len(rewards.sites)} sites"
+        )
+    settings = Settings(
+        policy=policy,
+        sites=topology.sites,
+        arms=len(rewards.arms),
+        horizon=horizon,
+        epsilon=epsilon,
+        timeout=topology.timeout if timeout is None else timeout,
+        width=width,
+    )
+    if not 0 <= check.finite("loss", loss) <= 1:
+        check.refuse("loss", "in [0, 1]", loss)
+    if progress is not None and not callable(progress):
+        check.refuse("progress", "callable", progress)
+    scenario = Scenario(
+        settings=settings,
+        rewards=rewards,
+        topology=topology,
+        loss=float(loss),
+        lifetimes=_lifetimes(deaths, topology.sites, settings.horizon),
+        seed=check.integer("seed", seed),
+    )
+    return _run(scenario, check.integer("runs", runs, 1, 100_000), progress)
+
+
+def _lifetimes(
+    deaths: Mapping[Any, int] | None, sites: Sequence[str], horizon: int
+) -> np.ndarray:
+    lifetimes = np.full(len(sites), horizon)
+    for site, step in check.instance(
+        "deaths", {} if deaths is None else deaths, Mapping
+    ).items():
+        number = sites.index(check.one_of("each site in deaths", str(site), sites))
+        lifetimes[number] = min(check.integer(f"deaths[{site!r}]", step, 0), horizon)
+    if lifetimes.max() < horizon:
+        raise ArgumentError("deaths must leave at least one site alive")
+    return lifetimes
+
+
+def _run(
+    scenario: Scenario, runs: int, progress: Callable[[int, int], None] | None
+) -> BanditResult:
+    settings, done = scenario.settings, 0
+
+    def tick(steps: int) -> None:
+        nonlocal done
+        done += steps
+        if progress:
+            progress(done, runs * settings.horizon)
+
+    run = run_elimination if settings.policy == "elimination" else run_ucb
+    size = max(1, _BATCH // (len(settings.sites) * settings.arms))
+    survivors = scenario.lifetimes == settings.horizon
+    batches = []
+    for first in range(0, runs, size):
+        regret, pulls, choices = run(scenario, range(runs)[first : first + size], tick)
+        curve = regret[..., survivors].mean(-1).cumsum(-1)
+        batches.append((regret.sum(1), curve, pulls, choices))
+    regret, curve, pulls, choices = map(np.concatenate, zip(*batches, strict=True))
+    if settings.policy in GOSSIPING:
+        messages = [2 * Exchanges(scenario, each).count() for each in range(runs)]
+    else:
+        # The server hears from each site, and answers it.
+        is_central = settings.policy == "central-ucb"
+        messages = [2 * int(scenario.lifetimes.sum()) * is_central] * runs
+    means = scenario.rewards.means
+
+    def tensor(values: Any) -> torch.Tensor:
+        return torch.tensor(values, device=means.device)
+
+    return BanditResult(
+        policy=settings.policy,
+        epsilon=settings.epsilon
+        or (0.0 if settings.policy == "local-ucb" else math.inf),
+        sites=tuple(settings.sites),
+        arms=scenario.rewards.arms,
+        regret=tensor(regret),
+        pulls=tensor(pulls),
+        choices=tensor(choices),
+        steps=tensor(scenario.checkpoints),
+        curve=tensor(curve),
+        messages=tensor(messages),
+        survivors=tensor(survivors),
+        means=means,
+        lambda2=scenario.topology.lambda2,
+    )
