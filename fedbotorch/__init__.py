@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from fedbotorch import acquisition, models, privacy
+    from fedbotorch import acquisition, bandits, models, privacy
     from fedbotorch.errors import BudgetError, FedBoTorchError, PrivacyWarning
     from fedbotorch.federation import Federation
     from fedbotorch.messages import Broadcast, Update
@@ -46,6 +46,7 @@ __all__ = [
     "Tuner",
     "Update",
     "acquisition",
+    "bandits",
     "models",
     "privacy",
     "register_method",
@@ -53,7 +54,7 @@ __all__ = [
 ]
 
 # Names load on first use, because importing torch takes seconds.
-_SUBMODULES = ("acquisition", "integrations", "models", "plots", "privacy")
+_SUBMODULES = ("acquisition", "bandits", "integrations", "models", "plots", "privacy")
 _HOMES = {
     "errors": ("BudgetError", "FedBoTorchError", "PrivacyWarning"),
     "federation": ("Federation",),

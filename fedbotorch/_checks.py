@@ -5,6 +5,7 @@ import importlib.util
 import math
 import numbers
 import os
+import re
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Set
 from itertools import islice
@@ -24,6 +25,7 @@ MAX_MESSAGE_BYTES = 16_000_000
 MAX_FILE_BYTES = 64_000_000
 MAX_NESTING = 32
 _MAX_COMPARED = 5_000
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def refuse(name: str, requirement: str, value: object) -> NoReturn:
@@ -76,11 +78,18 @@ def instance(name: str, value: T, kind: type) -> T:
     return value
 
 
+def text(name: str, value: Any) -> str:
+    """A string that can be saved: half of a surrogate pair cannot."""
+    if not isinstance(value, str) or not value or _SURROGATE.search(value):
+        refuse(name, "a non-empty string", value)
+    return value
+
+
 def path(name: str, value: Any) -> Path:
-    text = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if not isinstance(text, str) or not text or "\0" in text:
+    spelled = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(spelled, str) or not spelled or "\0" in spelled:
         refuse(name, "a file's path", value)
-    return Path(text)
+    return Path(spelled)
 
 
 def all_finite(name: str, values: Any) -> None:

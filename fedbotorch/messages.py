@@ -48,9 +48,11 @@ class _Message:
         with naming(f"cannot read the {cls._KIND}"):
             document = parse_json(text, check.MAX_MESSAGE_BYTES)
             check_format(document, f"fedbotorch.{cls._KIND}", _VERSION)
-            content = dict(_schemas()[cls._KIND].read(document))
-            values = [(each.name, content[each.name]) for each in fields(cls)]
-            return cls(**{k: _tensor(v) if type(v) is list else v for k, v in values})
+            content = _schemas()[cls._KIND].read(document).given()
+            del content["format"], content["version"]
+            for key in content.keys() & {"vector", "vectors"}:
+                content[key] = _tensor(content[key])
+            return cls(**content)
 
     def _content(self) -> dict[str, Any]:
         values = [(each.name, getattr(self, each.name)) for each in fields(self)]

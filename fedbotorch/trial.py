@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from fedbotorch import _checks as check
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Trial:
@@ -64,6 +66,18 @@ def outcome_of(call: Callable[..., Any], *args: Any) -> Outcome:
     if value is None or not math.isfinite(value):
         return Outcome(None, f"the objective returned {value}")
     return Outcome(value)
+
+
+def told(value: Any, reason: str | None = None) -> Outcome:
+    """The outcome that a caller reports. What is no score is refused, not a failure."""
+    outcome = outcome_of(lambda: value)
+    if outcome.error is not None:
+        check.refuse("value", "one number, or None for a failed trial", value)
+    if reason is None:
+        return outcome
+    if outcome.value is not None:
+        check.refuse("reason", "left out unless the trial failed", reason)
+    return Outcome(None, check.instance("reason", reason, str))
 
 
 def best_of(trials: Iterable[Trial], sign: float) -> Trial | None:

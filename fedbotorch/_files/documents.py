@@ -16,6 +16,8 @@ _TOO_DEEP = f"it is nested deeper than the limit of {check.MAX_NESTING} levels"
 # tomllib takes quadratic time over the parts of a dotted key.
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{check.MAX_NESTING}}}")
+# Python reads such an integer in any base but ten, and then cannot print it.
+_LONG_INTEGER = re.compile(r"\b0[xob]\w{1000}")
 
 
 def parse_json(text: str | bytes, limit: int) -> dict[str, Any]:
@@ -29,6 +31,8 @@ def parse_toml(text: str | bytes, limit: int) -> dict[str, Any]:
     text = as_text(text, limit)
     if _DEEP_KEY.search(text):
         raise FormatError(_TOO_DEEP)
+    if _LONG_INTEGER.search(text):
+        raise FormatError("it holds an integer of more than 1,000 digits")
     return _parsed("TOML", tomllib.loads, text)
 
 

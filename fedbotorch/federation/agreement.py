@@ -1,6 +1,5 @@
 """The public agreement between the sites and the server."""
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -107,7 +106,7 @@ class Federation:
 
     def to_json(self) -> str:
         """A federation file in JSON, with every setting spelled out."""
-        return json.dumps(document.of(self))
+        return document.to_json(self)
 
     @cached_property
     def fingerprint(self) -> str:

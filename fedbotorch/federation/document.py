@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedbotorch import _checks as check
 from fedbotorch import _files
-from fedbotorch.methods import registry
+from fedbotorch.methods import Method, registry
 from fedbotorch.privacy.budget import Privacy
 from fedbotorch.space import Choice, Float, Int, SearchSpace
 from fedbotorch.space.parameters import Parameter
@@ -58,6 +58,12 @@ def of(federation: Federation) -> Document:
     }
 
 
+def to_json(federation: Federation) -> str:
+    text = json.dumps(of(federation))
+    with _files.naming("cannot write the federation"):
+        return _files.as_text(text, check.MAX_FILE_BYTES)
+
+
 def fingerprint(federation: Federation) -> str:
     """The digest of the terms as stated, so without the calibrated noise.
 
@@ -82,43 +88,53 @@ def arguments(document: Document) -> dict[str, Any]:
 
     _files.check_format(_HEADER | document, _HEADER["format"], _HEADER["version"])
     file = schema.File.read(document)
-    check.integer(
-        "the number of parameters", len(file.parameters), 1, check.MAX_PARAMETERS
-    )
-    parameters = {}
-    for number, table in enumerate(file.parameters):
-        with _files.naming(f"parameters[{number}]"):
-            kind = check.one_of("type", table.get("type"), _TYPES)
-            fields = schema.PARAMETERS[kind].read(table).given()
-            name = fields.pop("name")
-            if name in parameters:
-                check.refuse("name", "that of one parameter only", name)
-            del fields["type"]
-            parameters[name] = _TYPES[kind](**_with_none(fields))
-    candidates = file.candidates and [_with_none(entry) for entry in file.candidates]
-
-    privacy = None
-    if isinstance(file.privacy, dict):
-        with _files.naming("privacy"):
-            privacy = Privacy(**schema.Privacy.read(file.privacy).given())
-    elif file.privacy not in (None, "none"):
-        check.refuse(
-            "privacy", 'a table with epsilon and delta, or "none"', file.privacy
-        )
-
-    method = (
-        dict(file.method) if isinstance(file.method, dict) else {"name": file.method}
-    )
-    name = check.one_of("the method's name", method.pop("name", None), registry.METHODS)
+    terms = ("name", "sites", "trials", "initial", "direction", "schedule", "seed")
     return {
-        **{key: value for key, value in file if key in _PLAIN_TERMS},
-        "space": SearchSpace(parameters, candidates=candidates),
-        "privacy": privacy,
-        "method": registry.configured(name, method),
+        **{key: getattr(file, key) for key in terms},
+        "space": _space(file.parameters, file.candidates),
+        "privacy": _privacy(file.privacy),
+        "method": _method(file.method),
     }
 
 
-_PLAIN_TERMS = ("name", "sites", "trials", "initial", "direction", "schedule", "seed")
+def _space(tables: list[Document], candidates: list[Document] | None) -> SearchSpace:
+    from fedbotorch.federation.schema import PARAMETERS
+
+    check.integer("the number of parameters", len(tables), 1, check.MAX_PARAMETERS)
+    parameters = {}
+    for number, table in enumerate(tables):
+        with _files.naming(f"parameters[{number}]"):
+            kind = check.one_of("type", table.get("type"), _TYPES)
+            fields = PARAMETERS[kind].read(table).given()
+            name, _ = fields.pop("name"), fields.pop("type")
+            if name in parameters:
+                check.refuse("name", "that of one parameter only", name)
+            parameters[name] = _TYPES[kind](**_with_none(fields))
+    if candidates is not None:
+        check.integer(
+            "the number of candidates", len(candidates), 1, check.MAX_CANDIDATES
+        )
+        candidates = [_with_none(entry) for entry in candidates]
+    return SearchSpace(parameters, candidates=candidates)
+
+
+def _privacy(stated: Any) -> Privacy | None:
+    from fedbotorch.federation import schema
+
+    if stated in (None, "none"):
+        return None
+    if not isinstance(stated, dict):
+        check.refuse("privacy", 'a table with epsilon and delta, or "none"', stated)
+    with _files.naming("privacy"):
+        return Privacy(**schema.Privacy.read(stated).given())
+
+
+def _method(stated: Any) -> Method:
+    changes = dict(stated) if isinstance(stated, dict) else {"name": stated}
+    name = check.one_of(
+        "the method's name", changes.pop("name", None), registry.METHODS
+    )
+    return registry.configured(name, changes)
 
 
 def _described(name: str, parameter: Parameter) -> Document:

@@ -45,4 +45,9 @@ def pack(values: Tensor) -> bytes:
 
 def unpack(content: bytes, *shape: int) -> Tensor:
     values = np.frombuffer(content, dtype="<f8").astype(np.float64)
-    return torch.from_numpy(values.reshape(shape))
+    try:
+        return torch.from_numpy(values.reshape(shape))
+    except ValueError:
+        raise StorageError(
+            f"the store holds {len(values)} numbers where the method has shape {shape}"
+        ) from None

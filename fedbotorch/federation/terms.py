@@ -56,7 +56,7 @@ def checked(
         "method": method,
         "schedule": _schedule(schedule, method, initial, trials),
         "seed": check.integer("seed", seed),
-        "name": None if name is None else check.instance("name", name, str),
+        "name": None if name is None else check.text("name", name),
     }
 
 
@@ -95,8 +95,7 @@ def _roster(sites: int | Sequence[str]) -> tuple[str, ...]:
     names = check.ordered("sites", sites)
     check.integer("the number of sites", len(names), 1, check.MAX_SITES)
     for name in names:
-        if not isinstance(name, str) or not name:
-            check.refuse("each name in sites", "a non-empty string", name)
+        check.text("each name in sites", name)
     ((commonest, count),) = Counter(names).most_common(1)
     if count > 1:
         raise ArgumentError(f"sites holds {commonest!r} {count} times")

@@ -73,13 +73,15 @@ def settings(method: Any) -> dict[str, Any]:
 def name_of(method: Method) -> str:
     """The name whose settings are nearest to `method`'s, or else its class's."""
     own = settings(method)
+    # A file for a built-in class must open where nothing is registered.
+    is_built_in = family(method) in _BUILT_IN
     distances = {
         name: (
             sum(own.get(key) != value for key, value in settings(other).items()),
             other is not method,
         )
         for name, other in reversed(METHODS.items())
-        if type(other) is type(method)
+        if type(other) is type(method) and (name in _BUILT_IN or not is_built_in)
     }
     return min(distances, key=distances.__getitem__, default=type(method).__name__)
 

@@ -1,5 +1,6 @@
 """Collect updates, and release each round once."""
 
+import itertools
 import secrets
 from collections.abc import Iterable
 from typing import Self
@@ -29,6 +30,9 @@ from fedbotorch.server.ledger import Ledger
 LAYOUT = Layout(
     kind="server store", version=1, tables=f"{entries.TABLE}; {inbox.TABLES}"
 )
+# Updates are stored this many at a time, so that a generator of them never runs under
+# the lock, and need not fit in memory.
+_BATCH = 4_096
 
 
 class Server:
@@ -140,7 +144,7 @@ class Server:
         Raises:
             BudgetError: Past the schedule's last round, or the ledger's cap.
             FedBoTorchError: If an update is for another federation or round. Nothing
-                is then kept or spent.
+                is then released or spent.
         """
         round_ = check.integer("round", round_, 0)
         if round_ >= len(self._federation.schedule):
@@ -150,7 +154,9 @@ class Server:
             )
         if not isinstance(updates, Iterable):
             check.refuse("updates", "a list of updates", updates)
-        self._submit(round_, updates)
+        updates = iter(updates)
+        while batch := list(itertools.islice(updates, _BATCH)):
+            self._submit(round_, batch)
         with self._store.writing() as db:
             if ledger := self._ledger(db):
                 self._release_through(ledger, db, round_)
@@ -206,6 +212,7 @@ class Server:
             federation._calibrated_noise(),
             key=(secret, "server", round_),
         )
+        inbox.logger.info("round %d: %.1f%% clipped", round_, 100 * released.clipped)
         entry = Entry(
             campaign=self._campaign,
             round=round_,

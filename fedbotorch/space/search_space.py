@@ -132,8 +132,7 @@ def _checked_parameters(parameters: object) -> dict[str, Parameter]:
         check.refuse("parameters", "a dict such as {'lr': Float(0, 1)}", parameters)
     check.integer("the number of parameters", len(parameters), 1, check.MAX_PARAMETERS)
     for name, parameter in parameters.items():
-        if not isinstance(name, str) or not name:
-            check.refuse("each name in parameters", "a non-empty string", name)
+        check.text("each name in parameters", name)
         if not isinstance(parameter, Parameter):
             check.refuse(f"parameters[{name!r}]", "a Float, Int or Choice", parameter)
     return dict(parameters)

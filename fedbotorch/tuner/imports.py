@@ -1,18 +1,47 @@
-"""Earlier trials from a CSV file."""
+"""Earlier trials, from Python or a CSV file."""
 
 import itertools
+import json
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from fedbotorch import _checks as check
 from fedbotorch._files import Row, read_table
-from fedbotorch._store import PathLike
+from fedbotorch._store import PathLike, fact
 from fedbotorch.errors import ArgumentError, FormatError
+from fedbotorch.federation.stored import pack
 from fedbotorch.space import Choice, SearchSpace
 from fedbotorch.space.parameters import Option
 from fedbotorch.space.search_space import Params
+from fedbotorch.trial import Trial, told
+from fedbotorch.tuner.records import Record, Records
 
 # How Python, R, SQL and spreadsheets write that there is no value.
 _MISSING = ("", "none", "null", "na", "n/a", "#n/a", "nan")
+
+
+def save(records: Records, trials: Sequence[tuple[Params, Any]]) -> list[Trial]:
+    """Import checked settings with their scores: all or none, and each only once."""
+    X = records.federation.space._encode([params for params, _ in trials])
+    notes, saved = json.dumps({"source": "imported"}), []
+    with records.writing() as db:
+        known = {(each.params, each.value): each for each in records.imported.values()}
+        ids = itertools.count(len(records.all))
+        for x, (params, value) in zip(X, trials, strict=True):
+            text, outcome = json.dumps(params), told(value)
+            if (key := (text, outcome.value)) not in known:
+                record = Record(next(ids), pack(x), text, notes, imported=True)
+                known[key] = record.finished(outcome)
+                records.save(db, known[key])
+            saved.append(known[key].trial())
+        check_total(fact(db, "trials"), len(known))
+    return saved
+
+
+def check_total(budget: int, imported: int) -> None:
+    name = "the budget plus the imported trials"
+    check.integer(name, budget + imported, high=check.MAX_TRIALS)
 
 
 def read_trials(

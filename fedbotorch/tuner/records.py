@@ -3,7 +3,7 @@
 import json
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from fedbotorch import _checks as check
 from fedbotorch._store import Database, Layout, Store, now
 from fedbotorch.errors import ArgumentError
 from fedbotorch.federation import Federation
-from fedbotorch.federation.stored import pack, unpack
+from fedbotorch.federation.stored import unpack
 from fedbotorch.messages import Broadcast
 from fedbotorch.trial import Outcome, Trial
 
@@ -69,6 +69,14 @@ class Record(NamedTuple):
             raised=outcome.error is not None,
         )
 
+    def noted(self, notes: Mapping[str, Any] | None) -> "Record":
+        try:
+            merged = {**json.loads(self.metadata), **({} if notes is None else notes)}
+            text = json.dumps(merged, default=lambda array: array.tolist())
+        except (TypeError, ValueError, AttributeError, RecursionError):
+            check.refuse("metadata", "a dict that JSON can hold", notes)
+        return self._replace(metadata=text)
+
     def trial(self) -> Trial:
         """A new object each time, so that no caller can change the record."""
         return Trial(
@@ -101,7 +109,7 @@ class Records:
     """
 
     def __init__(self, store: Store, federation: Federation) -> None:
-        self.store, self._federation = store, federation
+        self.store, self.federation = store, federation
         self.all: dict[int, Record] = {}
         self.pending: dict[int, Record] = {}
         self.finished: dict[int, Record] = {}
@@ -140,7 +148,7 @@ class Records:
 
     def tensors(self) -> tuple[Tensor, Tensor, Tensor | None]:
         """The finished points, `n x d`, their scores, `n`, and `1 x p x d` pending."""
-        dim = self._federation.space.dim
+        dim = self.federation.space.dim
         rows = unpack(b"".join(self._points_and_scores.values()), -1, dim + 1)
         waiting = b"".join(self.pending[number].x for number in sorted(self.pending))
         pending = unpack(waiting, 1, -1, dim) if waiting else None
@@ -149,15 +157,8 @@ class Records:
     def broadcasts_in_order(self) -> list[Broadcast]:
         return [self.broadcasts[round_] for round_ in sorted(self.broadcasts)]
 
-    @staticmethod
-    def save_broadcast(db: Database, broadcast: Broadcast) -> None:
-        db.execute(
-            "INSERT INTO broadcasts (round, vectors, time) VALUES (?, ?, ?)",
-            (broadcast.round, pack(broadcast.vectors), now()),
-        )
-
     def _catch_up(self, db: Database) -> None:
-        federation = self._federation
+        federation = self.federation
         for revision, *row in db.execute(
             f"SELECT revision, {_COLUMNS} FROM trials WHERE revision > ? ORDER BY 1",
             (self._last_revision,),
@@ -183,7 +184,7 @@ class Records:
         self.finished[record.id] = record
         if record.imported:
             self.imported[record.id] = record
-        score = self._federation._sign * (
+        score = self.federation._sign * (
             math.nan if record.value is None else record.value
         )
         self._points_and_scores[record.id] = record.x + struct.pack("<d", score)

@@ -25,9 +25,8 @@ class Worker:
         self.name = secrets.token_hex(8)
         self.process = os.getpid()
         path = store and Path(f"{store}-worker-{self.name}")
-        self.end = weakref.finalize(
-            self, _unlock, path, path and _lock(path), self.process
-        )
+        lock = None if path is None else _lock(path)
+        self.end = weakref.finalize(self, _unlock, path, lock, self.process)
 
 
 class Workers:
