@@ -1,0 +1,63 @@
+"""A site. Each message runs in a new process, so all its state is in its storage."""
+
+from flwr.app import Context, Error, Message, RecordDict
+from flwr.clientapp import ClientApp
+
+from fedbotorch.errors import ObjectiveError
+from fedbotorch.federation import Federation
+from fedbotorch.integrations.flower import wire
+from fedbotorch.integrations.flower.settings import NodeConfig
+from fedbotorch.integrations.flower.wire import Request, logger
+from fedbotorch.messages import Broadcast
+from fedbotorch.tuner import Tuner
+
+client_app = ClientApp()
+
+
+@client_app.train()
+def _reply(message: Message, context: Context) -> Message:
+    try:
+        config = NodeConfig.read(context.node_config)
+        answer = _answer(Request.inside(message.content), config)
+    except Exception:
+        # Flower would send the exception's text to the server.
+        logger.exception("This site cannot take part. The server is not told why.")
+        answer = wire.FAILED
+    else:
+        if isinstance(answer, Error):
+            logger.error("This site refuses the request, as %s.", answer.reason)
+    return Message(answer, reply_to=message)
+
+
+def _answer(request: Request, config: NodeConfig) -> RecordDict | Error:
+    federation = Federation.load(config.federation)
+    if request.fingerprint != federation.fingerprint:
+        return wire.OTHER_FEDERATION
+    if request.site not in (None, config.site):
+        return wire.OTHER_SITE
+    tuner = Tuner(federation, config.site, storage=config.storage)
+    for text in request.broadcasts:
+        tuner.receive(Broadcast.from_json(text))
+    if request.round is None:
+        _run_trials(tuner, config, until=None)
+        return wire.answer_with(None)
+    round_ = federation._checked_round(request.round)
+    # A server that has lost its storage would release the round a second time.
+    if any(held.round >= round_ for held in tuner.broadcasts):
+        return wire.RELEASED_BEFORE
+    _run_trials(tuner, config, until=federation.schedule[round_])
+    return wire.answer_with(tuner.update(round_))
+
+
+def _run_trials(tuner: Tuner, config: NodeConfig, until: int | None) -> None:
+    """Whatever the trials come to, the reply keeps its form."""
+    try:
+        tuner.optimize(config.load_train(), until=until)
+    except ObjectiveError:
+        logger.exception("Every trial so far has raised. Mend %s.", config.train)
+    trials, best = tuner.trials, tuner.best
+    logger.info("%d trials are finished.", len(trials))
+    if failed := [trial for trial in trials if trial.state == "failed"]:
+        logger.warning("%d failed, the last with %s", len(failed), failed[-1].reason)
+    if best is not None:
+        logger.info("The best scored %s with %s.", best.value, best.params)

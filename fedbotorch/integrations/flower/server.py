@@ -1,0 +1,99 @@
+"""The operator: the rounds that its storage still lacks, then the last trials."""
+
+from flwr.app import Context, RecordDict
+from flwr.serverapp import Grid, ServerApp
+
+from fedbotorch import _checks as check
+from fedbotorch.errors import ArgumentError, BudgetError, FedBoTorchError
+from fedbotorch.federation import Federation
+from fedbotorch.integrations.flower.gathering import Fleet, Gathering, Node
+from fedbotorch.integrations.flower.settings import RunConfig, sites_by_key
+from fedbotorch.integrations.flower.wire import Request, logger, update_inside
+from fedbotorch.server import Ledger, Server
+
+server_app = ServerApp()
+
+
+@server_app.main()
+def _main(grid: Grid, context: Context) -> None:
+    config = RunConfig.read(context.run_config)
+    federation = Federation.load(config.federation)
+    fleet = Fleet(grid, len(federation.sites), _keys(config, federation))
+    server = Server(
+        federation,
+        storage=config.storage,
+        ledger=config.ledger and Ledger(config.ledger),
+        insecure_seed=config.insecure_seed,
+    )
+    if config.insecure_seed is not None:
+        logger.warning("insecure-seed is set, so this run has no privacy.")
+    released = {broadcast.round for broadcast in server.broadcasts}
+    # A site takes rounds in order, so one that was skipped by hand stays skipped.
+    for round_ in range(max(released, default=-1) + 1, len(federation.schedule)):
+        try:
+            _hold_round(fleet, server, round_, config.hours_per_trial)
+        except BudgetError as error:
+            logger.warning("Sharing ends here: %s.", error)
+            break
+    _finish(fleet, server, config.hours_per_trial)
+
+
+def _keys(config: RunConfig, federation: Federation) -> dict[bytes, str] | None:
+    if config.keys is None:
+        logger.warning('keys is "none", so any node can speak for any site.')
+        return None
+    keys = sites_by_key(config.keys, federation)
+    if missing := sorted(set(federation.sites) - set(keys.values())):
+        logger.warning("These sites have no key, so will be absent: %.300s", missing)
+    return keys
+
+
+def _hold_round(fleet: Fleet, server: Server, round_: int, hours: float) -> None:
+    def accept(node: Node, content: RecordDict) -> str:
+        update = update_inside(content)
+        if node.site not in (None, update.site):
+            check.refuse("its site", repr(node.site), update.site)
+        if reason := server._submit(round_, [update])[0]:
+            raise ArgumentError(reason)
+        return update.site
+
+    counts = (0, *server.federation.schedule)
+    hours *= counts[round_ + 1] - counts[round_]
+    logger.info("Round %d is open for up to %.3g hours.", round_, hours)
+    request = _request(server, round_)
+    senders = Gathering(fleet, request, accept, server._submitted(round_)).run(
+        3600 * hours
+    )
+    if not senders:
+        raise FedBoTorchError(
+            f"no site sent an update for round {round_}, so it was not released and "
+            "cost nothing. Mend the cause, and start a new run"
+        )
+    server.release(round_)
+    logger.info(
+        "Round %d is released, from %d of %d sites.", round_, len(senders), fleet.size
+    )
+
+
+def _finish(fleet: Fleet, server: Server, hours: float) -> None:
+    federation = server.federation
+    shared = max((federation.schedule[b.round] for b in server.broadcasts), default=0)
+    hours *= max(1, federation.trials - shared)
+    logger.info("The sites have up to %.3g hours for their last trials.", hours)
+    request = _request(server, None)
+    gathering = Gathering(fleet, request, lambda node, _: node.site or str(node))
+    finished = gathering.run(3600 * hours)
+    cost = f"epsilon {server.epsilon:.4g}"
+    if server._insecure or (federation.privacy is None and server.broadcasts):
+        cost = "no privacy"
+    logger.info(
+        "%d of %d sites have finished, with %s.", len(finished), fleet.size, cost
+    )
+
+
+def _request(server: Server, round_: int | None) -> Request:
+    return Request(
+        fingerprint=server.federation.fingerprint,
+        round=round_,
+        broadcasts=[broadcast.to_json() for broadcast in server.broadcasts],
+    )

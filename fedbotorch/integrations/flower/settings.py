@@ -1,0 +1,123 @@
+"""The operator's run config with its folder of keys, and a site's node config."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
+
+from fedbotorch import _checks as check
+from fedbotorch._files import naming, read_text
+from fedbotorch.errors import ArgumentError, FormatError
+from fedbotorch.federation import Federation
+
+_OPTIONAL = {"ledger": "", "hours-per-trial": 6, "insecure-seed": ""}
+
+
+class RunConfig(NamedTuple):
+    """`keys` is None if the operator takes each node's word for its site."""
+
+    federation: Path
+    storage: Path
+    keys: Path | None
+    ledger: Path | None
+    hours_per_trial: float
+    insecure_seed: int | None
+
+    @classmethod
+    def read(cls, config: Mapping[str, Any]) -> Self:
+        """Flower overrides only the keys that an app lists, so "" stands for None."""
+        given = {**_OPTIONAL, **config}
+        with naming("the run config"):
+            for key in given:
+                check.one_of(
+                    "each key", key, ["federation", "storage", "keys", *_OPTIONAL]
+                )
+            seed = given["insecure-seed"]
+            return cls(
+                _absolute(given, "federation"),
+                _absolute(given, "storage"),
+                None if given.get("keys") == "none" else _absolute(given, "keys"),
+                None if given["ledger"] == "" else _absolute(given, "ledger"),
+                check.positive("hours-per-trial", given["hours-per-trial"]),
+                None if seed == "" else check.integer("insecure-seed", seed),
+            )
+
+
+class NodeConfig(NamedTuple):
+    site: str
+    federation: Path
+    storage: Path
+    train: str
+
+    @classmethod
+    def read(cls, config: Mapping[str, Any]) -> Self:
+        """Other keys are left alone: the node may serve other apps too."""
+        with naming("the node config"):
+            site = _required(config, "site")
+            return cls(
+                # A roster that is given as a count has the names "0", "1" and so on.
+                check.text("site", str(site) if type(site) is int else site),
+                _path(config, "federation"),
+                _path(config, "storage"),
+                check.text("train", _required(config, "train")),
+            )
+
+    def load_train(self) -> Callable[[dict[str, Any]], Any]:
+        """Import `module:function`, looking first in the node's working folder."""
+        module, _, name = self.train.partition(":")
+        if not (all(map(str.isidentifier, module.split("."))) and name.isidentifier()):
+            check.refuse("the node config's train", '"module:function"', self.train)
+        if sys.path[:1] != [folder := os.getcwd()]:
+            sys.path.insert(0, folder)
+        return getattr(importlib.import_module(module), name)
+
+
+def sites_by_key(folder: Path, federation: Federation) -> dict[bytes, str]:
+    """Each `SITE.pub` in `folder`, spelled as Flower reports a node's key."""
+    sites: dict[bytes, str] = {}
+    for path in sorted(folder.glob("*.pub")):
+        text = read_text(path)
+        with naming(path):
+            site = check.one_of("its name", path.stem, federation._numbers)
+            if (owner := sites.setdefault(_public_key(text), site)) != site:
+                raise FormatError(f"it holds the same key as {owner}.pub")
+    if not sites:
+        raise ArgumentError(
+            f"{folder} holds no keys. Put each site's public key there, as SITE.pub"
+        )
+    return sites
+
+
+def _public_key(text: str) -> bytes:
+    try:
+        key = serialization.load_ssh_public_key(text.strip().encode())
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, EllipticCurvePublicKey):
+        raise FormatError("it is not a public key from `ssh-keygen -t ecdsa -b 384`")
+    return key.public_bytes(
+        serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
+
+
+def _required(config: Mapping[str, Any], key: str) -> Any:
+    if key not in config:
+        raise ArgumentError(f"{key} is missing")
+    return config[key]
+
+
+def _path(config: Mapping[str, Any], key: str) -> Path:
+    return check.path(key, _required(config, key)).expanduser()
+
+
+def _absolute(config: Mapping[str, Any], key: str) -> Path:
+    """A SuperLink restarted in another folder must not begin a second campaign."""
+    if not (path := _path(config, key)).is_absolute():
+        check.refuse(key, "an absolute path on the SuperLink's machine", str(path))
+    return path

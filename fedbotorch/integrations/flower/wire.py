@@ -1,0 +1,72 @@
+"""What the server app asks of a site, and the few things that a site can answer."""
+
+import logging
+from dataclasses import replace
+from typing import Self
+
+from flwr.app import ConfigRecord, Error, RecordDict
+from flwr.common.constant import ErrorCode
+
+from fedbotorch._files import check_format, naming
+from fedbotorch._files.schema import ListOf, Schema
+from fedbotorch.errors import FormatError
+from fedbotorch.messages import Update
+
+# Under Flower's logger, so that it shows in `flwr log` and in a node's output.
+logger = logging.getLogger("flwr.fedbotorch")
+
+_FORMAT, _VERSION = "fedbotorch.flower", 1
+_RECORD = "fedbotorch"
+_WIDEST_NUMBER = len("-1.2345678901234567e-100")
+
+
+def _error(reason: str) -> Error:
+    return Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason)
+
+
+OTHER_FEDERATION = _error("it has agreed to another federation")
+OTHER_SITE = _error("its node config names another site than its key does")
+RELEASED_BEFORE = _error("it already holds this round's broadcast, or a later one")
+FAILED = _error("it could not start or go on; its own log has the cause")
+
+
+class Request(Schema):
+    """Run the trials up to a round and send its update, or else finish the trials.
+
+    Attributes:
+        site: Whose key the node has, unless the server takes any node.
+        broadcasts: All so far, in JSON, so that a site catches up from any request.
+    """
+
+    format: str = _FORMAT
+    version: int = _VERSION
+    fingerprint: str
+    round: int | None = None
+    site: str | None = None
+    broadcasts: ListOf[str]
+
+    def content(self) -> RecordDict:
+        return RecordDict({_RECORD: ConfigRecord(self.given())})
+
+    @classmethod
+    def inside(cls, content: RecordDict) -> Self:
+        with naming("cannot read the server's request"):
+            record = dict(content.config_records.get(_RECORD, {}))
+            check_format(record, _FORMAT, _VERSION)
+            return cls.read(record)
+
+
+def answer_with(update: Update | None) -> RecordDict:
+    """An update is padded, since its size shows through TLS and zeros are short."""
+    if update is None:
+        return RecordDict()
+    frame = replace(update, vector=update.vector[:0]).to_json()
+    size = len(frame) + (_WIDEST_NUMBER + 1) * len(update.vector)
+    return RecordDict({_RECORD: ConfigRecord({"update": update.to_json().ljust(size)})})
+
+
+def update_inside(content: RecordDict) -> Update:
+    text = dict(content.config_records.get(_RECORD, {})).get("update")
+    if not isinstance(text, str):
+        raise FormatError("its reply holds no update")
+    return Update.from_json(text)
