@@ -74,7 +74,8 @@ def fraction(name: str, value: Any, *, allow_one: bool = False) -> float:
 
 def instance(name: str, value: T, kind: type) -> T:
     if not isinstance(value, kind):
-        refuse(name, f"a {kind.__name__}", value)
+        article = "an" if kind.__name__[0] in "AEIOUaeiou" else "a"
+        refuse(name, f"{article} {kind.__name__}", value)
     return value
 
 

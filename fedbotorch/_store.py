@@ -54,6 +54,8 @@ class Store:
                 ":memory:", isolation_level=None, check_same_thread=False
             )
             weakref.finalize(self, self._memory.close)
+        else:
+            _check_place(self.path)
         with self._transaction("BEGIN IMMEDIATE", mode="rwc") as db:
             if db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 self._check(db, layout)
@@ -153,6 +155,15 @@ def _translating(place: object) -> Iterator[None]:
         yield
     except (sqlite3.Error, OSError) as error:
         raise StorageError(f"cannot use {place}: {error}") from error
+
+
+def _check_place(path: Path) -> None:
+    with _translating(path):
+        if not path.parent.is_dir():
+            raise StorageError(f"cannot make {path}: there is no folder {path.parent}")
+        # SQLite would take a file of one byte for an empty one, and overwrite it.
+        if path.is_file() and path.stat().st_size == 1:
+            raise StorageError(f"{path} is not a store that fedbotorch made")
 
 
 def _kind(db: Database, place: object) -> str:

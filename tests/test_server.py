@@ -62,7 +62,7 @@ def test_zeros_count_as_absence_and_a_huge_update_is_clipped():
     [
         (dataclasses.replace(update(), fingerprint="f" * 64), "another federation"),
         (update(round=1), "round of the update of 'oslo' must be 0, got 1"),
-        (ONES, "must be a Update"),
+        (ONES, "must be an Update"),
     ],
 )
 def test_a_foreign_update_is_refused_before_anything_is_spent(wrong, message):

@@ -35,8 +35,9 @@ class Schema(BaseModel):
             raise FormatError(_described(error.errors()[0])) from None
 
     def given(self) -> dict[str, Any]:
-        """The keys that have a value other than None."""
-        return {key: value for key, value in self if value is not None}
+        """The keys and values, less the optional ones that are None."""
+        fields = type(self).model_fields
+        return {k: v for k, v in self if v is not None or fields[k].is_required()}
 
 
 def _described(error: Any) -> str:

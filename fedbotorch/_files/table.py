@@ -89,7 +89,8 @@ def read_table(path: str | os.PathLike[str], columns: Sequence[str]) -> Iterator
 def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each record, with the number of its first line."""
     lines = io.StringIO(text, newline="")
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    # Unless strict, a quote that is never closed swallows the rows after it.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = 1
     try:
         for cells in reader:

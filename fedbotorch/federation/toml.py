@@ -56,8 +56,10 @@ def _key(key: str) -> str:
 
 def _value(value: Any) -> str:
     if value is None:
-        ((key, flag),) = NONE.items()
-        return f"{{ {key} = {_value(flag)} }}"
+        return _value(NONE)
+    if isinstance(value, dict):
+        pairs = (f"{_key(key)} = {_value(item)}" for key, item in value.items())
+        return f"{{ {', '.join(pairs)} }}"
     if isinstance(value, list):
         return f"[{', '.join(map(_value, value))}]"
     if isinstance(value, float):

@@ -50,7 +50,11 @@ def configured(name: str, changes: Mapping[str, Any]) -> Method:
     known = settings(method)
     for key in changes:
         check.one_of("each key of method", key, ["name", *known])
-    changes = {k: v for k, v in changes.items() if repr(v) != repr(known[k])}
+    changes = {
+        key: tuple(value) if _were_tuple(value, getattr(method, key)) else value
+        for key, value in changes.items()
+        if repr(value) != repr(known[key])
+    }
     if changes and not dataclasses.is_dataclass(method):
         check.refuse(f"the settings of {name!r}", f"{known}, as registered", changes)
     return dataclasses.replace(method, **changes) if changes else method
@@ -90,6 +94,10 @@ def family(method: Method) -> str:
     """A name for the method's class that does not depend on what is registered."""
     names = [name for name in _BUILT_IN if type(METHODS[name]) is type(method)]
     return min(names, default=f"class {type(method).__name__}")
+
+
+def _were_tuple(value: object, registered: object) -> bool:
+    return isinstance(value, list) and isinstance(registered, tuple)
 
 
 def _is_plain(value: object) -> bool:
