@@ -4,24 +4,25 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from decimal import ROUND_CEILING, Context
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich import box
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-from rich.table import Table
 
 if TYPE_CHECKING:
     from fedbotorch.problems.comparison import Curves, Estimate
 
 Bar = Callable[[int, int], None]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+NO_PRIVACY = "this federation has no privacy: no noise hides the sites' updates."
 
 
 @contextmanager
 def progress_bars() -> Iterator[Callable[[str], Bar]]:
     """Yields a function that adds a bar and returns its `update(done, total)`."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=Console(stderr=True)) as bars:
 
@@ -35,22 +36,45 @@ def progress_bars() -> Iterator[Callable[[str], Bar]]:
 def print_table(
     title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
 ) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for number, name in enumerate(header):
         table.add_column(name, justify="right" if number else "left", overflow="fold")
     for row in rows:
         table.add_row(*row)
-    console = Console(markup=False, highlight=False)
+    console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
-    console.print(title)
+    if title:
+        console.print(title)
     console.print(table)
 
 
 def print_json(metric: str, results: Mapping[str, Sequence["Curves"]]) -> None:
     problems = {name: list(map(_as_data, each)) for name, each in results.items()}
-    report = {"metric": metric, "problems": problems}
-    typer.echo(json.dumps(_finite(report), allow_nan=False))
+    print_data({"metric": metric, "problems": problems})
+
+
+def print_data(data: dict[str, Any]) -> None:
+    """One line of JSON."""
+    typer.echo(json.dumps(_finite(data), allow_nan=False))
+
+
+def print_facts(facts: Mapping[str, str]) -> None:
+    width = max(map(len, facts))
+    for label, text in facts.items():
+        typer.echo(f"{label:<{width}}  {text}")
+
+
+def note(message: str) -> None:
+    typer.echo(message, err=True)
+
+
+def warn(message: str) -> None:
+    note(f"Warning: {message}")
 
 
 def _finite(value: Any) -> Any:
@@ -101,3 +125,13 @@ def with_error(estimate: "Estimate") -> str:
 
 def spent(epsilon: float) -> str:
     return "∞" if math.isinf(epsilon) else f"{epsilon:.3g}"
+
+
+def upper_bound(epsilon: float) -> str:
+    """Three digits, rounded up, so that a guarantee is never overstated."""
+    rounded = Context(prec=3, rounding=ROUND_CEILING).create_decimal(repr(epsilon))
+    return "∞" if math.isinf(epsilon) else f"{float(rounded):g}"
+
+
+def campaign(name: str | None, fingerprint: str) -> str:
+    return f"{name or 'unnamed'} ({fingerprint[:12]})"

@@ -1,0 +1,188 @@
+"""`fedbotorch server`: the trusted party's side of a federation, through files."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fedbotorch._files import naming
+from fedbotorch.cli import exits, files, output, server_views
+from fedbotorch.errors import FormatError, StorageError
+from fedbotorch.messages import Update
+
+if TYPE_CHECKING:
+    from fedbotorch.server import Server
+
+app = typer.Typer(
+    help="Collect the sites' updates, and release them with noise.",
+    no_args_is_help=True,
+)
+
+Store = Annotated[
+    Path, typer.Argument(metavar="STORE", help="The server's SQLite file.")
+]
+
+
+@app.command()
+def init(
+    store: Store,
+    federation: files.FederationFile,
+    ledger: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Charge this ledger, from now on."),
+    ] = None,
+) -> None:
+    """Make the server's store. An existing one keeps its releases."""
+    files.check_folder(store)
+    if ledger is not None:
+        files.check_store(ledger, "server ledger")
+    from fedbotorch.federation import Federation
+    from fedbotorch.server import Ledger, Server
+
+    agreed = Federation.load(federation)
+    Server(agreed, storage=store, ledger=None if ledger is None else Ledger(ledger))
+    output.note(
+        f"{store} is the server's store for federation {agreed.fingerprint[:12]}. "
+        f"Rounds: {len(agreed.schedule)}."
+    )
+    if agreed.privacy is None and agreed.schedule:
+        output.warn(output.NO_PRIVACY)
+
+
+@app.command()
+def submit(
+    store: Store,
+    updates: Annotated[
+        list[Path],
+        typer.Argument(help="Files, or folders of them."),
+    ],
+    as_json: output.AsJson = False,
+) -> None:
+    """Keep updates until their round's release. Exits with 4 if any is left out."""
+    server = _open(store)
+    # Without a handler, logging would print each reason a second time.
+    logging.getLogger("fedbotorch.server").addHandler(logging.NullHandler())
+    outcomes = [_submit(server, path) for path in files.listed(updates)]
+    if as_json:
+        output.print_data({"updates": outcomes})
+    else:
+        for each in outcomes:
+            kept = "kept: {file}: site {site!r}, round {round}"
+            typer.echo((kept if each["kept"] else "left out: {reason}").format(**each))
+    if not outcomes:
+        exits.stop(exits.INCOMPLETE, "There is no .json file to submit.")
+    if count := sum(not each["kept"] for each in outcomes):
+        exits.stop(exits.INCOMPLETE, f"Updates left out: {count} of {len(outcomes)}.")
+
+
+@app.command()
+def release(
+    store: Store,
+    round_: files.Round,
+    out: files.Out = None,
+    force: files.Force = False,
+    insecure_seed: Annotated[
+        int | None,
+        typer.Option(help="For tests: repeatable noise, recorded as no privacy."),
+    ] = None,
+) -> None:
+    """Close a round and write its broadcast. A repeat gives the same, at no cost."""
+    server = reconciled(store, insecure_seed)
+    is_new = round_ not in (entry.round for entry in server._entries())
+    if is_new:
+        files.check_target(out, force=force)
+    files.write(out, files.text_of(server.release(round_)), force=force)
+    output.note(
+        f"Round {round_} {'is' if is_new else 'was already'} released, with updates "
+        f"from {len(server._submitted(round_))} of {len(server.federation.sites)} "
+        f"sites. ε so far: {output.upper_bound(server_views.epsilons(server)[0])}."
+    )
+    if server._insecure:
+        output.warn(server_views.INSECURE)
+
+
+@app.command()
+def broadcasts(
+    store: Store,
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="Made if it is missing.")
+    ],
+    force: files.Force = False,
+) -> None:
+    """Write all broadcasts so far, for a site that has to catch up. It is free."""
+    released = _open(store).broadcasts
+    folder.mkdir(parents=True, exist_ok=True)
+    for each in released:
+        path = folder / f"broadcast-{each.round}.json"
+        files.write(path, files.text_of(each), force=force)
+    output.note(f"Broadcasts written to {folder}: {len(released)}.")
+
+
+@app.command()
+def status(store: Store, as_json: output.AsJson = False) -> None:
+    """Show the privacy spent and who has submitted. For the operator alone."""
+    state = server_views.status(reconciled(store))
+    if as_json:
+        output.print_data(state)
+    else:
+        server_views.print_status(state)
+    if state["insecure"]:
+        output.warn(server_views.INSECURE)
+
+
+@app.command()
+def ledger(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="The ledger's SQLite file.")
+    ],
+    epsilon: Annotated[
+        float | None, typer.Option(help="A new ledger's cap, which never changes.")
+    ] = None,
+    delta: Annotated[
+        float | None, typer.Option(help="Make a new ledger, with this δ.")
+    ] = None,
+    as_json: output.AsJson = False,
+) -> None:
+    """Make or show a ledger, which adds up campaigns on the same data."""
+    files.check_folder(file)
+    if delta is None:
+        files.check_store(file, "server ledger FILE --epsilon CAP --delta DELTA")
+    from fedbotorch.server import Ledger
+
+    state = server_views.ledger_status(Ledger(file, epsilon=epsilon, delta=delta))
+    if as_json:
+        output.print_data(state)
+    else:
+        server_views.print_ledger(state)
+
+
+def reconciled(store: Path, insecure_seed: int | None = None) -> "Server":
+    """The server, with any release that only its ledger has, as after a crash."""
+    server = _open(store)
+    try:
+        charged = server.ledger
+    except StorageError as error:
+        raise StorageError(f"{error}, with `server init --ledger`") from error
+    return server._open(store, ledger=charged, insecure_seed=insecure_seed)
+
+
+def _open(store: Path) -> "Server":
+    files.check_store(store, "server init")
+    from fedbotorch.server import Server
+
+    return Server._open(store)
+
+
+def _submit(server: "Server", path: Path) -> dict[str, Any]:
+    """One site's bad file must not keep the others' out."""
+    outcome: dict[str, Any] = {"file": str(path), "site": None, "round": None}
+    try:
+        update = files.read(path, Update)
+        outcome |= {"site": update.site, "round": update.round}
+        with naming(path):
+            (reason,) = server._submit(update.round, [update])
+        reason = reason and f"{path}: {reason}"
+    except FormatError as error:
+        reason = str(error)
+    return outcome | {"kept": reason is None, "reason": reason}

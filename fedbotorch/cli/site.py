@@ -1,0 +1,217 @@
+"""`fedbotorch site`: one site's side of a federation, through files."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedbotorch import _checks as check
+from fedbotorch._files import naming
+from fedbotorch.cli import exits, files, output, site_views
+from fedbotorch.errors import BudgetError
+from fedbotorch.messages import Broadcast
+
+if TYPE_CHECKING:
+    from fedbotorch.trial import Trial
+    from fedbotorch.tuner import Tuner
+
+app = typer.Typer(
+    help="Tune at one site, with training code in any language.", no_args_is_help=True
+)
+
+Store = Annotated[Path, typer.Argument(metavar="STORE", help="The site's SQLite file.")]
+Id = Annotated[int, typer.Argument(metavar="TRIAL", help="The id that ask gave.")]
+
+
+@app.command()
+def init(
+    store: Store,
+    federation: files.FederationFile,
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="The site's name on the roster.")
+    ],
+    trials: Annotated[
+        int | None,
+        typer.Option(help="A budget of its own. Run init again to change it."),
+    ] = None,
+) -> None:
+    """Make the site's store. An existing one keeps its trials."""
+    from fedbotorch.federation import Federation
+    from fedbotorch.tuner import Tuner
+
+    agreed = Federation.load(federation)
+    files.check_folder(store)
+    tuner = Tuner(agreed, name, storage=store, trials=trials)
+    output.note(
+        f"{store} is the store of site {name!r} in federation "
+        f"{agreed.fingerprint[:12]}. Trials left: {tuner.remaining}."
+    )
+    if agreed.privacy is None and agreed.schedule:
+        output.warn(output.NO_PRIVACY)
+
+
+@app.command()
+def ask(store: Store, as_json: output.AsJson = False) -> None:
+    """Print a new trial to run. Exits with 3 when none is left."""
+    tuner = _open(store)
+    try:
+        trial = tuner._ask_detached()
+    except BudgetError:
+        waiting = ", ".join(str(each.id) for each in tuner.pending)
+        exits.stop(
+            exits.BUDGET_SPENT,
+            "No trials are left; `site init --trials` raises the budget."
+            + f" Still to tell or abandon: {waiting}." * bool(waiting),
+        )
+    site_views.print_trial(trial, as_json)
+
+
+# A negative score looks like an option.
+@app.command(context_settings={"ignore_unknown_options": True})
+def tell(
+    store: Store,
+    trial: Id,
+    value: Annotated[
+        str, typer.Argument(metavar="VALUE", help="Its score. nan or inf fails it.")
+    ],
+) -> None:
+    """Record a trial's score."""
+    try:
+        score = float(value)
+    except ValueError:
+        check.refuse("VALUE", "a number such as 0.31 (or use `site fail`)", value)
+    tuner = _open(store)
+    _note_finished(tuner, tuner.tell(trial, score))
+
+
+@app.command()
+def fail(
+    store: Store,
+    trial: Id,
+    reason: Annotated[
+        str, typer.Argument(help="Kept with the trial.")
+    ] = "no reason given",
+) -> None:
+    """Record that a trial's setting failed. Later trials avoid it."""
+    tuner = _open(store)
+    _note_finished(tuner, tuner.tell(trial, None, reason=reason))
+
+
+@app.command()
+def abandon(store: Store, trial: Id) -> None:
+    """Drop an interrupted trial. It uses no budget, and teaches nothing."""
+    tuner = _open(store)
+    tuner.abandon(trial)
+    output.note(f"Trial {trial} is abandoned. Trials left: {tuner.remaining}.")
+
+
+@app.command()
+def add(
+    store: Store,
+    csv: Annotated[
+        Path, typer.Argument(metavar="CSV", help="With a column for each parameter.")
+    ],
+    value: Annotated[
+        str, typer.Option(metavar="COLUMN", help="The column of scores.")
+    ] = "value",
+) -> None:
+    """Import earlier trials from a CSV file. They use no budget."""
+    tuner = _open(store)
+    known = {trial.id for trial in tuner.trials}
+    rows = tuner.add_csv(csv, value=value)
+    new = {trial.id: trial.state for trial in rows if trial.id not in known}
+    output.note(
+        f"Rows read: {len(rows)}. New trials: {len(new)}, of which failed: "
+        f"{list(new.values()).count('failed')}."
+    )
+
+
+@app.command()
+def update(
+    store: Store, round_: files.Round, out: files.Out = None, force: files.Force = False
+) -> None:
+    """Write a round's update, for the server alone. Once made, it is final."""
+    tuner = _open(store)
+    advised = tuner.federation.schedule
+    tuner.federation._checked_round(round_)
+    if round_ not in (sent.update.round for sent in tuner._sent()):
+        files.check_target(out, force=force)
+        if not (finished := len(tuner.trials)):
+            exits.stop(
+                exits.INCOMPLETE, "No trial has finished, so there is no update."
+            )
+        if finished < advised[round_]:
+            output.warn(
+                f"round {round_} is planned after {advised[round_]} trials, but this "
+                f"update is made after {finished}, and is final."
+            )
+    files.write(out, files.text_of(tuner.update(round_)), force=force, secret=True)
+    if out is not None:
+        output.note(f"Wrote {out}. No noise protects it: send it to the server only.")
+
+
+@app.command()
+def receive(
+    store: Store,
+    broadcasts: Annotated[
+        list[Path],
+        typer.Argument(help="Files, or folders of them."),
+    ],
+) -> None:
+    """Take in broadcasts: late, in any order, or twice."""
+    tuner = _open(store)
+    for path in files.listed(broadcasts):
+        broadcast = files.read(path, Broadcast)
+        with naming(path):
+            tuner.receive(broadcast)
+    held = ", ".join(str(broadcast.round) for broadcast in tuner.broadcasts)
+    output.note(f"Rounds received so far: {held or 'none'}.")
+
+
+@app.command()
+def best(store: Store, as_json: output.AsJson = False) -> None:
+    """Print the best trial. Exits with 4 when none is complete."""
+    if (trial := _open(store).best) is None:
+        exits.stop(exits.INCOMPLETE, "No trial is complete yet.")
+    site_views.print_trial(trial, as_json)
+
+
+@app.command()
+def trials(store: Store, as_json: output.AsJson = False) -> None:
+    """List the trials, pending ones included."""
+    tuner = _open(store)
+    # In this order, a trial that finishes meanwhile is not missed.
+    by_id = {trial.id: trial for trial in (*tuner.pending, *tuner.trials)}
+    listed = [by_id[number] for number in sorted(by_id)]
+    if as_json:
+        output.print_data({"trials": [asdict(trial) for trial in listed]})
+    else:
+        site_views.print_trials(tuner, listed)
+
+
+@app.command()
+def status(store: Store, as_json: output.AsJson = False) -> None:
+    """Show the trials left, and which updates are due."""
+    state = site_views.status(_open(store))
+    if as_json:
+        output.print_data(state)
+    else:
+        site_views.print_status(state)
+
+
+def _open(store: Path) -> "Tuner":
+    files.check_store(store, "site init")
+    from fedbotorch.tuner import Tuner
+
+    return Tuner._open(store)
+
+
+def _note_finished(tuner: "Tuner", trial: "Trial") -> None:
+    state = site_views.status(tuner)
+    due = [each["round"] for each in state["rounds"] if each["update"] == "due"]
+    output.note(
+        f"Trial {trial.id} {'failed' if trial.value is None else 'is complete'}. "
+        f"Trials left: {state['remaining']}."
+        + (f" The update for round {due[-1]} is due." if due else "")
+    )

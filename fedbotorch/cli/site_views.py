@@ -1,0 +1,99 @@
+"""A site's trials and progress, as the `site` commands print them."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from fedbotorch.cli import output
+from fedbotorch.trial import Trial
+
+if TYPE_CHECKING:
+    from fedbotorch.tuner import Tuner
+
+
+def print_trial(trial: Trial, as_json: bool) -> None:
+    if as_json:
+        output.print_data(asdict(trial))
+        return
+    typer.echo(f"trial {trial.id}" + f": {trial.value}" * (trial.value is not None))
+    for name, value in trial.params.items():
+        typer.echo(f"{name} = {json.dumps(value, ensure_ascii=False)}")
+
+
+def print_trials(tuner: "Tuner", trials: Sequence[Trial]) -> None:
+    def cell(value: object) -> str:
+        return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+    names = list(tuner.federation.space.parameters)
+    rows = [
+        [
+            str(trial.id),
+            trial.state,
+            "" if trial.value is None else cell(trial.value),
+            *(cell(trial.params[name]) for name in names),
+            trial.reason or str(trial.metadata.get("source", "")),
+        ]
+        for trial in trials
+    ]
+    header = ["trial", "state", "value", *names, "note"]
+    output.print_table(f"Trials of site {tuner.site!r}", header, rows)
+
+
+def status(tuner: "Tuner") -> dict[str, Any]:
+    federation, trials = tuner.federation, tuner.trials
+    imported = sum(trial.metadata.get("source") == "imported" for trial in trials)
+    finished = len(trials) - imported
+    made = {sent.update.round for sent in tuner._sent()}
+    received = {broadcast.round for broadcast in tuner.broadcasts}
+
+    def update(round_: int, after: int) -> str:
+        if round_ in made:
+            return "made"
+        if round_ in received:
+            return "missed"
+        return "due" if finished >= after else "later"
+
+    return {
+        "site": tuner.site,
+        "name": federation.name,
+        "fingerprint": federation.fingerprint,
+        "finished": finished,
+        "imported": imported,
+        "pending": [trial.id for trial in tuner.pending],
+        "remaining": tuner.remaining,
+        "rounds": [
+            {
+                "round": round_,
+                "after_trials": after,
+                "update": update(round_, after),
+                "received": round_ in received,
+            }
+            for round_, after in enumerate(federation.schedule)
+        ],
+    }
+
+
+def print_status(state: dict[str, Any]) -> None:
+    output.print_facts(
+        {
+            "site": state["site"],
+            "federation": output.campaign(state["name"], state["fingerprint"]),
+            "trials": f"{state['finished']} finished, {state['remaining']} left, "
+            f"{state['imported']} imported",
+            "pending": ", ".join(map(str, state["pending"])) or "none",
+        }
+    )
+    rows = [
+        [
+            str(each["round"]),
+            str(each["after_trials"]),
+            each["update"],
+            "received" if each["received"] else "not yet",
+        ]
+        for each in state["rounds"]
+    ]
+    if rows:
+        output.print_table("", ["round", "after trials", "update", "broadcast"], rows)
