@@ -98,7 +98,7 @@ class Agent:
                 "epochs": self._peer.terms,
             }
         )
-        self._lock, self._is_sound, self._store = threading.RLock(), True, None
+        self._lock, self._fault, self._store = threading.RLock(), "", None
         if storage is not None:
             owner = {"site": self.site, "insecure_seed": seed}
             self._store = AgentStore(
@@ -133,17 +133,19 @@ class Agent:
         with self._writing():
             return self._agreement.seal(self.site, self._peer.send(reader))
 
-    def receive(self, message: str | bytes) -> str:
-        """Take a neighbour's message, which may be late or doubled; return its name.
+    def receive(self, message: str | bytes, *, sender: Any = None) -> None:
+        """Take a neighbour's message, which may be late or doubled.
 
-        Anything else gets a `FedBoTorchError`, and changes nothing.
+        Anything else gets a `FedBoTorchError`, and changes nothing. So does a message
+        in another name than `sender`, where the transport vouches for one.
         """
         with naming("cannot take the message"):
-            sender, body = self._agreement.open(message)
-            number = self._neighbour("its sender", sender)
+            name, body = self._agreement.open(message)
+            number = self._neighbour("its sender", name)
+            if sender is not None:
+                check.one_of("its sender", name, [str(sender)])
             with self._writing():
                 self._peer.receive(number, body)
-        return sender
 
     @property
     def steps(self) -> int:
@@ -188,24 +190,24 @@ class Agent:
     @contextmanager
     def _reading(self) -> Iterator[None]:
         with self._lock:
-            if not self._is_sound:
-                raise StorageError(
-                    "an earlier call on this agent failed or was interrupted; make a "
-                    "new Agent on its storage"
-                )
+            if self._fault:
+                raise StorageError(f"this agent has stopped: {self._fault}")
             yield
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        """Noise that a restart would draw again must show in nothing, so a change
-        that is not stored ends the agent. A refusal has changed nothing."""
+        """A change that is not stored stops the agent, lest its noise be redrawn."""
         with self._reading():
-            self._is_sound = False
+            self._fault = "a call was cut short; make a new Agent on its storage"
             try:
                 yield
+                if self._store:
+                    self._store.save(self._peer.state())
             except ArgumentError:
-                self._is_sound = True
+                # A refusal has changed nothing.
+                self._fault = ""
                 raise
-            if self._store:
-                self._store.save(self._peer.state())
-            self._is_sound = True
+            except StorageError as error:
+                self._fault = str(error)
+                raise
+            self._fault = ""

@@ -25,7 +25,7 @@ from fedbotorch.privacy import laplace
 
 GROWTH = Fraction(3, 2)
 # Pulls of the best arm cost no regret, so the leader runs this many rungs ahead.
-LEAD = 4
+LEAD = 6
 
 
 class Stage(NamedTuple):

@@ -35,7 +35,7 @@ class Plan(NamedTuple):
         return filled[last] + rising * (rounds[:, None] + extra)
 
     def steps_to(self, counts: np.ndarray) -> np.ndarray:
-        """Steps until each arm rises to each count, or `NEVER`: `len(counts) x arms`."""
+        """Steps until each arm rises to each count, or `NEVER`: `counts x arms`."""
         filled, rising = self._at(counts - 1)
         spent = (filled - self.pulls).sum(-1, keepdims=True)
         return np.where(rising, spent + rising.cumsum(-1), NEVER)

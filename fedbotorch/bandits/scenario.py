@@ -86,7 +86,9 @@ class Exchanges:
         which, luck = self._stream.rows(start, stop).T
         edges = (which * len(self._lifetimes)).astype(np.int64)
         is_open = self._lifetimes[edges] > np.arange(start, stop)
-        return self._scenario.edges[edges], is_open & (luck >= self._scenario.loss)
+        return self._scenario.edges.take(edges, 0), is_open & (
+            luck >= self._scenario.loss
+        )
 
     def delivered(
         self, start: int, stop: int, *, backwards: bool = False

@@ -41,7 +41,7 @@ class Coins:
 
     def sampler(self, living: np.ndarray, runs: int) -> Sampler:
         rows = _rows(self._means, runs)
-        return lambda arms, luck: (luck < self._means.take(rows + arms)).double()
+        return lambda arms, luck: self._means.take(rows + arms).gt_(luck)
 
     def sums(
         self, sites: np.ndarray, arm: int, count: int, generator: np.random.Generator

@@ -13,82 +13,105 @@ from fedbotorch.bandits.settings import Settings
 from fedbotorch.privacy.counters import Counter, TreeCounter
 
 # Above any estimate. An arm that was never pulled comes first, and then one that lags.
-_UNTRIED, _LAGGING = 1e100, 1e50
+_UNTRIED, _LAGGING = 1e200, 1e50
+
+Offer = tuple[Tensor, Tensor]
 
 
 class UCB:
-    """The state of `runs x agents` agents. Each tensor is `runs x agents x arms`.
+    """The state of a batch of agents. Each tensor is `arms x agents`.
+
+    A step costs little more than its number of tensor operations, so the widths' terms
+    are kept, and renewed only for the arms just pulled.
 
     Attributes:
         pulls: n, the agent's own.
-        most: ñ, the most pulls by any agent that it has heard of.
+        floors: ñ − N, where ñ is the most pulls that it has heard of. Below, it lags.
         means: X̃, its own sample means, as its counter released them.
         estimates: θ, its estimates of the global means.
     """
 
-    def __init__(
-        self, settings: Settings, runs: int, agents: int, device: torch.device
-    ) -> None:
-        self.settings = settings
-        shape = (runs, agents, settings.arms)
-        self.pulls, self.most, self.means, self.estimates = (
-            torch.zeros(shape, dtype=torch.float64, device=device) for _ in range(4)
-        )
-        self._offsets = torch.arange(runs * agents, device=device) * settings.arms
-        self.counter = _counter(settings, math.prod(shape), device)
+    def __init__(self, settings: Settings, agents: int, device: torch.device) -> None:
+        self._settings, arms = settings, settings.arms
+        zeros = torch.zeros(8, arms, agents, dtype=torch.float64, device=device)
+        self.pulls, self.floors, self.means, self.estimates = zeros[:4]
+        # 1/√n, and ln(n + 1)/n for Fed_UCB.
+        self._radii, self._tree_terms = zeros[4].fill_(_UNTRIED), zeros[5]
+        self._index, self._lags = zeros[6:]
+        self._agents = torch.arange(agents, device=device)
+        self._arms = zeros.new_tensor(range(arms))[:, None]
+        # An operation with a Python number takes twice as long.
+        self._one, self._sites = zeros.new_tensor([1, len(settings.sites)])
+        self.counter = _counter(settings, arms * agents, device)
+        self._spread, self._tree_weight = _width_factors(settings, self.counter)
 
     def choose(self, step: int, lots: Tensor) -> Tensor:
-        """Each agent's arm at `step`, counted from 1, as `runs·agents`.
+        """Each agent's arm at `step`, which counts from 1.
 
-        `lots`, `runs x 1 x arms` in [0, 1), picks among the arms on which it lags.
+        `lots`, `arms x 1` in [1, 2), picks among the arms on which it lags.
         """
-        index = self.estimates + self._width(math.log(max(step, 2)))
-        lags = self.pulls < self.most - len(self.settings.sites)
-        index = torch.where(lags, (1 + lots) * _LAGGING, index)
-        index = index.masked_fill(self.pulls == 0, _UNTRIED)
-        return index.argmax(-1).view(-1)
+        log_step = math.log(max(step, 2))
+        scale = self._settings.width * math.sqrt(2 * self._spread * log_step)
+        index, radii = self._index, self._radii
+        if weight := self._tree_weight * log_step:
+            torch.add(self._one, self._tree_terms, alpha=weight, out=index).rsqrt_()
+            torch.addcdiv(self.estimates, radii, index, value=scale, out=index)
+        else:
+            torch.add(self.estimates, radii, alpha=scale, out=index)
+        lags = torch.lt(self.pulls, self.floors, out=self._lags)
+        index.addcmul_(lags, lots, value=_LAGGING)
+        # This is argmax, without the branches that make that twice as slow.
+        beaten = index.lt_(index.amax(0))
+        torch.add(self._arms, beaten, alpha=self._settings.arms, out=index)
+        return index.amin(0).long()
 
     def observe(self, arms: Tensor, rewards: Tensor, uniforms: Tensor | None) -> None:
         """Take each agent's arm and reward, and the draws for its counter's noise."""
-        cells = self._offsets + arms
-        pulls = self.pulls.take(cells).add_(1)
-        means = self.counter.add(cells, pulls, rewards, uniforms) / pulls
-        self.estimates.put_(cells, means - self.means.take(cells), accumulate=True)
-        self.means.put_(cells, means)
-        self.pulls.put_(cells, pulls)
-
-    def offer(self, agents: Tensor) -> tuple[Tensor, Tensor]:
-        """The θ and ñ that `agents`, numbered across runs, send: `agents x arms`."""
-        estimates, most, pulls = (
-            each.flatten(0, 1).index_select(0, agents)
-            for each in (self.estimates, self.most, self.pulls)
+        cells = self._agents.add(arms, alpha=self._agents.numel())
+        pulls, means = self.pulls.take(cells).add_(self._one), self.means.take(cells)
+        changes = (
+            self.counter.add(cells, pulls, rewards, uniforms).sub(means).div_(pulls)
         )
-        return estimates, most.maximum(pulls)
+        self.estimates.put_(cells, changes, accumulate=True)
+        self.means.put_(cells, means.add_(changes))
+        self.set_pulls(cells, pulls)
 
-    def merge(
-        self, agents: Tensor, own: tuple[Tensor, Tensor], other: tuple[Tensor, Tensor]
-    ) -> None:
+    def set_pulls(self, cells: Tensor, pulls: Tensor) -> None:
+        self.pulls.put_(cells, pulls)
+        self._radii.put_(cells, pulls.rsqrt())
+        if self._tree_weight:
+            self._tree_terms.put_(cells, pulls.log1p().div_(pulls))
+
+    def offer(self, agents: Tensor) -> Offer:
+        """The θ and the floors that `agents` send. All are `arms x count`."""
+        own = self.pulls.gather(1, agents).sub_(self._sites)
+        floors = self.floors.gather(1, agents).clamp_min_(own)
+        return self.estimates.gather(1, agents), floors
+
+    def merge(self, agents: Tensor, own: Offer, other: Offer) -> None:
         """Let `agents`, whose offers are `own`, each take their partner's."""
-        self.estimates.flatten(0, 1).index_copy_(0, agents, (own[0] + other[0]) / 2)
-        self.most.flatten(0, 1).index_copy_(0, agents, own[1].maximum(other[1]))
-
-    def _width(self, log_step: float) -> Tensor:
-        s, sites = self.settings, len(self.settings.sites)
-        spread = {"local-ucb": 1, "central-ucb": 1 / sites}.get(s.policy, sites)
-        variance = 1 / self.pulls
-        if s.policy == "fed-ucb":
-            noise = 128 * sites * math.log(s.horizon) ** 2 * log_step / s.epsilon**2
-            variance = variance + noise * self.pulls.log1p() * variance**2
-        elif s.epsilon:
-            variance = variance * (1 + 8 / float(self.counter.epsilon) ** 2)
-        return s.width * (2 * spread * log_step * variance).sqrt()
+        self.estimates.scatter_(1, agents, own[0].lerp(other[0], 0.5))
+        self.floors.scatter_(1, agents, own[1].maximum(other[1]))
 
 
 def _counter(settings: Settings, streams: int, device: torch.device) -> Counter:
     if settings.epsilon is None:
-        return Counter(streams, None, device)
+        return Counter(None)
     epsilon = Fraction(settings.epsilon)
     if settings.policy == "fed-ucb":
-        return TreeCounter(streams, epsilon, settings.horizon, device)
-    shares = settings.horizon if settings.policy == "naive-ucb" else 1
-    return Counter(streams, epsilon / shares, device)
+        return TreeCounter(epsilon, streams, settings.horizon, device)
+    return Counter(
+        epsilon / (settings.horizon if settings.policy == "naive-ucb" else 1)
+    )
+
+
+def _width_factors(settings: Settings, counter: Counter) -> tuple[float, float]:
+    """s and w in the width √(2·s·ln t · (1/n + w·ln t·ln(n + 1)/n²))."""
+    sites = len(settings.sites)
+    if counter.epsilon is None:
+        return {"local-ucb": 1, "central-ucb": 1 / sites}.get(settings.policy, sites), 0
+    scale = float(1 / counter.epsilon)
+    if isinstance(counter, TreeCounter):
+        return sites, 128 * sites * (scale * math.log(settings.horizon)) ** 2
+    # The noise adds 2·scale² to a reward's variance, which is at most ¼.
+    return sites * (1 + 8 * scale**2), 0

@@ -28,7 +28,7 @@ _ONLY = torch.tensor([0])
 class _Body(Schema):
     beat: Count
     estimates: _Row
-    most: _Row
+    floors: _Row
     flows: dict[str, _Row]
 
 
@@ -39,7 +39,8 @@ class UCBPeer:
         self, settings: Settings, own: int, neighbours: list[int], seed: int | None
     ) -> None:
         self._own, self._neighbours, self._sites = own, neighbours, settings.sites
-        self._ucb = UCB(settings, 1, 1, _ONLY.device)
+        self._ucb = UCB(settings, 1, _ONLY.device)
+        self._column = _ONLY.expand(settings.arms, 1)
         self._is_seeded = seed is not None
         seed = secrets.randbits(128) if seed is None else seed
         self._draws = SeededDraws(settings, seed, range(1))
@@ -49,7 +50,7 @@ class UCBPeer:
 
     @property
     def pulls(self) -> np.ndarray:
-        return self._ucb.pulls[0, 0].long().numpy()
+        return self._ucb.pulls[:, 0].long().numpy()
 
     def members(self) -> np.ndarray:
         return np.ones(len(self._sites), dtype=bool)
@@ -73,12 +74,12 @@ class UCBPeer:
 
     def send(self, to: int | None) -> dict[str, Any]:
         self._beats[self._own] += 1
-        estimates, most = self._ucb.offer(_ONLY)
+        estimates, floors = self._ucb.offer(self._column)
         readers = self._neighbours if to is None else [to]
         return {
             "beat": int(self._beats[self._own]),
-            "estimates": estimates[0].tolist(),
-            "most": most[0].tolist(),
+            "estimates": estimates[:, 0].tolist(),
+            "floors": floors[:, 0].tolist(),
             "flows": {self._sites[r]: self._flows[r].tolist() for r in readers},
         }
 
@@ -87,17 +88,18 @@ class UCBPeer:
         body = _Body.read(content)
         if self._sites[self._own] not in body.flows:
             raise FormatError("it is for another site")
-        rows = [body.estimates, body.most, body.flows[self._sites[self._own]]]
-        for name, row in zip(("estimates", "most", "flows"), rows, strict=True):
+        rows = [body.estimates, body.floors, body.flows[self._sites[self._own]]]
+        for name, row in zip(("estimates", "floors", "flows"), rows, strict=True):
             sized(name, row, len(self.pulls))
         if body.beat <= self._beats[sender]:
             return
         self._beats[sender] = body.beat
-        estimates, most, flow = self._flows.new_tensor(rows)
-        self._ucb.estimates += self._flows[sender] + flow
-        own = self._ucb.offer(_ONLY)
-        self._flows[sender] = (own[0][0] - estimates) / 2 - flow
-        self._ucb.merge(_ONLY, own, (estimates, most))
+        estimates, floors, flow = self._flows.new_tensor(rows).unsqueeze(2)
+        passed = self._flows[sender].unsqueeze(1)
+        self._ucb.estimates += passed + flow
+        own = self._ucb.offer(self._column)
+        passed.copy_((own[0] - estimates) / 2 - flow)
+        self._ucb.merge(self._column, own, (estimates, floors))
 
     def state(self) -> dict[str, Any]:
         return {name: values.tolist() for name, values in self._tensors().items()}
@@ -105,14 +107,16 @@ class UCBPeer:
     def restore(self, state: dict[str, Any]) -> None:
         for name, values in self._tensors().items():
             values.copy_(values.new_tensor(state[name]).view_as(values))
+        pulls = self._ucb.pulls[:, 0]
+        self._ucb.set_pulls(pulls.nonzero()[:, 0], pulls[pulls > 0])
 
     def _tensors(self) -> dict[str, Tensor]:
         ucb = self._ucb
         return {
-            "pulls": ucb.pulls[0, 0],
-            "most": ucb.most[0, 0],
-            "means": ucb.means[0, 0],
-            "estimates": ucb.estimates[0, 0],
+            "pulls": ucb.pulls[:, 0],
+            "floors": ucb.floors[:, 0],
+            "means": ucb.means[:, 0],
+            "estimates": ucb.estimates[:, 0],
             "counter": ucb.counter.state,
             "flows": self._flows,
             "beats": self._beats,

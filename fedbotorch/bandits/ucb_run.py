@@ -1,7 +1,7 @@
 """Simulated runs of the UCB policies, all stepped together."""
 
 from collections.abc import Iterator
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from fedbotorch.bandits.streams import Stream
 from fedbotorch.bandits.ucb import UCB
 
 # How many draws of one kind are held at a time.
-_BLOCK = 2**18
+_BLOCK = 2**19
 
 
 class SeededDraws:
@@ -23,12 +23,12 @@ class SeededDraws:
     def __init__(self, settings: Settings, seed: int, runs: range) -> None:
         self._ranks = settings.ranks
         width = 2 * len(settings.sites)
-        self._lots = [Stream((seed, run, "lots"), settings.arms) for run in runs]
+        self._lots = Stream((seed, "lots"), settings.arms)
         self._noise = [Stream((seed, run, "noise"), width) for run in runs]
 
     def lots(self, start: int, stop: int) -> Tensor:
-        """Returns `steps x runs x 1 x arms`."""
-        return _read(self._lots, start, stop).unsqueeze(2)
+        """Returns `steps x arms x 1` in [1, 2). They only order ties, so all share."""
+        return torch.from_numpy(1 + self._lots.rows(start, stop)).unsqueeze(2)
 
     def noise(self, start: int, stop: int) -> Tensor:
         """Returns `steps x runs·sites x 2`."""
@@ -38,79 +38,69 @@ class SeededDraws:
 
 @torch.inference_mode()
 def run_ucb(scenario: Scenario, runs: range, tick: Tick) -> Outcome:
-    batch = _Batch(scenario, runs)
-    size = len(scenario.lifetimes)
-    block = max(1, _BLOCK // (len(runs) * max(size, scenario.settings.arms)))
-    pulls = np.zeros((len(runs), size, scenario.settings.arms), dtype=np.int64)
+    settings, device = scenario.settings, scenario.rewards.means.device
+    size, is_central = len(settings.sites), settings.policy == "central-ucb"
+    agents = UCB(settings, len(runs) * (1 if is_central else size), device)
+    steps = enumerate(_inputs(scenario, runs, tick), 1)
+    pulls = np.zeros((len(runs), size, settings.arms), dtype=np.int64)
     regret, now = [], 0
-    for checkpoint, gaps in zip(
-        scenario.checkpoints.tolist(), scenario.checkpoint_gaps, strict=True
-    ):
-        living = scenario.lifetimes >= checkpoint
-        while now < checkpoint:
-            steps = min(block, checkpoint - now)
-            batch.advance(now, now + steps, living)
-            now += steps
-            tick(steps * len(runs))
+    for stop, gaps in zip(scenario.checkpoints, scenario.checkpoint_gaps, strict=True):
+        living = scenario.lifetimes >= stop
+        draw = scenario.rewards._source.sampler(living, len(runs))
+        shares = torch.from_numpy(living / living.sum()).to(device)
+        for step, (lots, luck, noise, ends) in islice(steps, stop - now):
+            arms = agents.choose(step, lots)
+            if ends is not None:
+                own = agents.offer(ends)
+                agents.merge(ends, own, (own[0].flip(1), own[1].flip(1)))
+            if is_central:
+                rewards = (
+                    draw(arms.repeat_interleave(size), luck).view(-1, size) @ shares
+                )
+            else:
+                rewards = draw(arms, luck)
+            agents.observe(arms, rewards, noise)
+        now = stop
         # The dead stay in the batch, but no one hears them and their pulls are void.
-        fresh = (batch.agents.pulls.long().cpu().numpy() - pulls) * living[:, None]
+        made = agents.pulls.T.long().reshape(len(runs), -1, settings.arms).cpu().numpy()
+        fresh = (made - pulls) * living[:, None]
         pulls += fresh
         regret.append(fresh @ gaps)
     return Outcome(np.stack(regret, 1), pulls, pulls.argmax(-1))
 
 
-class _Batch:
-    def __init__(self, scenario: Scenario, runs: range) -> None:
-        self.settings = settings = scenario.settings
-        self.source = scenario.rewards._source
-        self.device = scenario.rewards.means.device
-        self.size = len(settings.sites)
-        self.is_central = settings.policy == "central-ucb"
-        learners = 1 if self.is_central else self.size
-        self.agents = UCB(settings, len(runs), learners, self.device)
-        self.draws = SeededDraws(settings, scenario.seed, runs)
-        self.luck = [Stream((scenario.seed, run, "rewards"), self.size) for run in runs]
-        self.exchanges = [Exchanges(scenario, run) for run in runs]
-
-    def advance(self, start: int, stop: int, living: np.ndarray) -> None:
-        agents, device = self.agents, self.device
-        draw = self.source.sampler(living, len(self.luck))
-        weights = torch.from_numpy(living / living.sum()).to(device)
-        is_private = self.settings.epsilon is not None
-        noise: Any = (
-            self.draws.noise(start, stop).to(device) if is_private else repeat(None)
+def _inputs(scenario: Scenario, runs: range, tick: Tick) -> Iterator[tuple[Any, ...]]:
+    """Each step's lots, draws for rewards, draws for noise, and agents that talk."""
+    settings, device = scenario.settings, scenario.rewards.means.device
+    size = len(settings.sites)
+    draws = SeededDraws(settings, scenario.seed, runs)
+    luck = [Stream((scenario.seed, run, "rewards"), size) for run in runs]
+    exchanges = [Exchanges(scenario, run) for run in runs]
+    block = min(1024, max(1, _BLOCK // (len(runs) * size)))
+    for start in range(0, settings.horizon, block):
+        span = start, min(start + block, settings.horizon)
+        columns = (
+            draws.lots(*span),
+            _read(luck, *span).flatten(1),
+            draws.noise(*span) if settings.epsilon else None,
+            _ends(exchanges, settings, *span) if settings.policy in GOSSIPING else None,
         )
-        for step, lots, luck, uniforms, ends in zip(
-            range(start + 1, stop + 1),
-            self.draws.lots(start, stop).to(device),
-            _read(self.luck, start, stop).flatten(1).to(device),
-            noise,
-            self._ends(start, stop),
-            strict=False,
-        ):
-            arms = agents.choose(step, lots)
-            if ends is not None:
-                own = agents.offer(ends)
-                agents.merge(ends, own, (own[0].flip(0), own[1].flip(0)))
-            if self.is_central:
-                rewards = draw(arms.repeat_interleave(self.size), luck)
-                rewards = rewards.view(-1, self.size) @ weights
-            else:
-                rewards = draw(arms, luck)
-            agents.observe(arms, rewards, uniforms)
+        tick((span[1] - start) * len(runs))
+        rows = (repeat(None) if c is None else c.to(device) for c in columns)
+        yield from zip(*rows, strict=False)
 
-    def _ends(self, start: int, stop: int) -> Iterator[Tensor | None]:
-        """The agents that talk at each step. Reversed, they are their own partners."""
-        if self.settings.policy not in GOSSIPING:
-            return repeat(None)
-        drawn = [each.between(start, stop) for each in self.exchanges]
-        pairs, through = (np.stack(each, 1) for each in zip(*drawn, strict=True))
-        first, second = pairs[..., 0], pairs[..., 1]
-        # An agent that is its own partner changes nothing.
-        second = np.where(through, second, first)
-        offsets = np.arange(len(drawn)) * self.size
-        ends = np.hstack([first + offsets, (second + offsets)[:, ::-1]])
-        return iter(torch.from_numpy(ends).to(self.device))
+
+def _ends(
+    exchanges: list[Exchanges], settings: Settings, start: int, stop: int
+) -> Tensor:
+    """Who talks, `steps x arms x 2·runs`. A row reversed gives their partners."""
+    drawn = [each.between(start, stop) for each in exchanges]
+    pairs, through = (np.stack(each) for each in zip(*drawn, strict=True))
+    first, second = pairs.T + len(settings.sites) * np.arange(len(drawn))
+    # An agent that is its own partner changes nothing.
+    second = np.where(through.T, second, first)
+    ends = torch.from_numpy(np.hstack([first, second[:, ::-1]])).contiguous()
+    return ends.unsqueeze(1).expand(-1, settings.arms, -1)
 
 
 def _read(streams: list[Stream], start: int, stop: int) -> Tensor:

@@ -1,7 +1,6 @@
 """Running sums of rewards, released after every reward.
 
-A counter holds many streams, one for each agent and arm, and is the only place where
-their raw rewards are kept.
+A counter serves many streams, one for each agent and arm. Raw rewards go no further.
 """
 
 from fractions import Fraction
@@ -16,28 +15,24 @@ class Counter:
     """Adds noise to each reward, or none if `epsilon` is None.
 
     Attributes:
-        state: All that a restart needs, `streams x ...` in float64.
+        state: All that a restart needs.
     """
 
-    def __init__(
-        self, streams: int, epsilon: Fraction | None, device: torch.device
-    ) -> None:
+    def __init__(self, epsilon: Fraction | None) -> None:
         self.epsilon = epsilon
-        self.state = torch.zeros(streams, dtype=torch.float64, device=device)
+        self.state = torch.zeros(0, dtype=torch.float64)
 
     def add(
         self, streams: Tensor, counts: Tensor, rewards: Tensor, uniforms: Tensor | None
     ) -> Tensor:
         """Give reward number `counts`, from 1, to each of `streams`. All are `batch`.
 
-        Returns their sums so far. `uniforms` is as for `laplace.release`.
+        Returns the change in each released sum. `uniforms` is as for `laplace.release`.
         """
-        if self.epsilon is not None:
-            noised = laplace.release(laplace.to_units(rewards), self.epsilon, uniforms)
-            rewards = noised.sums / laplace.UNITS
-        sums = self.state.take(streams).add_(rewards)
-        self.state.put_(streams, sums)
-        return sums
+        if self.epsilon is None:
+            return rewards
+        noised = laplace.release(laplace.to_units(rewards), self.epsilon, uniforms)
+        return noised.sums / laplace.UNITS
 
 
 class TreeCounter(Counter):
@@ -49,14 +44,14 @@ class TreeCounter(Counter):
     """
 
     def __init__(
-        self, streams: int, epsilon: Fraction, horizon: int, device: torch.device
+        self, epsilon: Fraction, streams: int, horizon: int, device: torch.device
     ) -> None:
+        super().__init__(epsilon)
         levels = horizon.bit_length()
-        self.node_epsilon = epsilon / levels
-        # Slot k + 1 has the raw and the released sum at the last count of level k.
-        # Slot 0 has those of no rewards.
-        shape = (streams, levels + 1, 2)
-        self.state = torch.zeros(shape, dtype=torch.float64, device=device)
+        self._node_epsilon = epsilon / levels
+        # The raw sums, and then the released ones. A stream's slot k + 1 has the sum
+        # at its last count of level k, and slot 0 that of no rewards.
+        self.state = self.state.new_zeros((2, streams, levels + 1), device=device)
 
     def add(
         self, streams: Tensor, counts: Tensor, rewards: Tensor, uniforms: Tensor | None
@@ -65,9 +60,11 @@ class TreeCounter(Counter):
         before = counts - 1
         ends = torch.stack([before, counts & before, counts])
         slots = (ends & -ends).double().frexp().exponent
-        previous, base, own = 2 * (slots + streams * self.state.shape[1])
-        raw = self.state.take(previous) + laplace.to_units(rewards)
-        node = laplace.release(raw - self.state.take(base), self.node_epsilon, uniforms)
-        released = self.state.take(base + 1) + node.sums
-        self.state.put_(own, raw).put_(own + 1, released)
-        return released / laplace.UNITS
+        previous, base, own = slots + streams * self.state.shape[-1]
+        raw, released = self.state
+        exact = raw.take(previous) + laplace.to_units(rewards)
+        node = laplace.release(exact - raw.take(base), self._node_epsilon, uniforms)
+        noised = released.take(base) + node.sums
+        raw.put_(own, exact)
+        released.put_(own, noised)
+        return (noised - released.take(previous)) / laplace.UNITS

@@ -8,7 +8,6 @@ import secrets
 from fractions import Fraction
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 UNITS = 2**16

@@ -19,6 +19,11 @@ def triangle(last: tuple[float, float, float] = (0.6, 0.6, 0.6)) -> Rewards:
     return Rewards.from_means([[*r, mean] for r, mean in zip(rows, last, strict=True)])
 
 
+def fragile() -> Rewards:
+    """The triangle, with a last arm that is best only for as long as site 2 lives."""
+    return triangle((0.45, 0.45, 0.90))
+
+
 def favourites(sites: int = 10) -> Rewards:
     """Ten arms, 0.1 to 0.3 below the last. Site i overrates arm i mod 10 by 0.4."""
     arms = torch.arange(10, dtype=torch.float64)
@@ -27,17 +32,21 @@ def favourites(sites: int = 10) -> Rewards:
     return Rewards.from_means(means + 0.4 * (is_favourite - 0.1))
 
 
+def _sparse(sites: int) -> nx.Graph:
+    """Random, with four neighbours for a site on average."""
+    return nx.connected_watts_strogatz_graph(sites, min(4, sites), 1.0, seed=0)
+
+
 # Each with the name of its graph.
 INSTANCES: dict[str, tuple[Callable[[], Rewards], str]] = {
     "triangle": (triangle, "complete"),
     "ring": (favourites, "ring"),
-    # The last arm is best only for as long as site 2 lives.
-    "fragile": (lambda: triangle((0.45, 0.45, 0.90)), "complete"),
+    "fragile": (fragile, "complete"),
 }
 
 GRAPHS: dict[str, Callable[[int], nx.Graph]] = {
     "complete": nx.complete_graph,
-    "sparse": lambda n: nx.connected_watts_strogatz_graph(n, min(4, n), 1.0, seed=0),
+    "sparse": _sparse,
     "star": lambda n: nx.star_graph(n - 1),
     "ring": nx.cycle_graph,
     "path": nx.path_graph,
@@ -46,3 +55,9 @@ GRAPHS: dict[str, Callable[[int], nx.Graph]] = {
 
 def graph(name: str, sites: int) -> nx.Graph:
     return GRAPHS[check.one_of("--graph", name, GRAPHS)](sites)
+
+
+def instance(name: str) -> tuple[Rewards, nx.Graph]:
+    make, shape = INSTANCES[check.one_of("--instance", name, INSTANCES)]
+    rewards = make()
+    return rewards, graph(shape, len(rewards.sites))

@@ -1,0 +1,10 @@
+"""Gossip between machines, over ZeroMQ with CURVE keys."""
+
+from fedbotorch import _checks as check
+
+check.extra("zmq", "gossip", "Gossip between machines")
+
+from fedbotorch.integrations.zmq.keys import make_key  # noqa: E402
+from fedbotorch.integrations.zmq.node import Node  # noqa: E402
+
+__all__ = ["Node", "make_key"]

@@ -1,0 +1,100 @@
+"""Pictures of federated bandits."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+import networkx as nx
+
+from fedbotorch import _checks as check
+from fedbotorch.bandits import BanditResult
+from fedbotorch.bandits.topology import Topology
+from fedbotorch.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LINE_STYLES = ("-", "--", "-.", ":")
+
+
+def regret(
+    results: BanditResult | Iterable[BanditResult] | Mapping[str, BanditResult],
+    *,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Regret against time, in a band of one standard error over runs.
+
+    Both axes are logarithmic if the results differ more than tenfold.
+
+    Args:
+        results: One result, several, or a mapping from labels to results.
+        ax: Where to draw. The default is a new figure.
+    """
+    if isinstance(results, Mapping):
+        labelled = list(results.items())
+    else:
+        several = [results] if isinstance(results, BanditResult) else results
+        labelled = [("", each) for each in check.ordered("results", several)]
+    check.integer("the number of results", len(labelled), 1)
+    for _, result in labelled:
+        if check.instance("each result", result, BanditResult).curve.isnan().any():
+            raise ArgumentError(
+                "regret is unknown: give Rewards.from_function its means"
+            )
+    ax, finals = _axes(ax), []
+    for number, (label, result) in enumerate(labelled):
+        steps, curve = result.steps.cpu().numpy(), result.curve.cpu().numpy()
+        mean, style = curve.mean(0), _LINE_STYLES[number % 4]
+        (line,) = ax.plot(steps, mean, style, label=str(label) or result._label)
+        if len(curve) > 1:
+            error = curve.std(0, ddof=1) / len(curve) ** 0.5
+            band = steps, mean - error, mean + error
+            ax.fill_between(*band, color=line.get_color(), alpha=0.2, linewidth=0)
+        finals.append(mean[-1])
+    ax.set(xlabel="pulls by each site", ylabel="regret of each site (lower is better)")
+    last = max(int(result.steps[-1]) for _, result in labelled)
+    if max(finals) > 10 * min(finals) > 0:
+        ax.set(xscale="log", yscale="log", xlim=(last / 1000, last))
+        ax.set_ylim(min(finals) / 40, max(finals) * 2)
+    else:
+        ax.set(xlim=(0, last), ylim=(0, None))
+    ax.grid(alpha=0.3)
+    ax.legend(fontsize="small")
+    return ax
+
+
+def gossip_graph(graph: nx.Graph, *, ax: "Axes | None" = None) -> "Axes":
+    """Who talks to whom, with λ₂: the nearer to 1, the slower news spreads.
+
+    Args:
+        graph: As for `bandits.simulate`.
+        ax: Where to draw. The default is a new figure.
+    """
+    topology, ax = Topology(graph), _axes(ax)
+    simple, size = topology.graph, len(topology.sites)
+    is_small = size <= 30
+    layout = nx.kamada_kawai_layout if 2 < size <= 200 else nx.circular_layout
+    places = layout(simple)
+    nx.draw_networkx_edges(
+        simple, places, ax=ax, alpha=0.4, width=1 if is_small else 0.3
+    )
+    dot = 400 if is_small else 15
+    nx.draw_networkx_nodes(simple, places, ax=ax, node_size=dot, node_color="#9ecae1")
+    if is_small:
+        names = dict(enumerate(name.replace("$", r"\$") for name in topology.sites))
+        nx.draw_networkx_labels(
+            simple, places, names, ax=ax, font_size=9, clip_on=False
+        )
+    title = f"{size:,} sites, {simple.size():,} edges, λ₂ = {topology.lambda2:.4f}"
+    ax.set(title=title, aspect="equal", adjustable="datalim")
+    ax.margins(0.1)
+    ax.set_axis_off()
+    return ax
+
+
+def _axes(ax: "Axes | None") -> "Axes":
+    check.extra("matplotlib", "plot", "A picture")
+    if ax is None:
+        from matplotlib import pyplot as plt
+
+        return plt.subplots(layout="constrained")[1]
+    return ax
