@@ -89,7 +89,7 @@ def test_the_column_of_scores_can_be_named_and_a_file_is_imported_once(read):
         (CLEAN.replace("relu", '"relu'), "line 2"),
         ('lr,batch_size,kind,value,note\n1,1,relu,1,"a\n2,2,relu,2,b\n', "line 2"),
         (CLEAN.replace("relu", "é").encode("cp1252"), "line 2 is not UTF-8"),
-        (HEADER + "1,1,relu,1\n" * 2001, "more than the 2,000 trials"),
+        (HEADER + "1,1,relu,1\n" * 2001, "limit of 2,000 rows"),
     ],
     ids=range(14),
 )
@@ -98,6 +98,12 @@ def test_a_fault_names_its_line_and_nothing_is_imported(content, message, read):
     with pytest.raises(fb.FedBoTorchError, match=rf"trials\.csv.*{message}"):
         read(content, tuner)
     assert tuner.trials == []
+
+
+def test_accents_match_however_they_are_composed(read):
+    space = fb.SearchSpace({"größe": fb.Choice(["é", "e"])})
+    tuner = fb.Tuner(federation(space=space), "oslo")
+    assert read("gro\u0308ße,value\ne\u0301,0\n", tuner) == [({"größe": "é"}, 0)]
 
 
 def test_a_cell_that_spells_two_options_is_refused(read):

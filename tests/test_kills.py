@@ -26,7 +26,10 @@ pytestmark = [
 def start():
     """Start a function in a process, forked from one that has loaded torch."""
     context, started = multiprocessing.get_context("forkserver"), []
-    context.set_forkserver_preload(["fedbotorch.tuner", "fedbotorch.server", "pytest"])
+    modules = ["tuner", "server", "_files.schema"]
+    context.set_forkserver_preload(
+        ["pytest", "sympy", *(f"fedbotorch.{module}" for module in modules)]
+    )
 
     def start(function, *args):
         started.append(context.Process(target=function, args=args))

@@ -1,6 +1,7 @@
 import dataclasses
 import itertools
 import math
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -307,6 +308,14 @@ def test_threads_get_different_points_within_one_budget(storage):
         list(pool.map(work, range(4)))
     assert (len(seen), distinct(shared.trials)) == (12, 12)
     assert all(trial.value == train(trial.params) for trial in shared.trials)
+
+
+def test_a_pickled_tuner_is_another_worker_on_its_file(tmp_path):
+    tuner = quick(tmp_path / "a.db")
+    trial = pickle.loads(pickle.dumps(tuner)).ask()
+    assert tuner.pending == [trial]
+    with pytest.raises(fb.FedBoTorchError, match="storage"):
+        pickle.dumps(quick())
 
 
 def test_workers_agree_on_the_model_whatever_the_order_of_finishing(tmp_path):

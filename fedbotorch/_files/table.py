@@ -6,6 +6,8 @@ import itertools
 import os
 import re
 import reprlib
+import sys
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -57,7 +59,9 @@ class Row:
         check.refuse(column, "a number", self.cells[column])
 
 
-def read_table(path: str | os.PathLike[str], columns: Sequence[str]) -> Iterator[Row]:
+def read_table(
+    path: str | os.PathLike[str], columns: Sequence[str], *, max_rows: int = sys.maxsize
+) -> Iterator[Row]:
     """The rows under the first line that names all of `columns`.
 
     Case and spacing in the header do not matter. Other columns, the lines above the
@@ -70,6 +74,7 @@ def read_table(path: str | os.PathLike[str], columns: Sequence[str]) -> Iterator
     width = max(index for index, name in enumerate(header) if name) + 1
 
     def body() -> Iterator[tuple[int, dict[str, str]]]:
+        count = itertools.count(1)
         with naming(path):
             for line, cells in _records(text, delimiter):
                 if line <= header_line or not any(cells) or cells == header:
@@ -78,6 +83,10 @@ def read_table(path: str | os.PathLike[str], columns: Sequence[str]) -> Iterator
                     raise FormatError(
                         f"line {line} has {len(cells)} cells, but the header on line "
                         f"{header_line} has {width}"
+                    )
+                if next(count) > max_rows:
+                    raise FormatError(
+                        f"it has more than the limit of {max_rows:,} rows"
                     )
                 yield line, {column: cells[at] for column, at in places.items()}
 
@@ -102,8 +111,13 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         raise FormatError(f"line {line} is not CSV: {error}") from None
 
 
+def folded(text: str) -> str:
+    """Text without its case, its outer spaces, or its way of composing accents."""
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
 def _key(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name).casefold()
+    return re.sub(r"[\s_-]+", "", folded(name))
 
 
 def _header(text: str, columns: Sequence[str]) -> tuple[str, int, list[str]]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -96,7 +97,7 @@ class Federation:
         """Read a federation file in TOML or JSON."""
         text = read_text(path)
         with naming(path):
-            return cls(**document.arguments(document.parse(text)))
+            return cls(**document.arguments(document.parse(text, Path(path).suffix)))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:

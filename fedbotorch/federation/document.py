@@ -25,12 +25,11 @@ _TYPES: dict[str, Any] = {"float": Float, "int": Int, "choice": Choice}
 NONE = {"none": True}
 
 
-def parse(text: str) -> Document:
-    """JSON or TOML, whatever the file is called. No TOML starts with a brace."""
-    is_json = text.lstrip().startswith("{")
-    return (
-        parse_json(text) if is_json else _files.parse_toml(text, check.MAX_FILE_BYTES)
-    )
+def parse(text: str, suffix: str = "") -> Document:
+    """JSON if it is called so or starts with a brace, as no TOML does; else TOML."""
+    if suffix.lower() == ".json" or text.lstrip().startswith("{"):
+        return parse_json(text)
+    return _files.parse_toml(text, check.MAX_FILE_BYTES)
 
 
 def parse_json(text: str | bytes) -> Document:

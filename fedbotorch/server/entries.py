@@ -1,6 +1,5 @@
 """The record of a release, which a server's store and a ledger both keep."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from fedbotorch._store import Database
@@ -64,11 +63,14 @@ def write(db: Database, entry: Entry, vectors: bytes) -> None:
     )
 
 
-def copy(entries: Sequence[Entry], source: Database, target: Database) -> None:
-    """Write those of `source`'s `entries` that `target` lacks."""
-    known = set(target.execute("SELECT campaign, round FROM releases"))
-    for entry in entries:
-        if (entry.campaign, entry.round) not in known:
-            vectors = vectors_in(source, entry.campaign, entry.round)
-            assert vectors is not None
-            write(target, entry, vectors)
+def reconcile(campaign: str, store: Database, ledger: Database) -> None:
+    """Give a store and its ledger each the releases that only the other has."""
+    for source, target in ((ledger, store), (store, ledger)):
+        known = {
+            entry.round for entry in entries_in(target) if entry.campaign == campaign
+        }
+        for entry in entries_in(source):
+            if entry.campaign == campaign and entry.round not in known:
+                vectors = vectors_in(source, campaign, entry.round)
+                assert vectors is not None
+                write(target, entry, vectors)

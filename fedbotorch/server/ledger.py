@@ -15,7 +15,7 @@ from fedbotorch._store import (
     fact,
     set_facts,
 )
-from fedbotorch.errors import BudgetError, StorageError
+from fedbotorch.errors import BudgetError, FedBoTorchError, StorageError
 from fedbotorch.privacy.budget import compose
 from fedbotorch.server.entries import TABLE, Entry, entries_in
 
@@ -114,3 +114,26 @@ class Ledger:
                 f"{cause}, past its cap of {self._epsilon:g}. Nothing was released; "
                 "the sites can go on alone"
             )
+
+
+def ledger_of(store: Store, db: Database, given: Ledger | None) -> Ledger | None:
+    """A server's store remembers its ledger, so leaving it out cannot lift the cap."""
+    ledger, known = given, fact(db, "ledger")
+    if ledger is None and known is not None:
+        try:
+            ledger = Ledger(known["path"])
+        except FedBoTorchError as error:
+            raise StorageError(
+                f"{store} is charged to the ledger {known['path']}, which cannot be "
+                "opened. If it has moved, give it as the ledger"
+            ) from error
+    if ledger is None:
+        return None
+    if known is not None and known["id"] != ledger._id:
+        raise StorageError(
+            f"{store} is charged to the ledger that was at {known['path']}, and "
+            f"{ledger._store} is another"
+        )
+    if ledger.path and known != (own := {"id": ledger._id, "path": str(ledger.path)}):
+        set_facts(db, ledger=own)
+    return ledger

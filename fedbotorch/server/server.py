@@ -16,7 +16,7 @@ from fedbotorch._store import (
     now,
     set_facts,
 )
-from fedbotorch.errors import BudgetError, FedBoTorchError, StorageError
+from fedbotorch.errors import BudgetError
 from fedbotorch.federation import Federation
 from fedbotorch.federation.stored import bind, federation_in, pack, unpack
 from fedbotorch.messages import Broadcast, Update
@@ -25,7 +25,7 @@ from fedbotorch.privacy.budget import spent
 from fedbotorch.server import entries, inbox
 from fedbotorch.server.entries import Entry, entries_in, vectors_in
 from fedbotorch.server.inbox import Inbox, LeftOut
-from fedbotorch.server.ledger import Ledger
+from fedbotorch.server.ledger import Ledger, ledger_of
 
 LAYOUT = Layout(
     kind="server store", version=1, tables=f"{entries.TABLE}; {inbox.TABLES}"
@@ -71,9 +71,9 @@ class Server:
                 set_facts(db, campaign=secrets.token_hex(16))
             self._campaign: str = fact(db, "campaign")
             if ledger is not None:
-                self._ledger(db)
+                ledger_of(self._store, db, self._given)
                 with ledger._store.writing() as book:
-                    self._reconcile(db, book)
+                    entries.reconcile(self._campaign, db, book)
 
     @classmethod
     def _open(
@@ -96,7 +96,7 @@ class Server:
     def ledger(self) -> Ledger | None:
         """The ledger that it was given, now or when its storage was last used."""
         with self._store.writing() as db:
-            return self._ledger(db)
+            return ledger_of(self._store, db, self._given)
 
     @property
     def broadcasts(self) -> list[Broadcast]:
@@ -158,7 +158,7 @@ class Server:
         while batch := list(itertools.islice(updates, _BATCH)):
             self._submit(round_, batch)
         with self._store.writing() as db:
-            if ledger := self._ledger(db):
+            if ledger := ledger_of(self._store, db, self._given):
                 self._release_through(ledger, db, round_)
             elif vectors_in(db, self._campaign, round_) is None:
                 entries.write(db, *self._noised(db, round_))
@@ -232,39 +232,9 @@ class Server:
         After a kill between the two commits, the next call finds them in the ledger.
         """
         with ledger._store.writing() as book:
-            self._reconcile(db, book)
+            entries.reconcile(self._campaign, db, book)
             if vectors_in(book, self._campaign, round_) is None:
                 entry, vectors = self._noised(db, round_)
                 ledger._check_affords(book, entry)
                 entries.write(book, entry, vectors)
                 entries.write(db, entry, vectors)
-
-    def _reconcile(self, db: Database, book: Database) -> None:
-        """Give the store and the ledger each the releases that only the other has."""
-        own = [entry for entry in entries_in(book) if entry.campaign == self._campaign]
-        entries.copy(own, source=book, target=db)
-        entries.copy(entries_in(db), source=db, target=book)
-
-    def _ledger(self, db: Database) -> Ledger | None:
-        """The store remembers its ledger, so leaving it out cannot lift the cap."""
-        ledger, known = self._given, fact(db, "ledger")
-        if ledger is None and known is not None:
-            try:
-                ledger = Ledger(known["path"])
-            except FedBoTorchError as error:
-                raise StorageError(
-                    f"{self._store} is charged to the ledger {known['path']}, which "
-                    "cannot be opened. If it has moved, give it as the ledger"
-                ) from error
-        if ledger is None:
-            return None
-        if known is not None and known["id"] != ledger._id:
-            raise StorageError(
-                f"{self._store} is charged to the ledger that was at {known['path']}, "
-                f"and {ledger._store} is another"
-            )
-        if ledger.path and known != (
-            own := {"id": ledger._id, "path": str(ledger.path)}
-        ):
-            set_facts(db, ledger=own)
-        return ledger

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from fedbotorch import _checks as check
-from fedbotorch._files import Row, read_table
+from fedbotorch._files import Row, folded, read_table
 from fedbotorch._store import PathLike, fact
 from fedbotorch.errors import ArgumentError, FormatError
 from fedbotorch.federation.stored import pack
@@ -50,18 +50,13 @@ def read_trials(
     """Each row's checked setting, and its score or None."""
     if check.instance("value", value, str) in space.parameters:
         check.refuse("value", "the column of scores, not a parameter", value)
-    rows = read_table(path, [*space.parameters, value])
     trials = []
-    for row in itertools.islice(rows, check.MAX_TRIALS):
+    for row in read_table(path, [*space.parameters, value], max_rows=check.MAX_TRIALS):
         with row.naming():
-            is_missing = row.cells[value].casefold() in _MISSING
+            is_missing = folded(row.cells[value]) in _MISSING
             trials.append(
                 (_params(row, space), None if is_missing else row.number(value))
             )
-    if next(rows, None) is not None:
-        raise FormatError(
-            f"{path} has more than the {check.MAX_TRIALS:,} trials allowed"
-        )
     return trials
 
 
@@ -83,9 +78,9 @@ def _option(row: Row, name: str, choice: Choice) -> Option:
 
     def resembles(option: Option) -> bool:
         if option is None:
-            return text.casefold() in _MISSING
+            return folded(text) in _MISSING
         if isinstance(option, bool | str):
-            return text.casefold() == str(option).strip().casefold()
+            return folded(text) == folded(str(option))
         return option == number
 
     matches = [option for option in choice.options if str(option) == text]

@@ -31,7 +31,7 @@ class Site:
     def __init__(
         self, records: Records, name: str, prior: torch.nn.Module | None
     ) -> None:
-        self.records, self.name, self._prior = records, name, prior
+        self.records, self.name, self.prior = records, name, prior
         self._federation = records.federation
         self._cache: dict[str, Any] = {}
 
@@ -91,7 +91,7 @@ class Site:
     def _batch(self) -> Sites:
         X, Y, pending = self.records.tensors()
         return self._federation._site(
-            self.name, X, Y, self._cache, pending=pending, prior=self._prior
+            self.name, X, Y, self._cache, pending=pending, prior=self.prior
         )
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -223,6 +224,13 @@ class Tuner:
         """
         with self._records.reading():
             return self._site.model()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, as for a process pool, is one more worker on the same file."""
+        if (path := self._records.store.path) is None:
+            raise StorageError("a Tuner needs a storage file to be copied or pickled")
+        reopen = partial(type(self), storage=path, prior=self._site.prior)
+        return reopen, (self._federation, self.site)
 
     def __repr__(self) -> str:
         return f"<Tuner: site {self.site!r}, {self._records.store}>"
