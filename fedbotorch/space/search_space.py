@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from fedbotorch import _checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.space.axes import axis_of
 from fedbotorch.space.domain import Domain
+from fedbotorch.space.from_optuna import parameters_of
 from fedbotorch.space.parameters import Parameter, option_key
 
 Params = dict[str, Any]
@@ -45,6 +46,14 @@ class SearchSpace:
         self._candidates = None if candidates is None else self._unique(candidates)
         points = None if self._candidates is None else self._encode(self._candidates)
         self._domain = Domain(axes, points)
+
+    @classmethod
+    def from_optuna(cls, study: Any) -> Self:
+        """The parameters that all of an Optuna study's complete trials asked for alike.
+
+        They are sorted by name. Constant and conditional ones are left out.
+        """
+        return cls(parameters_of(study))
 
     @property
     def parameters(self) -> Mapping[str, Parameter]:

@@ -1,0 +1,54 @@
+"""The parameters of an Optuna study."""
+
+import logging
+from typing import TYPE_CHECKING
+
+from fedbotorch import _checks as check
+from fedbotorch.errors import ArgumentError
+from fedbotorch.space.parameters import Choice, Float, Int, Parameter
+
+if TYPE_CHECKING:
+    from optuna import Study
+    from optuna.distributions import BaseDistribution
+
+logger = logging.getLogger("fedbotorch.optuna")
+
+
+def parameters_of(study: "Study") -> dict[str, Parameter]:
+    """Those that vary, and that every complete trial asked for alike, by name."""
+    check.extra("optuna", "optuna", "SearchSpace.from_optuna")
+    from optuna import Study
+    from optuna.search_space import intersection_search_space
+    from optuna.trial import TrialState
+
+    check.instance("study", study, Study)
+    trials = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+    if not trials:
+        raise ArgumentError("study has no complete trial to read the parameters from")
+    common = intersection_search_space(trials)
+    others = sorted({name for trial in trials for name in trial.params} - common.keys())
+    names = sorted(name for name in common if not common[name].single())
+    why = f"{others} are conditional, or their ranges changed between trials"
+    if not names:
+        raise ArgumentError(
+            "study has no parameter to share" + (f": {why}" if others else "")
+        )
+    if others:
+        logger.warning(f"{why}, so the space leaves them out")
+    return {name: _parameter(name, common[name]) for name in names}
+
+
+def _parameter(name: str, distribution: "BaseDistribution") -> Parameter:
+    from optuna import distributions
+
+    try:
+        match distribution:
+            case distributions.CategoricalDistribution(choices=choices):
+                return Choice(choices)
+            case distributions.IntDistribution() as d:
+                return Int(d.low, d.high, log=d.log, step=d.step)
+            case distributions.FloatDistribution() as f:
+                return Float(f.low, f.high, log=f.log, step=f.step)
+        check.refuse("its distribution", "of floats, integers or choices", distribution)
+    except ArgumentError as error:
+        raise ArgumentError(f"study's parameter {name!r}: {error}") from None
