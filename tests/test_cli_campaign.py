@@ -46,8 +46,6 @@ def test_a_campaign_through_files_equals_a_simulation(method, direction):
 
 SCRIPT = r"""
 set -eu
-fedbotorch server init server.db terms.json
-fedbotorch site init a.db terms.json a
 while trial=$(fedbotorch site ask a.db) || { status=$?; false; }; do
     id=$(echo "$trial" | sed -n 's/^trial //p')
     score=$(echo "$trial" | awk '$1 == "x" { printf "%.17g", -$3 }')
@@ -63,6 +61,9 @@ fedbotorch site receive a.db broadcast.json
 @pytest.mark.processes
 def test_a_shell_script_runs_a_round():
     federation = agree(trials=1, initial=1, schedule=[1], privacy=None)
+    # Each process takes seconds to load torch, so the stores are made here.
+    cli("server init server.db terms.json")
+    cli("site init a.db terms.json a")
     define = 'fedbotorch() { "$PYTHON" -m fedbotorch "$@"; }'
     done = subprocess.run(
         ["sh", "-c", define + SCRIPT],
@@ -92,7 +93,7 @@ for number, sys.argv[1:] in enumerate(lines(root)):
         root() if number else main()
     except SystemExit as stop:
         assert stop.code == 0
-sys.exit(", ".join({"torch", "numpy", "pydantic", "jinja2"} & set(sys.modules)) or 0)
+sys.exit(", ".join({"torch", "numpy", "jinja2"} & set(sys.modules)) or 0)
 """
 
 

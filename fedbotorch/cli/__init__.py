@@ -1,25 +1,48 @@
 """The `fedbotorch` command. Commands import torch when they run, so help is quick."""
 
+import io
 import sys
 
 import typer
 
-from fedbotorch.cli import bench, demo
-from fedbotorch.errors import FedBoTorchError
+from fedbotorch.cli import (
+    bandit,
+    bandit_bench,
+    bench,
+    budget,
+    demo,
+    flower,
+    gossip,
+    init,
+    report,
+    server,
+    site,
+)
+from fedbotorch.cli.exits import Commands
 
 app = typer.Typer(
+    cls=Commands,
     help="Private federated Bayesian optimisation.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.callback()(bench._load_plugins)
 app.command()(demo.demo)
+app.command()(init.init)
+app.command()(budget.budget)
+app.add_typer(site.app, name="site")
+app.add_typer(server.app, name="server")
+app.command()(report.report)
+app.add_typer(flower.app, name="flower")
+app.command()(bandit.bandit)
+app.add_typer(gossip.app, name="gossip")
+bench.app.add_typer(bandit_bench.app)
 app.add_typer(bench.app, name="bench")
 
 
 def main() -> None:
-    try:
-        app(prog_name="fedbotorch")
-    except FedBoTorchError as error:
-        typer.echo(f"Error: {error}", err=True)
-        sys.exit(2)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows has no ε, and a file's name need not be Unicode.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    app(prog_name="fedbotorch")

@@ -1,5 +1,6 @@
 """`fedbotorch init`: a federation file to edit."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -89,7 +90,7 @@ def _terms(
     sites: str | None, trials: int | None, epsilon: float | None
 ) -> dict[str, Any]:
     roster = [name.strip() for name in (_SITES if sites is None else sites).split(",")]
-    is_count = len(roster) == 1 and roster[0].removeprefix("-").isdecimal()
+    is_count = len(roster) == 1 and re.fullmatch(r"-?\d{1,99}", roster[0])
     return {
         "version": 1,
         "name": "campaign-1",
