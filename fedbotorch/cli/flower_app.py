@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from fedbotorch.cli import files
 from fedbotorch.errors import FedBoTorchError
 
 _PYPROJECT = """\
@@ -57,7 +58,7 @@ def write_app(folder: Path, federation_file: Path) -> list[Path]:
     """Write the operator's app and a model of a site's node config into `folder`.
 
     Returns:
-        The files written. If one of them exists, none is written.
+        The files written. If one exists with other content, none is written.
     """
     home = folder.resolve()
     texts = {
@@ -68,15 +69,17 @@ def write_app(folder: Path, federation_file: Path) -> list[Path]:
         ),
         folder / "node.toml": _NODE.format(federation=quoted(federation_file.name)),
     }
-    for path in texts:
-        if path.exists():
-            raise FedBoTorchError(f"{path} exists; give the Flower app its own folder")
+    for path, text in texts.items():
+        if path.exists() and not (
+            path.is_file() and path.read_bytes() == text.encode()
+        ):
+            raise FedBoTorchError(f"{path} exists. Remove it, or use another folder")
     try:
         (folder / "keys").mkdir(parents=True, exist_ok=True)
-        for path, text in texts.items():
-            path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise FedBoTorchError(f"cannot write the Flower app: {error}") from None
+    for path, text in texts.items():
+        files.write(path, text, force=False)
     return list(texts)
 
 

@@ -1,6 +1,5 @@
 """`fedbotorch flower demo`: a whole deployment on this machine, from start to end."""
 
-import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,7 +44,7 @@ def demo(
     """Start a SuperLink and SuperNodes on loopback, tune an MLP, and stop them."""
     check.extra("flwr", "flower", "fedbotorch flower demo")
     with _workplace(folder) as root:
-        typer.echo(f"{sites} sites each tune their own MLP on digits.", err=True)
+        output.note(f"{sites} sites each tune their own MLP on digits.")
         from fedbotorch import Federation, Privacy, Server
         from fedbotorch.problems.digits import digits
 
@@ -61,7 +60,7 @@ def demo(
         server = Server(federation, storage=operator / "server.db")
         tuners = dict(_site(root, federation, site) for site in federation.sites)
         _deploy(operator, server, tuners)
-        typer.echo("Every process has been stopped.", err=True)
+        output.note("Every process has been stopped.")
         _print(server, list(tuners.values()), as_json)
 
 
@@ -97,14 +96,14 @@ def _site(root: Path, federation: "Federation", site: str) -> tuple[Path, "Tuner
 def _deploy(operator: Path, server: "Server", tuners: dict[Path, "Tuner"]) -> None:
     from fedbotorch.cli.flower_loopback import HOST, loopback
 
-    typer.echo("Starting a SuperLink with TLS and node authentication.", err=True)
+    output.note("Starting a SuperLink with TLS and node authentication.")
     with loopback(operator, secure=True) as flower:
         nodes = []
         for folder, tuner in tuners.items():
-            typer.echo(f"Starting the SuperNode of site {tuner.site}.", err=True)
+            output.note(f"Starting the SuperNode of site {tuner.site}.")
             flower.register(folder, tuner.site)
             nodes.append(flower.start_node(folder, {"site": tuner.site, **_NODE}))
-        typer.echo(f"Running the app on {HOST}:{flower.port}.", err=True)
+        output.note(f"Running the app on {HOST}:{flower.port}.")
         run = flower.start_run({})
         with output.progress_bars() as add_bar:
             rounds = add_bar("rounds released")
@@ -135,7 +134,7 @@ def _print(server: "Server", tuners: list["Tuner"], as_json: bool) -> None:
                 s: {"value": t.value, "params": t.params} for s, t in best.items()
             },
         }
-        typer.echo(json.dumps(report))
+        output.print_data(report)
         return
     output.print_table(
         f"Each site's best of {_TRIALS} trials, read from its own storage",
@@ -146,7 +145,7 @@ def _print(server: "Server", tuners: list["Tuner"], as_json: bool) -> None:
         ],
     )
     typer.echo(
-        f"{len(server.broadcasts)} rounds cost ε = {output.spent(server.epsilon)}, "
+        f"The rounds cost ε = {output.upper_bound(server.epsilon)}, "
         f"with δ = {_DELTA:g}. With so few sites the noise hides\nmost of what they "
         "share; `fedbotorch demo` shows what many sites gain."
     )

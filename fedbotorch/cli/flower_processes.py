@@ -38,7 +38,7 @@ class Process:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-        self._killed = False
+        self.killed = False
 
     @property
     def output(self) -> str:
@@ -55,7 +55,7 @@ class Process:
 
     def kill(self) -> None:
         """End the whole group at once, and wait until it is gone."""
-        if self._killed:
+        if self.killed:
             return
         patience = time.monotonic() + _REAPING_SECONDS
         with suppress(ProcessLookupError, PermissionError):
@@ -66,7 +66,7 @@ class Process:
                 os.killpg(self._popen.pid, 0)
                 time.sleep(0.02)
         self._popen.wait()
-        self._killed = True
+        self.killed = True
 
 
 class Processes:
@@ -94,10 +94,12 @@ class Processes:
     def wait(self, condition: Callable[[], object], what: str, seconds: float) -> None:
         """Raises if a service ends first, or after `seconds`."""
         deadline = time.monotonic() + seconds
-        while not condition():
-            for service in self._services:
-                if not service._killed and service.status is not None:
-                    raise service.failure(f"a process ended while waiting for {what}")
+        while True:
+            ended = [s for s in self._services if not s.killed and s.status is not None]
+            if condition():
+                return
+            if ended:
+                raise ended[0].failure(f"a process ended while waiting for {what}")
             if time.monotonic() > deadline:
                 raise FedBoTorchError(f"waited {seconds:g} s for {what}")
             time.sleep(_POLL_SECONDS)

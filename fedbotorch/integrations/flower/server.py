@@ -22,7 +22,7 @@ def _main(grid: Grid, context: Context) -> None:
     server = Server(
         federation,
         storage=config.storage,
-        ledger=config.ledger and Ledger(config.ledger),
+        ledger=None if config.ledger is None else Ledger(config.ledger),
         insecure_seed=config.insecure_seed,
     )
     if config.insecure_seed is not None:
@@ -83,12 +83,7 @@ def _finish(fleet: Fleet, server: Server, hours: float) -> None:
     request = _request(server, None)
     gathering = Gathering(fleet, request, lambda node, _: node.site or str(node))
     finished = gathering.run(3600 * hours)
-    cost = f"epsilon {server.epsilon:.4g}"
-    if server._insecure or (federation.privacy is None and server.broadcasts):
-        cost = "no privacy"
-    logger.info(
-        "%d of %d sites have finished, with %s.", len(finished), fleet.size, cost
-    )
+    logger.info("%d of %d sites have finished.", len(finished), fleet.size)
 
 
 def _request(server: Server, round_: int | None) -> Request:
