@@ -93,7 +93,7 @@ for number, sys.argv[1:] in enumerate(lines(root)):
         root() if number else main()
     except SystemExit as stop:
         assert stop.code == 0
-sys.exit(", ".join({"torch", "numpy", "jinja2"} & set(sys.modules)) or 0)
+sys.exit(", ".join({"torch", "numpy", "rich", "jinja2"} & set(sys.modules)) or 0)
 """
 
 
@@ -106,10 +106,11 @@ def test_all_help_loads_nothing_slow_and_suits_any_encoding():
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.count("Usage:") > 20
+    assert "\\[" not in done.stdout
 
 
 def test_help_describes_arguments():
-    assert "Its score." in cli("site tell --help").stdout
+    assert cli("site tell --help").stdout.count("Its score.") == 1
 
 
 def test_the_reference_names_every_command_and_option():

@@ -14,6 +14,7 @@ from fedbotorch.cli import (
     flower,
     gossip,
     init,
+    plain_help,
     report,
     server,
     site,
@@ -26,6 +27,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 app.callback()(bench._load_plugins)
 app.command()(demo.demo)
@@ -45,4 +47,5 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows has no ε, and a file's name need not be Unicode.
         sys.stdout.reconfigure(errors="backslashreplace")
+    plain_help.keep_rich_out()
     app(prog_name="fedbotorch")

@@ -1,13 +1,12 @@
 """Exit codes, and the one place where refusals and warnings become lines on stderr."""
 
-import inspect
 import warnings
 from typing import Any, NoReturn
 
 import typer
 from typer.core import TyperGroup
 
-from fedbotorch.cli import output
+from fedbotorch.cli import output, plain_help
 from fedbotorch.errors import BudgetError, FedBoTorchError, PrivacyWarning
 
 BAD_INPUT = 2
@@ -24,7 +23,7 @@ def stop(code: int, message: str) -> NoReturn:
 class Commands(TyperGroup):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        _restore_help(self)
+        plain_help.mend_arguments(self)
 
     def invoke(self, ctx: Any) -> Any:
         with warnings.catch_warnings():
@@ -38,16 +37,6 @@ class Commands(TyperGroup):
                 raise  # Typer ends quietly, as `| head` expects.
             except (FedBoTorchError, OSError) as error:
                 stop(BAD_INPUT, f"Error: {error}")
-
-
-def _restore_help(command: Any) -> None:
-    """Under click 8.5, typer 0.20 loses the help of arguments."""
-    for each in getattr(command, "commands", {}).values():
-        _restore_help(each)
-    for param in command.params:
-        declared = inspect.signature(command.callback).parameters[param.name]
-        for info in getattr(declared.annotation, "__metadata__", ()):
-            param.help = param.help or getattr(info, "help", None)
 
 
 def _show_warning(message: Warning | str, *place: Any, **more: Any) -> None:

@@ -144,7 +144,7 @@ def ledger(
     ] = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Make or show a ledger, which adds up campaigns on the same data."""
+    """Make or show a ledger. It adds up campaigns on the same data."""
     files.check_folder(file)
     if delta is None:
         files.check_store(file, "server ledger FILE --epsilon CAP --delta DELTA")
