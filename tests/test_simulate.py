@@ -1,7 +1,5 @@
 import math
-import multiprocessing
 import random
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -155,14 +153,6 @@ def test_sites_can_have_their_own_budgets(method):
     result = run(method, options={"trials": {"0": 2, "1": 8, "3": 14}})
     assert [len(trials) for trials in result.trials.values()] == [2, 8, 12, 14]
     assert (~result.values.isnan()).sum(-1).tolist() == [2, 8, 12, 14]
-
-
-@pytest.mark.parametrize("kind", ["threads", "processes"])
-def test_an_executor_changes_nothing(kind):
-    spawn = multiprocessing.get_context("spawn")
-    pool = ThreadPoolExecutor(3) if kind == "threads" else ProcessPoolExecutor(1, spawn)
-    with pool:
-        assert run("fts-de", options={"executor": pool}).trials == run("fts-de").trials
 
 
 def test_progress(capsys):

@@ -2,14 +2,15 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from fedbotorch import _checks as check
 from fedbotorch.federation import Federation
-from fedbotorch.simulation.evaluation import Objective
+from fedbotorch.simulation.evaluation import Evaluator
 from fedbotorch.simulation.result import SimulationResult
 from fedbotorch.simulation.run import Progress, Simulation
+from fedbotorch.simulation.task import Objective
 
 
 def simulate(
@@ -31,14 +32,16 @@ def simulate(
             or returns None, NaN or infinity, the trial fails and the run goes on.
         seed: Keys the server's noise and subsampling.
         executor: Runs the objective, for all sites at once. It changes no result.
+            If a process pool or a Dask cluster loses a worker, the trials that this
+            cost run again, and only one that loses a second worker fails.
         progress: True for a bar, or a function of the trials done and in all.
         trials: A budget of their own for some sites.
         absent: For some sites, the rounds in which they send no update.
 
     Raises:
         FedBoTorchError: If all of a site's initial trials raise, or the executor
-            breaks. Its cause is the first exception, and its `result` holds the
-            trials so far.
+            can run no more. Its cause is the first exception, and its `result` holds
+            the trials so far.
     """
     check.instance("federation", federation, Federation)
     if not callable(objective):
@@ -47,15 +50,15 @@ def simulate(
         check.refuse("executor", "a concurrent.futures.Executor", executor)
     if not (progress is None or isinstance(progress, bool) or callable(progress)):
         check.refuse("progress", "a bool, or a function of (done, total)", progress)
+    evaluator = Evaluator(objective, executor)
     run = Simulation(
         federation,
-        objective,
-        executor,
+        evaluator,
         seed=check.integer("seed", seed),
         budgets=_checked_budgets(federation, trials),
         absences=_checked_absences(federation, absent),
     )
-    with _reporter(progress) as report:
+    with closing(evaluator), _reporter(progress) as report:
         return run.finish(report)
 
 

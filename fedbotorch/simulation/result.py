@@ -1,20 +1,28 @@
 """What a simulation gives back."""
 
+import math
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from fedbotorch._files import export
 from fedbotorch.federation import Federation
 from fedbotorch.messages import Broadcast
 from fedbotorch.privacy.budget import Charge, spent
+from fedbotorch.simulation.tables import best_trials, counted, every_trial
 from fedbotorch.trial import Trial, best_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SimulationResult:
-    """The trials and broadcasts of one run of `simulate`.
+    """The trials and broadcasts of one run of `simulate`. It prints as a table.
 
     Attributes:
         federation: What was run.
@@ -69,9 +77,41 @@ class SimulationResult:
         """The ε for replacing one site's data by any other data."""
         return spent(self.federation.privacy, self._charges, sensitivity=2.0)
 
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write a row for each trial of each site.
+
+        The columns are `site`, `trial`, `state`, `value`, `source`, `reason` and the
+        parameters. A parameter with one of those names gets the prefix `params_`.
+        """
+        export.write_csv(path, *every_trial(self.trials, self._parameters))
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """The rows of `to_csv`, with NaN as the value of a failed trial."""
+        frame = export.data_frame(*every_trial(self.trials, self._parameters))
+        return frame.astype({"value": float})
+
     def __repr__(self) -> str:
-        return (
-            f"<SimulationResult: {len(self.trials)} sites, "
-            f"{sum(map(len, self.trials.values()))} trials, "
-            f"{len(self.broadcasts)} broadcasts, epsilon={self.epsilon:.3g}>"
+        rows, more = best_trials(self.trials, self.best, self._parameters)
+        return "\n".join(filter(None, [self._title, export.text_table(rows), more]))
+
+    def _repr_html_(self) -> str:
+        rows, more = best_trials(self.trials, self.best, self._parameters)
+        note = more and f"<p>{more}</p>"
+        return f"<p>{self._title}</p>{export.html_table(rows)}{note}"
+
+    @property
+    def _parameters(self) -> list[str]:
+        return list(self.federation.space.parameters)
+
+    @property
+    def _title(self) -> str:
+        epsilon = self.epsilon
+        return ", ".join(
+            [
+                counted(len(self.trials), "site"),
+                counted(sum(map(len, self.trials.values())), "trial"),
+                counted(len(self.broadcasts), "broadcast"),
+                "no privacy" if epsilon == math.inf else f"epsilon = {epsilon:.3g}",
+                f"{'higher' if self.federation._sign > 0 else 'lower'} is better",
+            ]
         )

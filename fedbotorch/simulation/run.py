@@ -1,7 +1,6 @@
 """The loop of a simulation: rounds and trials in turn."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Executor
 
 import torch
 
@@ -10,7 +9,7 @@ from fedbotorch.federation import Federation
 from fedbotorch.messages import Broadcast
 from fedbotorch.methods.steps import next_points, summaries
 from fedbotorch.privacy.mechanism import Release, release
-from fedbotorch.simulation.evaluation import Objective, evaluate
+from fedbotorch.simulation.evaluation import Evaluator, ExecutorStopped
 from fedbotorch.simulation.history import History
 from fedbotorch.simulation.result import SimulationResult
 from fedbotorch.trial import Trial
@@ -24,14 +23,13 @@ class Simulation:
     def __init__(
         self,
         federation: Federation,
-        objective: Objective,
-        executor: Executor | None,
+        evaluator: Evaluator,
         *,
         seed: int,
         budgets: list[int],
         absences: list[set[int]],
     ) -> None:
-        self.federation, self.objective, self.executor = federation, objective, executor
+        self.federation, self.evaluator = federation, evaluator
         self.seed, self.budgets, self.absences = seed, budgets, absences
         self.history = History(federation, max(budgets))
         self.releases: list[Release] = []
@@ -47,9 +45,9 @@ class Simulation:
                 for _ in self.run_trials(finished):
                     done += 1
                     report(done, total)
-            except BrokenExecutor as error:
-                message = f"the executor can run no more trials: {error}"
-                raise ObjectiveError(message, result=self.result()) from error
+            except ExecutorStopped as stop:
+                message = f"the executor can run no more trials: {stop}"
+                raise ObjectiveError(message, result=self.result()) from stop.__cause__
             if finished + 1 == min(self.federation.initial, max(self.budgets)):
                 self.stop_if_broken()
             if finished + 1 in schedule:
@@ -68,29 +66,27 @@ class Simulation:
         sources = [source for _, sources in suggestions for source in sources]
         settings = federation.space.decode(X)
         jobs = [(history.names[s], p) for s, p in zip(active, settings, strict=True)]
-        outcomes = evaluate(self.objective, jobs, self.executor)
-        for site, x, params, source, (value, reason, error) in zip(
-            active, X, settings, sources, outcomes, strict=True
-        ):
+        for index, outcome in self.evaluator.outcomes(jobs):
+            site = active[index]
             trial = Trial(
                 id=number,
-                params=params,
-                value=value,
-                state="failed" if value is None else "complete",
-                reason=reason,
-                metadata={"source": source},
+                params=settings[index],
+                value=outcome.value,
+                state=outcome.state,
+                reason=outcome.reason,
+                metadata={"source": sources[index]},
             )
-            history.record(site, x, trial)
-            if error is None:
+            history.record(site, X[index], trial)
+            if outcome.error is None:
                 self.first_errors.pop(site, None)
             elif number == 0:
-                self.first_errors[site] = error
+                self.first_errors[site] = outcome.error
             yield
 
     def stop_if_broken(self) -> None:
         if not self.first_errors:
             return
-        site, error = next(iter(self.first_errors.items()))
+        site, error = min(self.first_errors.items())
         reason = self.history.trials[site][0].reason
         raise ObjectiveError(
             f"the objective raised in every initial trial of site "
