@@ -1,0 +1,9 @@
+"""An Optuna study as one site of a federation."""
+
+from fedbotorch import _checks
+
+_checks.extra("optuna", "optuna", "FederatedSampler")
+
+from fedbotorch.integrations.optuna.sampler import FederatedSampler  # noqa: E402
+
+__all__ = ["FederatedSampler"]

@@ -1,0 +1,159 @@
+"""Optuna's interface to a site."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from optuna import Study
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler, RandomSampler
+from optuna.search_space import intersection_search_space
+from optuna.trial import FrozenTrial, TrialState
+
+from fedbotorch import _checks as check
+from fedbotorch import _random
+from fedbotorch.federation import Federation
+from fedbotorch.integrations.optuna.site import StudySite, check_single_objective
+from fedbotorch.messages import Broadcast, Update
+from fedbotorch.space.search_space import Params
+from fedbotorch.tuner.site import check_prior
+
+logger = logging.getLogger("fedbotorch.optuna")
+
+
+class FederatedSampler(BaseSampler):
+    """Makes an Optuna study one site of a federation. It never waits for the server.
+
+    All its state is in the study, so a new sampler resumes a stored one. Its first use
+    pins the study to this federation and site. The study's direction holds, whatever
+    the federation's, and `n_trials` is the budget.
+
+    Args:
+        site: Its name on the roster.
+        independent_sampler: Chooses the parameters that are not in the federation's
+            space. By default they are drawn at random.
+        prior: An earlier campaign's `federation.prior(broadcasts)`, as for `Tuner`.
+    """
+
+    def __init__(
+        self,
+        federation: Federation,
+        site: str,
+        *,
+        independent_sampler: BaseSampler | None = None,
+        prior: torch.nn.Module | None = None,
+    ) -> None:
+        self._federation = check.instance("federation", federation, Federation)
+        self._name = check.one_of("site", site, federation._numbers)
+        if independent_sampler is not None:
+            check.instance("independent_sampler", independent_sampler, BaseSampler)
+        if prior is not None:
+            check_prior(prior, federation.space.dim)
+        self._site = StudySite(federation, site, prior)
+        self._independent = independent_sampler
+        self._warned: set[str] = set()
+
+    def update(self, study: Study, round_: int) -> Update:
+        """This round's summary of all the trials finished so far, for the server.
+
+        The study records it, so asking again gives the same update.
+        """
+        check.instance("study", study, Study)
+        return self._site.update(study, self._federation._checked_round(round_))
+
+    def receive(self, study: Study, broadcast: Broadcast) -> None:
+        """Store a broadcast in the study. They may come late, in any order, twice."""
+        check.instance("study", study, Study)
+        self._federation._check_broadcast(broadcast)
+        self._site.receive(study, broadcast)
+
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        # The objective's own distributions, since Optuna refuses any that differ.
+        # The federation's other parameters get their values in `sample_independent`.
+        used = intersection_search_space(self._site.notes(study).trials())
+        shared = self._federation.space.parameters
+        return {name: used[name] for name in shared if name in used}
+
+    def sample_relative(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        search_space: dict[str, BaseDistribution],
+    ) -> dict[str, Any]:
+        check_single_objective(study)
+        if search_space.keys().isdisjoint(self._federation.space.parameters):
+            return {}
+        return _allowed(self._site.params(study, trial), search_space)
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        if found := self.sample_relative(
+            study, trial, {param_name: param_distribution}
+        ):
+            return found[param_name]
+        self._warn_once(param_name, param_distribution)
+        key = (
+            self._federation.seed,
+            "independent",
+            self._name,
+            trial.number,
+            param_name,
+        )
+        sampler = self._independent or RandomSampler(int(_random.uniform(key) * 2**32))
+        return sampler.sample_independent(study, trial, param_name, param_distribution)
+
+    def before_trial(self, study: Study, trial: FrozenTrial) -> None:
+        if self._independent is not None:
+            self._independent.before_trial(study, trial)
+
+    def after_trial(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        state: TrialState,
+        values: Sequence[float] | None,
+    ) -> None:
+        if self._independent is not None:
+            self._independent.after_trial(study, trial, state, values)
+
+    def reseed_rng(self) -> None:
+        if self._independent is not None:
+            self._independent.reseed_rng()
+
+    def _warn_once(self, name: str, distribution: BaseDistribution) -> None:
+        if name in self._warned:
+            return
+        self._warned.add(name)
+        shared = self._federation.space.parameters
+        if name in shared:
+            logger.warning(
+                f"the objective asks for {name!r} from {distribution}, and the "
+                f"federation has {shared[name]}. Where its suggestion does not fit, "
+                "the value is sampled independently"
+            )
+        elif self._independent is None:
+            logger.warning(
+                f"{name!r} is drawn at random, as it is not in the federation's space"
+                + (check.nearest_hint(name, shared) or "; see independent_sampler=")
+            )
+
+
+def _allowed(params: Params, distributions: dict[str, BaseDistribution]) -> Params:
+    """The values that their distributions hold, each in its distribution's type."""
+    allowed = {}
+    for name, distribution in distributions.items():
+        try:
+            internal = distribution.to_internal_repr(params[name])
+        except (KeyError, ValueError):
+            continue
+        if distribution._contains(internal):
+            allowed[name] = distribution.to_external_repr(internal)
+    return allowed
