@@ -127,6 +127,7 @@ def test_logged_rows_are_drawn_with_their_frequencies():
     assert sums == pytest.approx([0.75, 1], abs=0.02)
     assert each.view(-1, 2).mean(0).tolist() == pytest.approx([0.75, 1], abs=0.02)
     assert Rewards.from_rows([(10, 0, 1), (9, 0, 1)]).sites == ("9", "10")
+    assert Rewards.from_rows([(0, "\u00e9", 1), (1, "e\u0301", 1)]).arms == ("é",)
 
 
 @pytest.mark.parametrize(
@@ -151,6 +152,7 @@ def test_a_csv_gives_its_rows(tmp_path, text):
         ("a,x,", "line 2: reward must be a number"),
         (",x,1", "line 2: site is empty"),
         ("a,x,1\nb,y,1", "log.csv: site 'a' has no reward for arm 'y'"),
+        ("a,x,1\nb,X,1", "no reward for arm 'X'.*did you mean 'x'"),
         ("", "at least one row"),
     ],
 )
@@ -208,6 +210,10 @@ def test_exports_keep_names_as_text(tmp_path):
         ({"epsilon": 1e-9}, "epsilon"),
         ({"horizon": 3}, "horizon must be at least 4"),
         ({"runs": 0}, "runs"),
+        (
+            {"rewards": torch.zeros(300, 900), "graph": nx.path_graph(300)},
+            "sites · arms must be at most 250,000",
+        ),
         ({"seed": 0.5}, "seed"),
         ({"loss": 1.5}, "loss"),
         ({"timeout": 0}, "timeout"),

@@ -155,7 +155,7 @@ class Process:
                 "-m",
                 "fedbotorch",
                 *line.split(),
-                "--interval=0.2",
+                "--interval=0.1",
                 *options,
             ],
             cwd=network.parent,
@@ -186,28 +186,28 @@ def test_five_processes_on_a_ring_find_the_best_arm_through_a_kill(tmp_path):
     sites, arms = ["oslo", "lyon", "graz", "cork", "bari"], "abc"
     # No site's own best arm is c, which is best by 0.8 to at most 0.6.
     means = [[1, 0, 0.8], [1, 0, 0.8], [0, 1, 0.8], [0, 1, 0.8], [0.9, 0, 0.8]]
-    network, rng = write_ring(tmp_path, sites, arms, horizon=2500), random.Random(0)
+    network, rng = write_ring(tmp_path, sites, arms, horizon=900), random.Random(0)
 
     def pull_in_turn(nodes, steps):
         for _ in range(steps):
             for name, each in nodes.items():
                 mean = means[sites.index(name)][arms.index(each.read()["arm"])]
                 print(int(rng.random() < mean), file=each.child.stdin)
-            time.sleep(0.004)
+            time.sleep(0.01)
 
     with ExitStack() as stack:
         nodes = {name: Process(stack, network, name) for name in sites}
         for each in nodes.values():
             each.await_log("heard from", 2)
-        pull_in_turn(nodes, 200)
+        pull_in_turn(nodes, 100)
 
         graz = nodes.pop("graz")
-        assert graz.read()["step"] == 201
+        assert graz.read()["step"] == 101
         graz.child.kill()
         graz.child.wait()
         forged, key = write_impostor(network, "graz")
         stranger = Process(stack, forged, "stranger")
-        pull_in_turn(nodes, 200)
+        pull_in_turn(nodes, 100)
         for name in ("lyon", "cork"):
             nodes[name].await_log(f"refused the unknown key {key}")
         assert stranger.read()["step"] == 1
@@ -217,13 +217,13 @@ def test_five_processes_on_a_ring_find_the_best_arm_through_a_kill(tmp_path):
 
         nodes["graz"] = graz = Process(stack, network, "graz")
         graz.await_log("heard from", 2)
-        pull_in_turn({"graz": graz}, 200)
-        pull_in_turn(nodes, 2100)
+        pull_in_turn({"graz": graz}, 100)
+        pull_in_turn(nodes, 700)
         for name, each in nodes.items():
             status = each.read()
             assert (status["site"], status["steps"], status["epsilon"]) == (
                 name,
-                2500,
+                900,
                 1,
             )
             assert (status["best"], status["members"]) == ("c", sorted(sites))

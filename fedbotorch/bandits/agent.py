@@ -120,7 +120,7 @@ class Agent:
         if isinstance(self.arms[0], int):
             number = check.integer("arm", arm, 0, len(self.arms) - 1)
         else:
-            number = self.arms.index(check.one_of("arm", arm, self.arms))  # type: ignore[arg-type]
+            number = self.arms.index(check.one_of("arm", arm, self.arms))
         reward = checked_reward("reward", reward)
         with self._reading():
             self._check_budget()
@@ -137,7 +137,8 @@ class Agent:
         """Take a neighbour's message, which may be late or doubled.
 
         Anything else gets a `FedBoTorchError`, and changes nothing. So does a message
-        in another name than `sender`, where the transport vouches for one.
+        in another name than `sender`, where the transport vouches for one. A message
+        which shows that this agent's storage was lost or rolled back stops the agent.
         """
         with naming("cannot take the message"):
             name, body = self._agreement.open(message)

@@ -48,8 +48,11 @@ class Stage(NamedTuple):
 
 
 class Elimination:
-    """Attributes:
-    rungs: An arm's pulls at its record 0 (none), 1, 2 and so on, past the horizon.
+    """The ladder, the tests and the order of pulls that `settings` imply.
+
+    Attributes:
+        first: The stage before any record.
+        rungs: An arm's pulls at its record 0, 1, 2 and so on, past the horizon.
     """
 
     def __init__(self, settings: Settings) -> None:

@@ -73,7 +73,8 @@ class EliminationPeer:
         self._unreleased[arm] += round(reward * UNITS)
         rung = int(self._counts[self._own, arm]) + 1
         if self.pulls[arm] == self._rules.rungs[rung]:
-            uniforms = self._noise and self._noise.uniforms(arm, rung)[[self._own]]
+            noise = self._noise
+            uniforms = noise.uniforms(arm, rung)[[self._own]] if noise else None
             record = self._rules.records(self._unreleased[[arm]], uniforms)
             self._unreleased[arm] = 0
             self._append(self._own, [(arm, record.item())])

@@ -11,9 +11,11 @@ from fedbotorch.bandits.scenario import Exchanges, Scenario
 
 
 class Heartbeats:
-    """Attributes:
-    heard: `sites x sites`. The latest step of the column's that the row knows of.
-    news: `sites x sites`. The step at which it learnt that.
+    """One run's knowledge, which does not depend on the rewards.
+
+    Attributes:
+        heard: `sites x sites`. The latest step of the column's that the row knows of.
+        news: `sites x sites`. The step at which it learnt that.
     """
 
     def __init__(self, scenario: Scenario, run: int) -> None:
@@ -69,7 +71,7 @@ class Heartbeats:
         self, start: int, stop: int, islands: list[np.ndarray]
     ) -> int | None:
         """The start of the shortest flood that ends at `stop`, if the span has one."""
-        sizes = sum(island * int(island.sum()) for island in islands).tolist()  # type: ignore[union-attr]
+        sizes = (np.sum(islands, 1) @ np.array(islands)).tolist()
         # Each agent's bits are those whom its news reaches by `stop`.
         reached = [1 << agent for agent in range(len(sizes))]
         unfinished = {agent for agent, size in enumerate(sizes) if size > 1}

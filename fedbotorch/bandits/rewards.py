@@ -1,6 +1,7 @@
 """Where a simulation's rewards come from."""
 
 import os
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -62,9 +63,10 @@ class Rewards:
             if len(fields) != 3:
                 check.refuse(f"row {number}", "a site, an arm and a reward", row)
             reward = sources.checked_reward(f"the reward in row {number}", fields[2])
-            cells[str(fields[0]), str(fields[1])].append(reward)
+            site, arm = (unicodedata.normalize("NFC", str(f)) for f in fields[:2])
+            cells[site, arm].append(reward)
         if not cells:
-            check.refuse("rows", "at least one row", [])
+            raise ArgumentError("there must be at least one row of rewards")
         sites, arms = (sorted({*n}, key=_by_value) for n in zip(*cells, strict=True))
         site_labels, arm_labels = _labels(sites, arms)
         for site in sites:
@@ -73,6 +75,7 @@ class Rewards:
                     raise ArgumentError(
                         f"site {site!r} has no reward for arm {arm!r}; every site "
                         "needs at least one for every arm"
+                        + check.nearest_hint(arm, (a for s, a in cells if s == site))
                     )
         log = sources.Log([[cells[site, arm] for arm in arms] for site in sites])
         return cls(site_labels, arm_labels, log.means, log)

@@ -18,8 +18,10 @@ Tick = Callable[[int], None]
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
-    """Attributes:
-    lifetimes: `sites`, the last step at which each agent pulls and talks.
+    """All that the runs of one simulation share.
+
+    Attributes:
+        lifetimes: `sites`, the last step at which each agent pulls and talks.
     """
 
     settings: Settings
@@ -42,19 +44,12 @@ class Scenario:
         steps = np.unique(np.concatenate([*spread, self.lifetimes]).round())
         return steps[1:].astype(np.int64)
 
-    def gaps(self, step: int) -> np.ndarray:
-        """Each arm's distance from the best, on average over those alive at `step`."""
-        means = self._means[self.lifetimes >= step].mean(0)
-        return means.max() - means
-
     @cached_property
     def checkpoint_gaps(self) -> np.ndarray:
-        """`checkpoints x arms`. Each row holds since the checkpoint before."""
-        return np.stack([self.gaps(step) for step in self.checkpoints])
-
-    @cached_property
-    def _means(self) -> np.ndarray:
-        return self.rewards.means.cpu().numpy()
+        """How far each arm lies below the best for the living, `checkpoints x arms`."""
+        table = self.rewards.means.cpu().numpy()
+        means = np.stack([table[self.lifetimes >= t].mean(0) for t in self.checkpoints])
+        return means.max(-1, keepdims=True) - means
 
 
 class Outcome(NamedTuple):

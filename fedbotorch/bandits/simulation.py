@@ -20,6 +20,7 @@ from fedbotorch.errors import ArgumentError
 
 # Runs are simulated together up to this many runs x sites x arms.
 _BATCH = 2**16
+_MAX_CELLS = 250_000
 
 
 def simulate(
@@ -90,7 +91,9 @@ def simulate(
         lifetimes=_lifetimes(deaths, topology.sites, settings.horizon),
         seed=check.integer("seed", seed),
     )
-    return _run(scenario, check.integer("runs", runs, 1, 100_000), progress)
+    cells = check.integer("sites · arms", rewards.means.numel(), 1, _MAX_CELLS)
+    most_runs = min(100_000, 100 * _MAX_CELLS // cells)
+    return _run(scenario, check.integer("runs", runs, 1, most_runs), progress)
 
 
 def _lifetimes(

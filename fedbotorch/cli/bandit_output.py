@@ -82,8 +82,8 @@ def compare(
     from fedbotorch.problems.comparison import use_one_thread
 
     def run(case: Case, **changes: Any) -> "BanditResult":
-        settings = {"policy": case.policy, "epsilon": case.epsilon, "width": case.width}
-        return simulate(rewards, case.graph, **settings | options | changes)
+        changes |= {"policy": case.policy, "epsilon": case.epsilon, "width": case.width}
+        return simulate(rewards, case.graph, **options | changes)
 
     use_one_thread()
     # Whatever can be refused is refused before the long part.

@@ -45,7 +45,8 @@ def models(path: Path) -> Rewards:
     """
     inputs, labels, subject, is_test = _read(path, "X", "y", "subject", "uci_test")
     X = torch.tensor(inputs.astype("float32")).view(len(inputs), -1)
-    y, test = torch.tensor(labels).unique(return_inverse=True)[1], is_test > 0
+    y = torch.tensor(labels).unique(return_inverse=True)[1]
+    test, sites = torch.tensor(is_test > 0), subject[is_test > 0]
     if test.all() or not test.any():
         raise ArgumentError(f"'uci_test' in {path} must mark some rows, but not all")
     X, classes, correct = X - X[~test].mean(0), int(y.max()) + 1, []
@@ -55,10 +56,8 @@ def models(path: Path) -> Rewards:
             network = _network(X.shape[1], hidden, classes)
             _train(network, X[~test], y[~test], rate)
         correct.append((network(X[test]).argmax(-1) == y[test]).numpy())
-    names = np.repeat([f"{h} hidden, lr {rate}" for h, rate in _MODELS], test.sum())
-    return _logged(
-        path, np.tile(subject[test], len(_MODELS)), names, np.hstack(correct)
-    )
+    names = np.repeat([f"{h} hidden, lr {rate}" for h, rate in _MODELS], len(sites))
+    return _logged(path, np.tile(sites, len(_MODELS)), names, np.hstack(correct))
 
 
 def _network(inputs: int, hidden: int, classes: int) -> nn.Module:

@@ -90,7 +90,7 @@ class Node:
 
     def wait(self, seconds: float = math.inf) -> None:
         """Only gossip, for this long. Raises whatever stops the gossip."""
-        if self._stop.wait(min(seconds, threading.TIMEOUT_MAX)):
+        if self._stop.wait(min(threading.TIMEOUT_MAX, seconds)):
             self.close()
 
     def close(self) -> None:
@@ -121,8 +121,9 @@ class Node:
             inbox.bind(address)
         except zmq.ZMQError as error:
             inbox.close()
+            reason = zmq.strerror(error.errno or 0)
             raise ArgumentError(
-                f"cannot listen at {address}: {zmq.strerror(error.errno)}. It must be "
+                f"cannot listen at {address}: {reason}. It must be "
                 "a free port at an IP address of this machine; `bind` sets another"
             ) from None
         return inbox
