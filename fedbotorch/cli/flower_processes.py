@@ -13,7 +13,7 @@ from typing import Any
 
 from fedbotorch.errors import FedBoTorchError
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.5
 _REAPING_SECONDS = 5
 _LINES_SHOWN = 20
 
