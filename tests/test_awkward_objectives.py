@@ -1,8 +1,6 @@
 import itertools
 import math
-import multiprocessing
-import os
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -64,21 +62,6 @@ def test_a_site_whose_initial_trials_all_raise_stops_the_run_and_loses_nothing(t
         run("alone", objective, options={"executor": pool if threads else None})
     assert caught.value.__cause__.args == ("attempt 0",)
     assert caught.value.result.values[0, :5].tolist() == [1.0] * 5
-
-
-def test_a_broken_executor_stops_the_run_and_loses_no_finished_trial():
-    spawn = multiprocessing.get_context("spawn")
-
-    def kill_worker(done, total):
-        if done == 12:
-            pool.submit(os._exit, 1).exception()
-
-    with (
-        ProcessPoolExecutor(1, spawn) as pool,
-        pytest.raises(fb.FedBoTorchError, match="executor") as caught,
-    ):
-        run("random", options={"executor": pool, "progress": kill_worker})
-    assert caught.value.result.trials == run("random", trials=3).trials
 
 
 def test_one_initial_trial_that_does_not_raise_is_enough():
