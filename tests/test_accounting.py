@@ -1,4 +1,6 @@
 import math
+import subprocess
+import sys
 
 import pytest
 from scipy.optimize import brentq
@@ -110,3 +112,12 @@ def test_the_edges(accountant):
 def test_a_wrong_argument_is_named(call, message):
     with pytest.raises(fb.FedBoTorchError, match=message):
         call()
+
+
+@pytest.mark.processes
+def test_accounting_leaves_the_users_logging_alone():
+    program = (
+        "import logging, fedbotorch as fb; fb.privacy.epsilon(1, 1, 1, 1e-5); "
+        "print(logging.root.handlers)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"[]"

@@ -1,12 +1,15 @@
 """Between noise and ε for the subsampled Gaussian mechanism, through Opacus.
 
-Opacus takes seconds to import, so each function imports it when called.
+Opacus takes seconds to import, so that waits until it is needed.
 """
 
+import logging
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
+from types import ModuleType
 
 from fedbotorch import _checks as check
 from fedbotorch.errors import ArgumentError
@@ -125,9 +128,19 @@ def _calibrate(
     return float(noise)
 
 
-def _renyi(history: History, orders: Sequence[float]) -> list[float]:
-    from opacus.accountants.analysis.rdp import compute_rdp
+@cache
+def _opacus() -> ModuleType:
+    """Its accountants. A bare import would give the root logger a handler."""
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    try:
+        return import_module("opacus.accountants")
+    finally:
+        logging.root.removeHandler(placeholder)
 
+
+def _renyi(history: History, orders: Sequence[float]) -> list[float]:
+    compute_rdp = _opacus().analysis.rdp.compute_rdp
     costs = [
         compute_rdp(q=rate, noise_multiplier=noise, steps=rounds, orders=orders)
         for noise, rate, rounds in history
@@ -142,15 +155,15 @@ def _moments(history: History, delta: float) -> float:
 
 
 def _rdp(history: History, delta: float) -> float:
-    from opacus.accountants import RDPAccountant
-    from opacus.accountants.analysis.rdp import get_privacy_spent
+    defaults = _opacus().RDPAccountant.DEFAULT_ALPHAS
+    get_privacy_spent = _opacus().analysis.rdp.get_privacy_spent
 
     def best(orders: Sequence[float]) -> tuple[float, float]:
         costs = _renyi(history, orders)
         return get_privacy_spent(orders=orders, rdp=costs, delta=delta)
 
-    bound, order = best(RDPAccountant.DEFAULT_ALPHAS)
-    if order == RDPAccountant.DEFAULT_ALPHAS[-1]:
+    bound, order = best(defaults)
+    if order == defaults[-1]:
         # A small ε needs orders beyond Opacus's defaults.
         bound = min(bound, best(_HIGH_ORDERS)[0])
     return bound
@@ -158,8 +171,6 @@ def _rdp(history: History, delta: float) -> float:
 
 def _prv(history: History, delta: float) -> float:
     """The PRV bound, or the RDP bound where that is lower or PRV has no answer."""
-    from opacus.accountants import PRVAccountant
-
     ceiling = _rdp(history, delta)
     if ceiling <= 0:
         return ceiling
@@ -170,7 +181,7 @@ def _prv(history: History, delta: float) -> float:
     mesh = error / math.sqrt(rounds * math.log(12_000 / delta) / 2)
     if reach > 300 or 2 * reach / mesh > _MAX_PRV_GRID:
         return ceiling
-    accountant = PRVAccountant()
+    accountant = _opacus().PRVAccountant()
     accountant.history = list(history)
     try:
         bound = accountant.get_epsilon(delta, eps_error=error)
