@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from fedbotorch import _checks as check
 from fedbotorch._files import check_format, naming, parse_json
-from fedbotorch.errors import ArgumentError
+from fedbotorch.errors import ArgumentError, FormatError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -101,6 +101,14 @@ class Broadcast(_Message):
     def __post_init__(self) -> None:
         super().__post_init__()
         check.settle(self, vectors=_numbers("vectors", self.vectors, ndim=2))
+
+    def _check_repeats(self, held: Broadcast) -> None:
+        """Refuse this as a second broadcast of a round, unless it is the same one."""
+        if not held.vectors.equal(self.vectors.cpu()):
+            raise FormatError(
+                f"this site holds a different broadcast for round {held.round}. A "
+                "server that released a round twice has spent its privacy twice"
+            )
 
 
 def _numbers(name: str, values: Any, ndim: int) -> Tensor:

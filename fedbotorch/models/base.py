@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
 
+import numpy as np
 import torch
 from botorch.acquisition.objective import PosteriorTransform
 from botorch.models.model import Model
@@ -116,7 +117,7 @@ class FactoredModel(Model, Generic[FactorsT]):
                 check.refuse(name, "None: this model has one noise level", value)
         X, Y = _checked_data(X, Y, "X", "Y")
         self._check_like_training_data(X)
-        batch = torch.broadcast_shapes(X.shape[:-2], self.batch_shape)
+        batch = np.broadcast_shapes(X.shape[:-2], self.batch_shape)
 
         def joined(old: Tensor, new: Tensor) -> Tensor:
             return torch.cat([part.expand(*batch, -1, -1) for part in (old, new)], -2)
@@ -162,8 +163,9 @@ def _checked_data(
     if Y.dtype != X.dtype:
         check.refuse(f"{y_name}'s dtype", f"that of {x_name}, {X.dtype}", Y.dtype)
     try:
-        batch = torch.broadcast_shapes(X.shape[:-2], Y.shape[:-2])
-    except RuntimeError:
+        # torch's own function imports sympy, which takes a second.
+        batch = np.broadcast_shapes(X.shape[:-2], Y.shape[:-2])
+    except ValueError:
         wanted = f"that of {x_name}, {tuple(X.shape[:-2])}"
         check.refuse(f"{y_name}'s batch shape", wanted, tuple(Y.shape[:-2]))
     return X.expand(*batch, -1, -1), Y.expand(*batch, -1, -1)

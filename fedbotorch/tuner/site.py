@@ -7,7 +7,7 @@ import torch
 
 from fedbotorch import _checks as check
 from fedbotorch._store import Database, fact, now
-from fedbotorch.errors import ArgumentError, BudgetError, FormatError
+from fedbotorch.errors import ArgumentError, BudgetError
 from fedbotorch.federation.stored import pack, unpack
 from fedbotorch.messages import Broadcast, Update
 from fedbotorch.methods.sites import Sites
@@ -74,11 +74,8 @@ class Site:
                 "INSERT INTO broadcasts (round, vectors, time) VALUES (?, ?, ?)",
                 (broadcast.round, pack(broadcast.vectors), now()),
             )
-        elif not held.vectors.equal(broadcast.vectors.cpu()):
-            raise FormatError(
-                f"this site holds a different broadcast for round {held.round}. A "
-                "server that released a round twice has spent its privacy twice"
-            )
+        else:
+            broadcast._check_repeats(held)
 
     def _stored_update(self, round_: int, content: bytes) -> Update:
         return Update(

@@ -148,11 +148,12 @@ class Tuner:
             if record.state == "pending":
                 return self._records.save(db, record.finished(outcome).noted(metadata))
             if record.state == "abandoned":
-                raise ArgumentError(f"trial {record.id} was abandoned; add it instead")
-            if record.value != outcome.value:
                 raise ArgumentError(
-                    f"trial {record.id} was already told {record.value}"
+                    f"trial {record.id} was abandoned; `add` can import its result"
                 )
+            if record.value != outcome.value:
+                earlier = "that it failed" if record.value is None else record.value
+                raise ArgumentError(f"trial {record.id} was already told {earlier}")
             return record.trial()
 
     def abandon(self, trial: Trial | int) -> None:

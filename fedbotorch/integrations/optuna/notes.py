@@ -7,7 +7,7 @@ from optuna.trial import FrozenTrial
 
 from fedbotorch._files import check_format, naming
 from fedbotorch._store import now
-from fedbotorch.errors import FormatError, StorageError
+from fedbotorch.errors import StorageError
 from fedbotorch.federation import Federation
 from fedbotorch.messages import Broadcast, Update
 
@@ -59,11 +59,8 @@ class Notes:
         if (held := self.broadcasts().get(round_)) is None:
             note = {"message": signed.to_json(), "time": now()}
             self._set(_BROADCAST.format(round_), note)
-        elif Broadcast.from_json(held) != signed:
-            raise FormatError(
-                f"this study holds a different broadcast for round {round_}. A "
-                "server that released a round twice has spent its privacy twice"
-            )
+        else:
+            signed._check_repeats(Broadcast.from_json(held))
 
     def propose(self, trial: FrozenTrial, **proposal: Any) -> Proposal:
         proposal["fingerprint"] = self._federation.fingerprint
