@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 from sklearn.ensemble import ExtraTreesClassifier
 
@@ -64,6 +65,35 @@ def crowd() -> Table:
     return X, 0.6**0.5 * shared + 0.3**0.5 * np.array(own) + 0.1**0.5 * noise
 
 
+def kernel() -> Table:
+    """Kernel ridge classifiers after PCA, at 24 sites."""
+
+    def score(split: Split, x: np.ndarray) -> float:
+        train, valid = (np.asarray(X, float) for X in (split.train_X, split.valid_X))
+        centre = train.mean(0)
+        _, spread, axes = np.linalg.svd(train - centre, full_matrices=False)
+        kept = round(2 * 10 ** x[0])
+        projection = axes[:kept].T / (spread[:kept] / spread[0]) ** x[1]
+        train, valid = (train - centre) @ projection, (valid - centre) @ projection
+
+        def gram(X: np.ndarray) -> np.ndarray:
+            return np.exp(-((cdist(X, train) * 10 ** (3 * x[2] - 2.5)) ** (1 + x[3])))
+
+        ridge = 10 ** (7 * x[4] - 6) * np.eye(len(train))
+        weights = np.linalg.solve(gram(train) + ridge, np.eye(10)[split.train_y])
+        return -np.square(gram(valid) @ weights - np.eye(10)[split.valid_y]).mean()
+
+    X = _candidates(512, 5)
+    return X, np.array([[score(split, x) for x in X] for split in digits(24).splits])
+
+
+def corner() -> Table:
+    """30 sites whose ranges were badly chosen: all 6 optima lie at a bound."""
+    rng, X = np.random.default_rng(3), _candidates(1024, 6)
+    importance = rng.lognormal(sigma=0.7, size=(30, 1, 6)) * 0.8 ** np.arange(6)
+    return X, -(importance * np.abs(X - [0, 1, 1, 0, 1, 0]) ** 1.5).sum(-1)
+
+
 def _candidates(count: int, dim: int) -> np.ndarray:
     return qmc.Sobol(dim, seed=0).random(count)
 
@@ -74,7 +104,7 @@ def main() -> None:
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)
-    for make in (wide, crowd, forest, mlp):
+    for make in (wide, crowd, mlp, forest, kernel, corner):
         X, Y = make()
         np.savez_compressed(folder / make.__name__, X=X, Y=Y)
         print(f"{make.__name__}: {len(Y)} sites, {len(X)} candidates in {X.shape[1]}-D")

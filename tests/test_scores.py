@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fedbotorch.models.scores import normal_ranks, warped
+from fedbotorch.models.scores import normal_ranks, warp, warped
 
 any_scores = st.lists(
     st.floats(allow_infinity=False) | st.sampled_from([0.0, 1.0, math.nan]),
@@ -45,3 +45,13 @@ def test_normal_ranks_agree_with_scipy():
     scores = torch.tensor([3.0, 1, 3, 7, -2], dtype=torch.float64)
     expected = stats.norm.ppf((stats.rankdata(scores) - 0.5) / 5)
     assert normal_ranks(scores).tolist() == pytest.approx(expected)
+
+
+def test_the_public_warp_takes_botorchs_shapes_and_infinite_failures():
+    Y = torch.tensor([[[1.0], [math.inf], [3.0], [2.0]]])
+    result = warp(Y)
+    assert (result.shape, result.dtype) == (Y.shape, Y.dtype)
+    assert result[0, :, 0].argsort().tolist() == [1, 0, 3, 2]
+    assert result.max() == 0
+    with pytest.raises(ValueError, match="train_Y's shape"):
+        warp(Y[0, :, 0])

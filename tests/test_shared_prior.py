@@ -15,8 +15,7 @@ import fedbotorch as fb
 from fedbotorch import _random
 from fedbotorch.models import SharedPriorGP
 from fedbotorch.models.basis import Basis
-from fedbotorch.models.prior import summary
-from fedbotorch.models.scores import normal_ranks
+from fedbotorch.models.summary import summary
 
 BUDGET = fb.Privacy(epsilon=3, delta=1e-5)
 POINTS = sample_data(4000, seed=5)[0]
@@ -65,17 +64,20 @@ def test_a_large_space_keeps_few_functions_and_treats_its_parameters_alike(dim):
     assert_close(plain @ plain.T, turned @ turned.T, atol=0.01, rtol=0)
 
 
-def test_a_summary_is_a_unit_ridge_fit_of_the_ranks():
+def test_a_summary_is_a_unit_ridge_fit_of_the_tilted_scores():
     basis, (X, Y) = Basis(SQUARE._domain), sample_data(9)
-    targets = (1.5 * normal_ranks(Y[:, 0])).exp()
+    scores = fb.models.warp(Y)[:, 0]
+    targets = (1.5 * (scores - scores.mean()) / scores.std()).exp()
     design = basis(X) * basis.variances.sqrt()
-    ridge = Ridge(fit_intercept=False).fit(
+    ridge = Ridge(alpha=1.6, fit_intercept=False).fit(
         design.numpy(), (targets - targets.mean()).numpy()
     )
     expected = torch.tensor(ridge.coef_ / np.linalg.norm(ridge.coef_))
     assert_close(summary(basis, X, Y[:, 0]), expected)
-    assert_close(summary(basis, X, 1e9 * Y[:, 0].exp()), expected)
+    assert_close(summary(basis, X, 1e9 * Y[:, 0] - 7), expected)
     assert not summary(basis, X, 0 * Y[:, 0]).any()
+    assert not summary(basis, X[:1], Y[:1, 0]).any()
+    assert not summary(basis, X, math.nan * Y[:, 0]).any()
 
 
 def test_the_server_releases_the_mean_with_the_calibrated_noise():
@@ -147,6 +149,18 @@ def test_unrelated_sites_or_too_few_earn_little_trust():
     assert trust(bowl, sites=3, privacy=fb.Privacy(epsilon=1, delta=1e-5)) < 0.02
 
 
+def test_the_prior_shortens_the_lengthscales_of_the_parameters_that_matter():
+    space = fb.SearchSpace({name: fb.Float(0, 1) for name in "xyz"})
+    result = run("shared-prior", lambda _, p: (p["y"] - 0.4) ** 2, space, 60, 6)
+    prior = result.federation.prior(result.broadcasts)
+    x, y, z = prior.lengthscale_shifts.tolist()
+    assert y < -0.3 < 0 < min(x, z)
+    # One trial says nothing of lengthscales, so the fit is the expectation.
+    X, Y = sample_data(1, dim=3)
+    shared, alone = (SharedPriorGP(X, Y, p).hyperparameters for p in (prior, None))
+    assert_close((shared - alone)[:3], prior.lengthscale_shifts, atol=2e-3, rtol=0)
+
+
 def test_a_site_whose_data_contradict_the_prior_drops_it():
     X, _ = sample_data(8)
     Y = torch.stack([X[:, :1], -X[:, :1]])
@@ -183,7 +197,7 @@ def test_thompson_sampling_is_an_option():
 
 def test_foreign_broadcasts_are_refused(related):
     other = run("fts", trials=6)
-    with pytest.raises(fb.FedBoTorchError, match="broadcast's vectors"):
+    with pytest.raises(fb.FedBoTorchError, match="another federation"):
         related.federation.prior(other.broadcasts)
     with pytest.raises(fb.FedBoTorchError, match="'shared-prior'"):
         other.federation.prior(other.broadcasts)

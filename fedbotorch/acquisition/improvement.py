@@ -7,6 +7,11 @@ from torch import Tensor
 
 from fedbotorch.models.base import Surface
 from fedbotorch.models.gp import SharedPriorGP
+from fedbotorch.space.domain import Domain
+from fedbotorch.space.extent import graded_columns
+
+# The loss in log improvement for each column at its bound, beyond the free ones.
+_CORNER_COST, _FREE_COLUMNS = 0.4, 2
 
 
 def expected_improvement(model: SharedPriorGP) -> Surface:
@@ -17,6 +22,23 @@ def expected_improvement(model: SharedPriorGP) -> Surface:
     def surface(X: Tensor) -> Tensor:
         mean, std = marginals(X)
         return std.log() + log_unit_improvement((mean - best) / std)
+
+    return surface
+
+
+def away_from_corners(log_improvement: Surface, domain: Domain) -> Surface:
+    """Discount points at which many parameters lie near their bounds.
+
+    A GP is least sure there, but ranges are chosen to hold the optimum. The discount
+    is bounded, so clear evidence for a corner overrules it.
+    """
+    graded = graded_columns(domain)
+    if graded.sum() <= _FREE_COLUMNS:
+        return log_improvement
+
+    def surface(X: Tensor) -> Tensor:
+        excess = ((2 * X - 1).square() @ graded - _FREE_COLUMNS).relu()
+        return log_improvement(X) - _CORNER_COST * excess
 
     return surface
 

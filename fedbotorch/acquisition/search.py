@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fedbotorch import _random
 from fedbotorch.models.base import Surface
@@ -17,6 +18,7 @@ _NEARBY = 48
 # How many candidates climb, from everywhere and from nearby.
 _STARTS = (2, 1)
 _STEPS = 7
+_PROBE = 2.0**-16
 
 
 def maximize(
@@ -25,7 +27,7 @@ def maximize(
     """Each site's best point that it has not tried, `b x d`.
 
     A listed domain is searched in full. Any other is screened, everywhere and around
-    each site's best trials, and the leading points then climb the gradient.
+    each site's best trials, and the leading points then climb.
 
     Args:
         tried: The sites' trials, `b x n x d`.
@@ -113,31 +115,31 @@ def _around_best(
     return domain.snap(torch.where(afresh, donors[:_NEARBY], moved)), reach
 
 
-@torch.enable_grad()
 def _climb(
     surface: Surface, domain: Domain, starts: Tensor, strides: Tensor
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Rprop ascent from `b x k x d`; returns every point visited, and its value.
 
-    Rprop reads only the gradient's sign. It needs no line search and no scale, and
-    rounding does not build up along the way.
+    Rprop reads only the slope's sign. It needs no line search and no scale, and
+    rounding does not build up along the way. The sign comes from a probe along each
+    column: on tensors this small, one wider call costs less than autograd.
     """
     position, point = starts, starts
-    strides = strides[..., None] * domain.numeric
-    previous = torch.zeros_like(starts)
+    strides = strides[..., None].expand_as(starts)[..., domain.numeric]
+    axes = torch.eye(domain.dim, dtype=starts.dtype)[domain.numeric]
+    offsets = pad(axes * _PROBE, (0, 0, 1, 0))
+    previous = torch.zeros_like(strides)
     points, values = [], []
-    for step in range(_STEPS + 1):
-        last = step == _STEPS
-        leaf = point.detach().requires_grad_(not last)
-        value = surface(leaf)
+    for _ in range(_STEPS):
+        inwards = (0.5 + _PROBE / 3 - point).sign()
+        probes = torch.addcmul(point[..., None, :], inwards[..., None, :], offsets)
+        heights = surface(probes.flatten(1, 2)).reshape(probes.shape[:-1])
         points.append(point)
-        values.append(value.detach())
-        if last:
-            break
-        (gradient,) = torch.autograd.grad(value.sum(), leaf)
-        direction = gradient.sign() * (gradient.abs() > _TIE)
+        values.append(heights[..., 0])
+        rise = heights[..., 1:] - heights[..., :1]
+        direction = rise.sign() * (rise.abs() > _TIE) * (inwards @ axes.mT)
         agreement = direction * previous
         strides = strides * torch.where(agreement < 0, 0.4, 1 + 0.2 * agreement)
-        position = (position + strides * direction).clamp(0, 1)
+        position = (position + (strides * direction) @ axes).clamp(0, 1)
         point, previous = domain.snap(position), direction
-    return points, values
+    return [*points, point], [*values, surface(point)]

@@ -69,7 +69,7 @@ class Method(ABC):
         """For subclasses: each site's best untried point, `b x d`.
 
         Args:
-            surface: A differentiable map from `b x c x d`, or `c x d`, to `b x c`.
+            surface: A map from `b x c x d`, or `c x d`, to `b x c`.
         """
         return choose(sites, surface)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+import torch
 from torch import Tensor
 
 from fedbotorch import _checks as check
@@ -11,10 +12,11 @@ from fedbotorch.messages import Broadcast
 from fedbotorch.methods.base import Method
 from fedbotorch.methods.local import ACQUISITIONS, local_choice, local_model
 from fedbotorch.methods.sites import Campaign, Sites
-from fedbotorch.models.base import Surface
 from fedbotorch.models.basis import Basis
+from fedbotorch.models.evidence import weigh
 from fedbotorch.models.gp import SharedPriorGP
-from fedbotorch.models.prior import BlendedPrior, PriorMean, summary
+from fedbotorch.models.prior import BlendedPrior, Prior, PriorMean
+from fedbotorch.models.summary import summary
 from fedbotorch.space.domain import Domain
 
 # The trials past the initial ones after which the server releases.
@@ -53,19 +55,30 @@ class SharedPrior(Method):
     def _model(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> SharedPriorGP:
         if not broadcasts:
             return local_model(sites)
-        prior: Surface = self._prior(sites.campaign, broadcasts)
-        if sites.prior is not None:
-            prior = BlendedPrior(sites.prior, prior)
+        new = _prior_of(sites.campaign, broadcasts)
+        prior = new if sites.prior is None else BlendedPrior(sites.prior, new)
         version = tuple(broadcast.round for broadcast in broadcasts)
         return local_model(sites, prior, version)
 
     def _prior(self, campaign: Campaign, broadcasts: Sequence[Broadcast]) -> PriorMean:
-        basis = _basis(campaign.domain)
-        # Later rounds rest on more trials, so they weigh a little more.
-        weights = basis.variances.new_tensor([b.round + 1 for b in broadcasts]).sqrt()
-        weights /= weights.sum()
-        average = basis.variances.new_zeros(len(basis.variances))
-        for weight, broadcast in zip(weights, broadcasts, strict=True):
-            average += weight * broadcast.vectors[0]
-        noise = (weights * campaign.noise_multiplier / campaign.size).square().sum()
-        return PriorMean(basis, average, noise.item(), campaign.size)
+        return PriorMean(_prior_of(campaign, broadcasts))
+
+
+def _prior_of(campaign: Campaign, broadcasts: Sequence[Broadcast]) -> Prior:
+    released = tuple((b.round, tuple(b.vectors[0].tolist())) for b in broadcasts)
+    return _prior_of_numbers(campaign, released)
+
+
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)
+def _prior_of_numbers(
+    campaign: Campaign, released: tuple[tuple[int, tuple[float, ...]], ...]
+) -> Prior:
+    basis = _basis(campaign.domain)
+    # Later rounds rest on more trials, so they weigh a little more.
+    weights = basis.variances.new_tensor([round_ + 1 for round_, _ in released]).sqrt()
+    weights /= weights.sum()
+    vectors = weights.new_tensor([vector for _, vector in released])
+    average = weights @ vectors.reshape(-1, len(basis.variances))
+    noise = (weights * campaign.noise_multiplier / campaign.size).square().sum()
+    return Prior(basis, weigh(basis, average, noise.item(), campaign.size))

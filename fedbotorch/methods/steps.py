@@ -17,7 +17,7 @@ from fedbotorch.models.gp import SharedPriorGP
 
 @contextmanager
 def _own_autograd_mode() -> Iterator[None]:
-    """The search turns gradients on where it needs them, whatever the caller's mode."""
+    """No graph is recorded, and what is cached stays usable in any mode."""
     with torch.inference_mode(False), torch.no_grad():
         yield
 

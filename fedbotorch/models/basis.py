@@ -4,21 +4,21 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn.functional import linear
 
-from fedbotorch import _random
 from fedbotorch.space.domain import Domain
+from fedbotorch.space.extent import graded_columns, reference_points
 
 _DEGREE = 6
 _MAX_FUNCTIONS = 64
 _MIN_VARIANCE = 1e-3
-_REFERENCE_POINTS = 2048
 # How fast the variance falls with the degree, and how much of it pairs get.
 _DECAY = 0.76
 _PAIR = 0.1
 
 
-class Basis(nn.Module):
+class Basis:
     """Main effects and pairs ψ, centred over a domain: `... x d` to `... x K`.
 
     A number's effects are Legendre polynomials and a choice's are contrasts of its
@@ -27,56 +27,42 @@ class Basis(nn.Module):
     Attributes:
         variances: Each function's prior variance λ, `K`. They sum to 1.
         groups: A number shared by the functions of the same parameters, `K`.
+        concerns: 1.0 where a function depends on a column's parameter, `K x d`.
         reference: The points that stand for the whole domain, `c x d`.
+        graded: 1.0 for the columns with more than two values, `d`.
     """
 
-    left: Tensor
-    right: Tensor
-    centre: Tensor
-    variances: Tensor
-    groups: Tensor
-    reference: Tensor
-
     def __init__(self, domain: Domain) -> None:
-        super().__init__()
-        reference = _reference_points(domain)
-        effects, variances, owners = _effects(domain, reference)
+        self.reference, self.graded = reference_points(domain), graded_columns(domain)
+        effects, variances, owners = _effects(domain, self.reference)
         first, second, variances = _largest_products(domain, variances, owners)
         concerned = torch.stack([owners[first], owners[second]], -1)
-        self.register_buffer("groups", concerned.unique(dim=0, return_inverse=True)[1])
-        self.register_buffer("reference", reference, persistent=False)
-        self.register_buffer("left", effects[:, first])
-        self.register_buffer("right", effects[:, second])
-        self.register_buffer("variances", variances / variances.sum())
-        self.register_buffer("centre", torch.zeros_like(variances))
-        self.centre = self(reference).mean(0)
+        self.groups = concerned.unique(dim=0, return_inverse=True)[1]
+        self.concerns = (concerned[..., None] == domain.owner).any(-2).double()
+        self.variances = variances / variances.sum()
+        factors = effects[:, torch.cat([first, second])].T
+        self._constants, self._slopes = factors[:, 0].clone(), factors[:, 1:].clone()
+        self._centre = self._products(self.reference).mean(0)
 
-    def forward(self, X: Tensor) -> Tensor:
+    def __call__(self, X: Tensor) -> Tensor:
+        return self._products(X) - self._centre.to(X)
+
+    def _products(self, X: Tensor) -> Tensor:
         u = 2 * X - 1
         square = u * u
         cube = square * u
         powers = [u, square, cube, square * square, square * cube, cube * cube]
-        monomials = torch.cat([torch.ones_like(u[..., :1]), *powers], -1)
-        left, right = monomials @ self.left.to(X), monomials @ self.right.to(X)
-        return left * right - self.centre.to(X)
-
-
-def _reference_points(domain: Domain) -> Tensor:
-    points = domain.points
-    if points is None:
-        return domain.snap(_random.sobol(("reference",), _REFERENCE_POINTS, domain.dim))
-    if len(points) <= _REFERENCE_POINTS:
-        return points
-    return points[
-        _random.uniform(("reference",), len(points)).argsort()[:_REFERENCE_POINTS]
-    ]
+        factors = linear(
+            torch.cat(powers, -1), self._slopes.to(X), self._constants.to(X)
+        )
+        return torch.mul(*factors.chunk(2, -1))
 
 
 def _effects(domain: Domain, reference: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The functions of one parameter each, after the constant 1.
 
     Returns:
-        Their coefficients on the monomials of `Basis.forward`, `1 + 6d x F`; their
+        Their coefficients on 1 and the powers of 2x − 1, `1 + 6d x F`; their
         variances, `F`; and their parameters, `F`, with -1 for the constant.
     """
     dim = domain.dim

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from linear_operator.operators import DenseLinearOperator, LinearOperator
 from torch import Tensor
+from torch.linalg import vecdot
 from torch.nn.functional import cosine_similarity, pad
 
 from fedbotorch import _checks as check
@@ -23,6 +24,7 @@ class _Factors(NamedTuple):
 
     root: Tensor
     weights: Tensor
+    trend: Tensor
 
 
 class SharedPriorGP(FactoredModel[_Factors]):
@@ -69,7 +71,9 @@ class SharedPriorGP(FactoredModel[_Factors]):
         self.register_buffer("agreement", self._agreement(X).detach())
         if hyperparameters is None:
             mean, trend = self._trend(X)
-            hyperparameters = fit_hyperparameters(X, self._residuals(mean), trend)
+            shifts = getattr(prior, "lengthscale_shifts", None)
+            residuals = self._residuals(mean)
+            hyperparameters = fit_hyperparameters(X, residuals, trend, shifts)
         logs = check.instance("hyperparameters", hyperparameters, Tensor).to(X)
         if logs.shape != (wanted := (*self.batch_shape, X.shape[-1] + 2)):
             check.refuse("hyperparameters' shape", str(wanted), tuple(logs.shape))
@@ -128,16 +132,16 @@ class SharedPriorGP(FactoredModel[_Factors]):
         gram.diagonal(dim1=-2, dim2=-1).add_(self._noise[..., 0])
         root = inverse_root(gram)
         weights = root @ (root.mT @ self._residuals(mean).double())
-        return _Factors(root.to(mean), weights.to(mean))
+        return _Factors(root.to(mean), weights.to(mean), trend.to(mean))
 
     def _conditional(self) -> Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]:
         """From points to their mean, their trend, and a root of what data explain."""
-        root, weights = self._factors
-        _, train_trend = self._trend(self.train_X)
+        root, weights, train_trend = self._factors
+        kernel, signal = self.covar_module.against(self.train_X), self._signal
 
         def conditional(X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             mean, trend = self._trend(X)
-            cross = self._covariance(X, self.train_X, trend, train_trend)
+            cross = torch.addcmul(trend @ train_trend.mT, signal, kernel(X))
             return self._rescaled(mean + cross @ weights), trend, cross @ root
 
         return conditional
@@ -153,8 +157,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
 
         def marginals(X: Tensor) -> tuple[Tensor, Tensor]:
             mean, trend, explained = conditional(X)
-            prior = signal + trend.square().sum(-1)
-            variance = prior - explained.norm(dim=-1).square()
+            variance = signal + vecdot(trend, trend) - vecdot(explained, explained)
             return mean, self.scale * variance.clamp_min(1e-12).sqrt()
 
         return marginals
@@ -174,10 +177,11 @@ class SharedPriorGP(FactoredModel[_Factors]):
         weights = root @ (root.mT @ (self._residuals(train_mean) - drawn))
         slopes = slopes + train_trend.mT @ weights
         weights = weights * self._signal
+        kernel = self.covar_module.against(self.train_X)
 
         def path(X: Tensor) -> Tensor:
             mean, trend = self._trend(X)
-            update = self.covar_module.forward(X, self.train_X) @ weights
+            update = kernel(X) @ weights
             return self._rescaled(mean + trend @ slopes + waves(X) + update)
 
         return path

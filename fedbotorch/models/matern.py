@@ -1,12 +1,15 @@
 """The Matérn-5/2 kernel, and the estimate of its hyperparameters."""
 
 import math
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import torch
 from gpytorch.constraints import Positive
 from gpytorch.kernels import MaternKernel
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fedbotorch.models.base import inverse_root
 from fedbotorch.space.domain import distances
@@ -32,10 +35,21 @@ class Matern52Kernel(MaternKernel):
         self.requires_grad_(False)
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **_: Any) -> Tensor:
+        if not diag:
+            return self.against(x2)(x1)
+        return _correlation(((x1 - x2) * _ROOT_5 / self.lengthscale).norm(dim=-1))
+
+    def against(self, x2: Tensor) -> Callable[[Tensor], Tensor]:
+        """The kernel as a function of its first points alone, for repeated use."""
         scale = _ROOT_5 / self.lengthscale
-        x1, x2 = x1 * scale, x2 * scale
-        radius = (x1 - x2).norm(dim=-1) if diag else distances(x1, x2)
+        scaled = x2 * scale
+        return lambda x1: _correlation(distances(x1 * scale, scaled))
+
+
+def _correlation(radius: Tensor) -> Tensor:
+    if radius.requires_grad:
         return _Correlation.apply(radius)
+    return _correlation_and_slope(radius)[0]
 
 
 def _correlation_and_slope(radius: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,6 +76,8 @@ class _Correlation(torch.autograd.Function):
         return gradient * radius * slope / -3
 
 
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)
 def hyperprior(dim: int) -> tuple[Tensor, Tensor]:
     """A normal prior on the logs of `dim` lengthscales, the signal and the noise.
 
@@ -76,7 +92,10 @@ def hyperprior(dim: int) -> tuple[Tensor, Tensor]:
     return covariance.new_tensor(medians).log(), covariance.inverse()
 
 
-def fit_hyperparameters(X: Tensor, residuals: Tensor, trend: Tensor) -> Tensor:
+@torch.inference_mode()
+def fit_hyperparameters(
+    X: Tensor, residuals: Tensor, trend: Tensor, shifts: Tensor | None = None
+) -> Tensor:
     """The posterior mode of the log hyperparameters, `batch x d + 2`.
 
     A fixed number of Newton steps with the average-information matrix (Gilmour,
@@ -86,9 +105,12 @@ def fit_hyperparameters(X: Tensor, residuals: Tensor, trend: Tensor) -> Tensor:
         X: `batch x n x d`.
         residuals: The standardised targets less their prior mean, `batch x n x 1`.
         trend: Regressors with standard normal coefficients, `batch x n x k`.
+        shifts: Added to the expected log lengthscales, `d`.
     """
     X, residuals, trend = (part.detach().double() for part in (X, residuals, trend))
     mean, precision = (part.to(X) for part in hyperprior(X.shape[-1]))
+    if shifts is not None:
+        mean = mean + pad(shifts.to(X), (0, 2))
     fixed = trend @ trend.mT
     logs = mean.expand(*X.shape[:-2], -1)
     for step in range(_NEWTON_STEPS):

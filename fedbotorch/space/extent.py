@@ -1,0 +1,31 @@
+"""A domain as a whole: points that stand for it, and which columns have a middle."""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from fedbotorch import _random
+from fedbotorch.space.domain import Domain
+
+_REFERENCE_POINTS = 2048
+
+
+def reference_points(domain: Domain) -> Tensor:
+    """The same on every machine, `c x d`."""
+    points = domain.points
+    if points is None:
+        return domain.snap(_random.sobol(("reference",), _REFERENCE_POINTS, domain.dim))
+    if len(points) <= _REFERENCE_POINTS:
+        return points
+    return points[
+        _random.uniform(("reference",), len(points)).argsort()[:_REFERENCE_POINTS]
+    ]
+
+
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)
+def graded_columns(domain: Domain) -> Tensor:
+    """1.0 for each of the `d` columns that has values between its ends, else 0.0."""
+    levels = [len(column.unique()) for column in reference_points(domain).T]
+    return (torch.tensor(levels) > 2).double()
