@@ -1,1 +1,7 @@
-"""Pictures. Each function takes and returns matplotlib axes."""
+"""Pictures. Each function takes and returns matplotlib axes, from the extra `plot`."""
+
+from fedbotorch.plots.bandits import gossip_graph, regret
+from fedbotorch.plots.shared_prior import prior
+from fedbotorch.plots.simulations import convergence, privacy_utility
+
+__all__ = ["convergence", "gossip_graph", "prior", "privacy_utility", "regret"]

@@ -1,0 +1,143 @@
+"""Lines with error bands, for simulations and for the command line's benchmarks."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fedbotorch import _checks as check
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LINE_STYLES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
+
+
+class Series(NamedTuple):
+    """The progress of one method at one budget.
+
+    Attributes:
+        name: The method's. Series of the same name share a colour.
+        first: The place of the last initial trial on the horizontal axis.
+        values: The best so far from that trial on, `repeats x points`, or NaN.
+    """
+
+    name: str
+    epsilon: float
+    first: int
+    values: np.ndarray
+
+
+def axes(ax: "Axes | None") -> "Axes":
+    check.extra("matplotlib", "plot", "A picture")
+    if ax is None:
+        from matplotlib import pyplot as plt
+
+        return plt.subplots(layout="constrained")[1]
+    from matplotlib.axes import Axes
+
+    return check.instance("ax", ax, Axes)
+
+
+def literal(text: object) -> str:
+    """Keep matplotlib from reading a name as a formula."""
+    return str(text).replace("$", r"\$")
+
+
+def log_axis(ax: "Axes", ratio: float) -> None:
+    """A logarithmic x axis, with plain numbers if `ratio`, end to end, is small."""
+    from matplotlib.ticker import LogLocator
+
+    ax.set_xscale("log")
+    if ratio < 1000:
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if ratio < 20 else (1, 3)))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.tick_params("x", which="minor", labelbottom=False)
+
+
+def progress(ax: "Axes", series: Sequence[Series]) -> None:
+    """A line for each series, in a band of one standard error."""
+    for colour, budgets in _by_name(ax, series):
+        for each, style in zip(budgets, itertools.cycle(_LINE_STYLES)):
+            mean, error = _estimate(each.values)
+            x = each.first + np.arange(len(mean))
+            marker = "o" if len(x) == 1 else ""
+            label = _label(each, is_one_of_several=len(budgets) > 1)
+            ax.plot(x, mean, color=colour, linestyle=style, marker=marker, label=label)
+            band = x, mean - error, mean + error
+            ax.fill_between(*band, color=colour, alpha=0.18, linewidth=0)
+    ax.locator_params("x", integer=True, min_n_ticks=1)
+    ax.margins(x=0)
+    ax.grid(alpha=0.3)
+
+
+def trade_off(ax: "Axes", series: Sequence[Series]) -> None:
+    """The mean past the initial trials against ε. ε = 0 and ε = ∞ are lines across."""
+    for colour, budgets in _by_name(ax, series):
+        points = []
+        for each in budgets:
+            later = each.values[:, 1:] if each.values.shape[1] > 1 else each.values
+            mean, error = map(float, _estimate(known_mean(later.T)))
+            if _is_private(each):
+                points.append((each.epsilon, mean, error))
+                continue
+            label = _label(each, is_one_of_several=len(budgets) > 1)
+            ax.axhline(
+                mean, color=colour, ls="--" if each.epsilon else ":", label=label
+            )
+            if error > 0:
+                ax.axhspan(mean - error, mean + error, color=colour, alpha=0.12, lw=0)
+        if points:
+            epsilons, means, errors = np.array(sorted(points)).T
+            ax.plot(epsilons, means, "o-", color=colour, label=literal(budgets[0].name))
+            ax.vlines(epsilons, means - errors, means + errors, color=colour)
+    _epsilon_axis(ax, [each.epsilon for each in series if _is_private(each)])
+    ax.grid(alpha=0.3)
+
+
+def known_mean(samples: np.ndarray) -> np.ndarray:
+    """The mean of the rows, leaving out NaN, without `nanmean`'s warning."""
+    with np.errstate(invalid="ignore"):
+        return np.nansum(samples, 0) / np.isfinite(samples).sum(0)
+
+
+def _estimate(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of the rows and its standard error, which is NaN for one row."""
+    mean, count = known_mean(samples), np.isfinite(samples).sum(0)
+    with np.errstate(invalid="ignore"):
+        return mean, np.sqrt(known_mean((samples - mean) ** 2) / (count - 1))
+
+
+def _by_name(
+    ax: "Axes", series: Sequence[Series]
+) -> Iterator[tuple[Any, list[Series]]]:
+    for name in dict.fromkeys(each.name for each in series):
+        # An empty line takes the axes' next colour, after those already in use.
+        (line,) = ax.plot([], [])
+        line.remove()
+        yield line.get_color(), [each for each in series if each.name == name]
+
+
+def _is_private(series: Series) -> bool:
+    return 0 < series.epsilon < math.inf
+
+
+def _label(series: Series, *, is_one_of_several: bool) -> str:
+    name = literal(series.name)
+    if _is_private(series):
+        return f"{name}, ε = {series.epsilon:.3g}"
+    if series.epsilon:
+        return f"{name}, no privacy"
+    return name + ", nothing shared" * is_one_of_several
+
+
+def _epsilon_axis(ax: "Axes", epsilons: Sequence[float]) -> None:
+    ax.set_xlabel("ε (lower is more private)")
+    if not epsilons:
+        ax.set_xticks([])
+    elif max(epsilons) < 9 * min(epsilons):
+        ax.set_xlim(0, 1.1 * max(epsilons))
+    else:
+        log_axis(ax, max(epsilons) / min(epsilons))

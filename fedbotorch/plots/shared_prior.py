@@ -1,0 +1,85 @@
+"""A picture of what the broadcasts say about one parameter."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from fedbotorch import _checks as check
+from fedbotorch.federation import Federation
+from fedbotorch.messages import Broadcast
+from fedbotorch.plots import drawing
+from fedbotorch.space import Choice, Int, SearchSpace
+from fedbotorch.space.extent import reference_points
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_POINTS = 65
+# A number with at most this many values gets a dot on each.
+_FEW = 16
+
+
+def prior(
+    federation: Federation,
+    broadcasts: Sequence[Broadcast],
+    parameter: str,
+    *,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The shared prior along one parameter, averaged over all the others.
+
+    A number is a line, in its own units and scale. A `Choice` has a dot for each
+    option. Higher is better whatever the federation's direction, and a flat picture
+    means that the broadcasts say little. Axes that share their y compare parameters.
+
+    Args:
+        federation: One whose method is the shared prior.
+        broadcasts: Its broadcasts so far, from a result, a server or a tuner.
+        parameter: A name in the federation's space.
+        ax: Where to draw. The default is a new figure.
+    """
+    space = check.instance("federation", federation, Federation).space
+    declared = space.parameters[check.one_of("parameter", parameter, space.parameters)]
+    values = _values(space, parameter)
+    heights = _averages(federation.prior(broadcasts), space, parameter, values)
+    ax = drawing.axes(ax)
+    if isinstance(declared, Choice):
+        ax.plot(heights, "o")
+        ax.set_xticks(range(len(values)), [drawing.literal(v) for v in values])
+        ax.set_xlim(-0.5, len(values) - 0.5)
+        ax.tick_params("x", labelrotation=90 if len(values) > 4 else 0)
+    else:
+        ax.plot(values, heights, "o-" if len(values) <= _FEW else "-")
+        if declared.log:
+            drawing.log_axis(ax, declared.high / declared.low)
+        elif isinstance(declared, Int):
+            ax.locator_params("x", integer=True)
+    ax.set(xlabel=drawing.literal(parameter), ylabel="shared prior (higher is better)")
+    ax.grid(alpha=0.3)
+    return ax
+
+
+def _values(space: SearchSpace, name: str) -> list[Any]:
+    """Values that a site can try, in order."""
+    declared, listed = space.parameters[name], space.candidates
+    if isinstance(declared, Choice):
+        return list(declared.options)
+    units = torch.linspace(0, 1, _POINTS, dtype=torch.float64)
+    if listed is None:
+        return sorted(set(space._axes[name].decode(units[:, None])))
+    values = sorted({entry[name] for entry in listed})
+    return [values[i] for i in (units * (len(values) - 1)).round().long().unique()]
+
+
+def _averages(
+    function: torch.nn.Module, space: SearchSpace, name: str, values: list[Any]
+) -> list[float]:
+    """The mean of `function` over the space, with `name` held at each value."""
+    X = reference_points(space._domain).clone()
+    columns = space._domain.columns[list(space.parameters).index(name)]
+    averages = []
+    for encoded in space._axes[name].encode(values):
+        X[:, columns] = encoded
+        averages.append(function(X).mean().item())
+    return averages

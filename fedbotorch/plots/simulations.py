@@ -1,0 +1,123 @@
+"""Pictures of what `simulate` gives back."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fedbotorch import _checks as check
+from fedbotorch.errors import ArgumentError
+from fedbotorch.methods.registry import name_of, settings
+from fedbotorch.plots import drawing
+from fedbotorch.simulation import SimulationResult
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Runs = SimulationResult | Iterable[SimulationResult]
+_Groups = dict[tuple[str, float], list[SimulationResult]]
+
+
+def convergence(
+    results: Runs | Mapping[str, Runs], *, ax: "Axes | None" = None
+) -> "Axes":
+    """The sites' mean best score so far, in a band of one standard error.
+
+    Results with the same name and ε are repeats, and make one line whose band is over
+    their seeds. For a single result the band is over its sites. A line runs from the
+    last initial trial to `federation.trials`, and a site counts once it has a score.
+
+    Args:
+        results: One result or several, which are named after their methods, or a
+            mapping from your own names to one or several.
+        ax: Where to draw. The default is a new figure.
+    """
+    groups = _groups(results)
+    ax = drawing.axes(ax)
+    drawing.progress(ax, _series(groups))
+    ax.set_xlabel("trials at each site")
+    _explain(ax, "best score so far", groups)
+    return ax
+
+
+def privacy_utility(
+    results: Runs | Mapping[str, Runs], *, ax: "Axes | None" = None
+) -> "Axes":
+    """What each ε buys: the mean of `convergence`'s line past the initial trials.
+
+    Results of the same name make one curve, with bars of one standard error. Those
+    that share nothing, or share without privacy, are lines across. The axis of ε is
+    logarithmic if the budgets span about a decade or more.
+
+    Args:
+        results: As for `convergence`, usually at several budgets.
+        ax: Where to draw. The default is a new figure.
+    """
+    groups = _groups(results)
+    ax = drawing.axes(ax)
+    drawing.trade_off(ax, _series(groups))
+    _explain(ax, "best score so far, mean over trials", groups)
+    return ax
+
+
+def _groups(results: Runs | Mapping[str, Runs]) -> _Groups:
+    """The repeats, by name and ε."""
+    if isinstance(results, Mapping):
+        named = [(str(k), run) for k, runs in results.items() for run in _listed(runs)]
+    else:
+        named = [(name_of(run.federation.method), run) for run in _listed(results)]
+    check.integer("the number of results", len(named), 1)
+    if len({run.federation.direction for _, run in named}) > 1:
+        raise ArgumentError("results must all minimize, or all maximize")
+    groups: _Groups = {}
+    for name, run in named:
+        repeats = groups.setdefault((name, run.epsilon), [])
+        repeats.append(run)
+        first = _terms(repeats[0])
+        if differences := [k for k, term in _terms(run).items() if term != first[k]]:
+            raise ArgumentError(
+                f"the results for {name!r} differ in their {differences[0]}, so they "
+                "are not repeats. Name them apart: {'one': results, 'other': results}"
+            )
+    return groups
+
+
+def _listed(runs: Runs) -> list[SimulationResult]:
+    several = [runs] if isinstance(runs, SimulationResult) else runs
+    listed = check.ordered("results", several)
+    check.integer("the number of results", len(listed), 1)
+    return [check.instance("each result", run, SimulationResult) for run in listed]
+
+
+def _terms(run: SimulationResult) -> dict[str, Any]:
+    federation = run.federation
+    return {
+        "method": (type(federation.method), settings(federation.method)),
+        "number of sites": len(federation.sites),
+        "trials": federation.trials,
+        "initial trials": federation.initial,
+        "schedule": federation.schedule,
+    }
+
+
+def _series(groups: _Groups) -> list[drawing.Series]:
+    series = []
+    for (name, epsilon), repeats in groups.items():
+        first, last = (
+            max(repeats[0].federation.initial, 1),
+            repeats[0].federation.trials,
+        )
+        bests = [run.best_values[:, first - 1 : last].numpy() for run in repeats]
+        by_seed = np.stack([drawing.known_mean(best) for best in bests])
+        values = by_seed if len(repeats) > 1 else bests[0]
+        series.append(drawing.Series(name, epsilon, first, values))
+    return series
+
+
+def _explain(ax: "Axes", quantity: str, groups: _Groups) -> None:
+    direction = next(iter(groups.values()))[0].federation.direction
+    better = "higher" if direction == "maximize" else "lower"
+    ax.set_ylabel(f"{quantity}\n({better} is better)")
+    over = sorted({"seeds" if len(runs) > 1 else "sites" for runs in groups.values()})
+    title = f"± standard error over {' or '.join(over)}"
+    ax.legend(title=title, title_fontsize="small", alignment="left")
