@@ -108,7 +108,7 @@ def apart(*arguments: Any) -> None:
 
 def thousand(sites: int = 1000, pulls: int = 100_000) -> None:
     apart("elimination", sites, 100_000)
-    # Two real agents. One holds, for every site, the records of `pulls` pulls.
+    # Two real agents. One holds, for every other site, the records of `pulls` pulls.
     graph, rng = sparse(sites), random.Random(0)
     first, second = (
         bandits.Agent(graph, site, 10, horizon=100_000, epsilon=1.0)
@@ -118,7 +118,7 @@ def thousand(sites: int = 1000, pulls: int = 100_000) -> None:
         first.observe(step % 10, rng.random())
     peer = first._peer
     for origin, log in enumerate(peer._logs):
-        if not log:
+        if not log and origin != second._peer._own:
             peer._append(origin, peer._logs[peer._own])
     records, sizes = sum(map(len, peer._logs)), []
     while len(sizes) < 2 or sizes[-1] != sizes[-2]:

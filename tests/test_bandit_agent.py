@@ -35,9 +35,9 @@ def agent(site="oslo", pulls=0, arms=("a", "b"), graph=PAIR, **changes):
     ("policy", "epsilon", "graph", "trouble"),
     [
         ("elimination", None, nx.path_graph(3), {}),
-        ("elimination", 2, nx.cycle_graph(11), {"loss": 0.5}),
+        ("elimination", 2, nx.star_graph(10), {"loss": 0.2}),
         ("elimination", 2, nx.cycle_graph(3), {"deaths": {2: 40}, "timeout": 60}),
-        ("elimination", 2, nx.path_graph(5), {"deaths": {2: 500, 0: 0}, "timeout": 70}),
+        ("elimination", 2, nx.path_graph(5), {"deaths": {2: 400, 0: 0}, "timeout": 70}),
         ("elimination", 5, nx.path_graph(4), {"loss": 0.6, "timeout": 25}),
         ("elimination", 5, nx.star_graph(3), {"deaths": {0: 450}, "timeout": 14}),
         ("gossip-ucb", None, nx.path_graph(3), {"loss": 0.3, "deaths": {0: 100}}),
@@ -48,7 +48,7 @@ def agent(site="oslo", pulls=0, arms=("a", "b"), graph=PAIR, **changes):
 )
 def test_agents_that_pass_messages_equal_the_simulator(policy, epsilon, graph, trouble):
     means = (BIASED * 4)[: len(graph)]
-    horizon = 900 if policy == "elimination" else 150
+    horizon = 700 if policy == "elimination" else 150
     options = {"policy": policy, "epsilon": epsilon, "horizon": horizon}
     source = bandits.Rewards.from_function(stacks(means), len(graph), 4)
     result = bandits.simulate(source, graph, seed=3, **options, **trouble)

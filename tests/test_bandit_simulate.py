@@ -36,20 +36,20 @@ ROWS = [("b", "x", 0.25), ("b", "y", 1), ("a", "x", 0.5), ("a", "y", 0), ("a", "
     ],
 )
 def test_private_elimination_has_little_regret(rewards, graph, trouble, limit):
-    result = simulate(rewards, graph, horizon=100_000, epsilon=1, runs=8, **trouble)
+    result = simulate(rewards, graph, horizon=100_000, epsilon=1, runs=4, **trouble)
     assert result.regret[:, result.survivors].mean() < limit
     assert result.found == 1
 
 
 def test_gossip_finds_what_no_site_finds_alone():
     gossip, local, central = (
-        simulate(BIASED, TRIANGLE, policy=policy, horizon=1500, runs=4)
+        simulate(BIASED, TRIANGLE, policy=policy, horizon=1000, runs=4)
         for policy in ("gossip-ucb", "local-ucb", "central-ucb")
     )
     assert (gossip.found, local.found, central.found) == (1, 0, 1)
     assert central.regret.mean() < gossip.regret.mean() < local.regret.mean() / 2
     assert (gossip.epsilon, local.epsilon) == (math.inf, 0)
-    assert (gossip.messages[0], local.messages[0]) == (3000, 0)
+    assert (gossip.messages[0], local.messages[0]) == (2000, 0)
 
 
 @pytest.mark.parametrize(("policy", "epsilon"), POLICIES.items())

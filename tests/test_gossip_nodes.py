@@ -155,7 +155,7 @@ class Process:
                 "-m",
                 "fedbotorch",
                 *line.split(),
-                "--interval=0.1",
+                "--interval=0.25",
                 *options,
             ],
             cwd=network.parent,
@@ -193,7 +193,7 @@ def test_five_processes_on_a_ring_find_the_best_arm_through_a_kill(tmp_path):
             for name, each in nodes.items():
                 mean = means[sites.index(name)][arms.index(each.read()["arm"])]
                 print(int(rng.random() < mean), file=each.child.stdin)
-            time.sleep(0.01)
+            time.sleep(0.02)
 
     with ExitStack() as stack:
         nodes = {name: Process(stack, network, name) for name in sites}

@@ -156,8 +156,13 @@ def _sweep(quantity: str, results: Results, ax: "Axes") -> None:
         x, means, errors = zip(*sorted(points), strict=True)
         ax.errorbar(x, means, errors, marker=marker, color="0.25", label=label)
     if lines:
-        ax.set(xscale="log" if is_epsilon else "linear", yscale="log")
+        ax.set_yscale("log")
         ax.legend(fontsize="small")
+    if lines and is_epsilon:
+        ticks = sorted({point[0] for points in lines.values() for point in points})
+        ax.set_xscale("log")
+        ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        ax.set_xticks([], minor=True)
     ax.set_xlabel(
         "ε (left is more private)" if is_epsilon else "λ₂ (left mixes faster)"
     )

@@ -54,7 +54,7 @@ def regret(
     last = max(int(result.steps[-1]) for _, result in labelled)
     if max(finals) > 10 * min(finals) > 0:
         ax.set(xscale="log", yscale="log", xlim=(last / 1000, last))
-        ax.set_ylim(min(finals) / 40, max(finals) * 2)
+        ax.set_ylim(min(finals) / 20, max(finals) * 2)
     else:
         ax.set(xlim=(0, last), ylim=(0, None))
     ax.grid(alpha=0.3)
