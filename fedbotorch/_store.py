@@ -18,11 +18,12 @@ from fedbotorch.errors import StorageError
 PathLike = str | os.PathLike[str]
 Database = sqlite3.Connection
 
-# SQLite's application ids, "FBTt", "FBTs" and "FBTl".
+# SQLite's application ids, "FBTt", "FBTs", "FBTl" and "FBTa".
 _KINDS = {
     0x46425474: "tuner store",
     0x46425473: "server store",
     0x4642546C: "ledger",
+    0x46425461: "agent store",
 }
 _IDS = {kind: number for number, kind in _KINDS.items()}
 _FACTS = "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
@@ -107,7 +108,7 @@ class Store:
 
 
 def kind_of(path: PathLike) -> str:
-    """What an existing file is: "tuner store", "server store" or "ledger"."""
+    """What an existing file is, such as "tuner store" or "ledger"."""
     path = check.path("path", path)
     if not path.exists():
         raise StorageError(f"{path} does not exist")

@@ -4,6 +4,7 @@ import re
 from html.parser import HTMLParser
 from pathlib import Path
 
+import networkx as nx
 import pytest
 from commands import agree, cli, in_an_empty_folder, refusal, send, train  # noqa: F401
 
@@ -192,3 +193,9 @@ def test_what_a_report_refuses():
     assert "terms.json" in refusal("report terms.json")
     assert "--force" in refusal("report s.db --out terms.json")
     assert "database" in refusal("report s.db --out l.db --force")
+
+
+def test_a_bandit_agents_store_is_refused_by_its_kind():
+    terms = {"horizon": 10, "epsilon": 1.0, "storage": "agent.db"}
+    fb.bandits.Agent(nx.path_graph(2), 0, 2, **terms)
+    assert "got 'agent store'" in refusal("report agent.db")

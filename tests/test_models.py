@@ -122,10 +122,10 @@ def test_the_local_models_equal_the_textbook_gp(make):
     model = make(X, Y)
     logs, both = model.hyperparameters, torch.cat([X, TEST_X])
     g = slope(both)[:, None] * (make is shared)
-    K = matern(logs)(both).to_dense().detach() + 1 + 0.6**2 * g @ g.T
+    K = matern(logs)(both).to_dense().detach() + 1 + g @ g.T
     noisy = K[:15, :15] + (logs[-1].exp() + JITTER) * torch.eye(15)
     gain = torch.linalg.solve(noisy, K[:15, 15:]).T
-    prior = 1.4 * model.agreement * g
+    prior = 1.1 * model.agreement * g
     mean = prior[15:] + gain @ ((Y - Y.mean()) / Y.std() - prior[:15])
     covariance = (K[15:, 15:] - gain @ K[:15, 15:]) * Y.var()
     assert_close(moments(model), (Y.mean() + Y.std() * mean, covariance))

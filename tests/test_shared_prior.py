@@ -32,9 +32,9 @@ def test_the_basis_is_the_documented_one_in_a_fixed_order():
     def effect(column, k):
         return math.sqrt(2 * k + 1) * eval_legendre(k, u[:, column])
 
-    s = {k: 0.76 ** (k * (k + 1) / 2 - 1) for k in range(1, 7)}
+    s = {k: 0.78 ** (k * (k + 1) / 2 - 1) for k in range(1, 7)}
     terms = [(effect(j, k), s[k]) for j in (0, 1) for k in s]
-    terms += [(effect(0, a) * effect(1, b), 0.1 * s[a] * s[b]) for a in s for b in s]
+    terms += [(effect(0, a) * effect(1, b), 0.25 * s[a] * s[b]) for a in s for b in s]
     values, variances = zip(*(term for term in terms if term[1] > 1e-3), strict=True)
     assert_close(basis(POINTS).numpy(), np.stack(values, -1), atol=0.01, rtol=0)
     assert_close(basis.variances.numpy(), np.array(variances) / sum(variances))
@@ -69,7 +69,7 @@ def test_a_summary_is_a_unit_ridge_fit_of_the_tilted_scores():
     scores = fb.models.warp(Y)[:, 0]
     targets = (1.5 * (scores - scores.mean()) / scores.std()).exp()
     design = basis(X) * basis.variances.sqrt()
-    ridge = Ridge(alpha=1.6, fit_intercept=False).fit(
+    ridge = Ridge(alpha=2, fit_intercept=False).fit(
         design.numpy(), (targets - targets.mean()).numpy()
     )
     expected = torch.tensor(ridge.coef_ / np.linalg.norm(ridge.coef_))

@@ -8,8 +8,6 @@ from fedbotorch.bandits.wire import Agreement
 from fedbotorch.errors import StorageError
 
 _LAYOUT = _store.Layout("agent store", 1, "")
-# "FBTa".
-_store._KINDS[0x46425461], _store._IDS[_LAYOUT.kind] = _LAYOUT.kind, 0x46425461
 
 
 class AgentStore:

@@ -14,8 +14,8 @@ _DEGREE = 6
 _MAX_FUNCTIONS = 64
 _MIN_VARIANCE = 1e-3
 # How fast the variance falls with the degree, and how much of it pairs get.
-_DECAY = 0.76
-_PAIR = 0.1
+_DECAY = 0.78
+_PAIR = 0.25
 
 
 class Basis:
@@ -112,7 +112,7 @@ def _largest_products(
     products[first > 0] *= _PAIR / max(parameters - 1, 1)
     # Functions of equal variance stay or go together, so no tie is ever broken.
     # A large space keeps its leading main effects, however many they are.
-    limit = max(_MAX_FUNCTIONS, int((variances > 0.1).sum()))
+    limit = max(_MAX_FUNCTIONS, int((variances > 0.2).sum()))
     ranked = products.sort(descending=True).values
     floor = max(_MIN_VARIANCE, ranked[limit].item() if limit < len(ranked) else 0)
     kept = (products > floor * (1 + 1e-9)) | (is_contrast[second] & (first == 0))

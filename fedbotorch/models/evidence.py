@@ -13,8 +13,8 @@ _SIGNAL = 0.25
 # Few parameters matter. Each one's share of the signal has one of these factors.
 _IMPORTANCES = (1 / 7, 1.0, 7.0)
 _IMPORTANCE_CHANCES = (0.5, 0.35, 0.15)
-_RELATED_LOG_ODDS = -0.3
-_EVIDENCE_WEIGHT = 1.5
+# Even a little trust in a sharp prior costs trials, so weak evidence must earn none.
+_RELATED_LOG_ODDS, _EVIDENCE_WEIGHT = -0.7, 1.9
 # Full trust needs this share of the expected signal to stand above the noise.
 _CLEAR_SHARE = 0.75
 

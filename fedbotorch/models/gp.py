@@ -16,7 +16,7 @@ from fedbotorch.models.base import FactoredModel, Surface, inverse_root
 from fedbotorch.models.matern import JITTER, Matern52Kernel, fit_hyperparameters
 
 _PATH_FREQUENCIES = 96
-_SLOPE, _SLOPE_STD = 1.4, 0.6
+_SLOPE, _SLOPE_STD = 1.1, 1.0
 
 
 class _Factors(NamedTuple):
@@ -30,7 +30,7 @@ class _Factors(NamedTuple):
 class SharedPriorGP(FactoredModel[_Factors]):
     """The BoTorch model β·prior(x) + a constant + an ARD Matérn-5/2 GP.
 
-    β ~ N(1.4·a, 0.6²) and the constant are integrated out. The agreement a falls from
+    β ~ N(1.1·a, 1) and the constant are integrated out. The agreement a falls from
     1 to 0 as the training data contradict the prior, so an odd site soon ignores it.
 
     The model fits a and its hyperparameters when it is made. It standardises `train_Y`
@@ -111,7 +111,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
         check.tensor("prior(train_X)", shape, tuple(X.shape[:-1]))
         shape = shape - shape.mean(-1, keepdim=True)
         correlation = cosine_similarity(shape[..., None], self._residuals(0.0), dim=-2)
-        return (1.5 + 1.5 * (X.shape[-2] - 1) * correlation).sigmoid()
+        return (1.8 + 1.2 * (X.shape[-2] - 1) * correlation).sigmoid()
 
     def _residuals(self, mean: Tensor | float) -> Tensor:
         return (self.train_Y - self.offset[..., None]) / self.scale[..., None] - mean

@@ -11,11 +11,11 @@ from fedbotorch.models.basis import Basis
 from fedbotorch.models.evidence import Evidence
 
 # How strongly the prior stresses its peaks.
-_TILT = 1.1
+_TILT = 1.6
 # Polynomials overshoot where several parameters are at their bounds.
-_CORNER_PENALTY, _CORNER_FREE = 0.55, 0.5
+_CORNER_PENALTY, _CORNER_FREE = 0.45, 0.5
 # How far a parameter's part in the signal shortens its lengthscale.
-_RELEVANCE, _MIN_RELEVANCE = 0.3, 0.15
+_RELEVANCE, _MIN_RELEVANCE = 0.4, 0.15
 
 
 class Prior:

@@ -8,7 +8,7 @@ from fedbotorch.models.scores import warped
 
 # How strongly a summary stresses the best scores over the worst.
 _TILT = 1.5
-_RIDGE = 1.6
+_RIDGE = 2.0
 
 
 def summary(basis: Basis, X: Tensor, scores: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from fedbotorch import _checks as check
 from fedbotorch._store import kind_of
 from fedbotorch.cli import files, output
 
@@ -26,7 +27,7 @@ def report(
     files.check_target(out, force=force)
     from fedbotorch.cli.report.content import PAGES, render
 
-    page = PAGES[kind](store)
+    page = PAGES[check.one_of(f"the kind of {store}", kind, PAGES)](store)
     files.write(out, render(page), force=force, secret=bool(page.sent))
     output.note(
         f"Wrote {out}."
