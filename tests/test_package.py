@@ -1,3 +1,4 @@
+import inspect
 import re
 from pathlib import Path
 
@@ -10,10 +11,25 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"```python\n(.*?)```", re.DOTALL)
 
 
-@pytest.mark.parametrize("module", [fb, fb.models, fb.acquisition, fb.privacy])
-def test_every_exported_name_loads_and_is_documented(module):
-    assert all(getattr(module, name).__doc__ for name in module.__all__)
-    assert not hasattr(module, "nothing_of_the_kind")
+def test_the_api_page_lists_exactly_the_exported_names_and_each_has_a_docstring():
+    engines = [getattr(fb.integrations, name) for name in ("optuna", "flower", "zmq")]
+    exported = set()
+    for module in (
+        fb,
+        fb.models,
+        fb.acquisition,
+        fb.privacy,
+        fb.bandits,
+        fb.plots,
+        *engines,
+    ):
+        assert not hasattr(module, "nothing_of_the_kind")
+        for name in module.__all__:
+            assert (value := getattr(module, name)).__doc__
+            if not inspect.ismodule(value):
+                exported.add(f"{module.__name__}.{name}")
+    listed = re.findall(r"::: (\S+)", (ROOT / "docs" / "api.md").read_text("utf-8"))
+    assert set(listed) == exported - {"fedbotorch.privacy.Privacy"}
 
 
 @pytest.mark.filterwarnings("ignore:Optimization failed:RuntimeWarning")

@@ -1,0 +1,49 @@
+site_name: fedbotorch
+site_description: Private federated Bayesian optimisation on PyTorch and BoTorch
+strict: true
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections]
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - Concepts: index.md
+  - Guides:
+      - Simulating: simulating.md
+      - Choosing a method and a budget: choosing.md
+      - Real sites: sites.md
+      - BoTorch: botorch.md
+      - Optuna: optuna.md
+      - Deployment with Flower: deployment.md
+      - Bandits: bandits.md
+      - Gossip nodes: gossip.md
+  - Reference:
+      - Privacy: privacy.md
+      - Methods: methods.md
+      - Command line: cli.md
+      - API: api.md
+      - Benchmarks: benchmarks.md
+      - Architecture: architecture.md
+markdown_extensions:
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      toc_depth: 3
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_options: {warn_missing_types: false}
+            docstring_section_style: list
+            heading_level: 3
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
