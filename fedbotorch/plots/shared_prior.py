@@ -55,7 +55,7 @@ def prior(
             drawing.log_axis(ax, declared.high / declared.low)
         elif isinstance(declared, Int):
             ax.locator_params("x", integer=True)
-    ax.set(xlabel=drawing.literal(parameter), ylabel="shared prior (higher is better)")
+    ax.set(xlabel=drawing.literal(parameter), ylabel="shared prior\n(higher is better)")
     ax.grid(alpha=0.3)
     return ax
 

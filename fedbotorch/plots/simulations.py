@@ -29,7 +29,7 @@ def convergence(
 
     Args:
         results: One result or several, which are named after their methods, or a
-            mapping from your own names to one or several.
+            mapping from your own names to one or several. The legend adds the ε.
         ax: Where to draw. The default is a new figure.
     """
     groups = _groups(results)
