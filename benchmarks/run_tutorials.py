@@ -6,6 +6,7 @@ The picture is the output of the cell tagged "readme", in the first tutorial.
 """
 
 import base64
+import io
 import os
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+from PIL import Image
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted((ROOT / "tutorials").glob("*.ipynb"))
@@ -36,6 +38,23 @@ def execute(path: Path, folder: str | Path) -> nbformat.NotebookNode:
     return notebook
 
 
+def shrink_pictures(notebook: nbformat.NotebookNode) -> None:
+    """A palette of 256 colours makes a plot about a third of the size."""
+    for cell in notebook.cells:
+        for output in cell.get("outputs", ()):
+            if png := output.get("data", {}).get("image/png"):
+                image = Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB")
+                image.quantize().save(file := io.BytesIO(), "png", optimize=True)
+                output.data["image/png"] = base64.b64encode(file.getvalue()).decode()
+
+
+def store(notebook: nbformat.NotebookNode, path: Path) -> None:
+    shrink_pictures(notebook)
+    nbformat.write(notebook, path)
+    if picture := readme_picture(notebook):
+        PICTURE.write_bytes(picture)
+
+
 def readme_picture(notebook: nbformat.NotebookNode) -> bytes | None:
     for cell in notebook.cells:
         if "readme" in cell.metadata.get("tags", ()):
@@ -48,10 +67,7 @@ def main() -> None:
     for path in [Path(name) for name in sys.argv[1:]] or NOTEBOOKS:
         print(path.name, flush=True)
         with tempfile.TemporaryDirectory() as folder:
-            notebook = execute(path, folder)
-        nbformat.write(notebook, path)
-        if picture := readme_picture(notebook):
-            PICTURE.write_bytes(picture)
+            store(execute(path, folder), path)
 
 
 if __name__ == "__main__":

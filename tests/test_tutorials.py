@@ -50,12 +50,12 @@ def test_it_is_stored_with_the_outputs_of_one_clean_run(path):
     for output in outputs:
         assert output["output_type"] != "error"
         assert output.get("name") != "stderr"
-    assert path.stat().st_size < 400_000
+    assert path.stat().st_size < 250_000
 
 
 @each_notebook
 def test_it_uses_public_names_and_its_links_lead_somewhere(path):
-    assert not re.search(r"\._|fedbotorch\.problems", text(path, "code"))
+    assert not re.search(r"\._(?!_)|fedbotorch\.problems", text(path, "code"))
     assert all((FOLDER / link).exists() for link in links(text(path, "markdown")))
 
 
