@@ -116,6 +116,16 @@ def test_related_sites_give_a_trusted_prior_that_peaks_at_their_optimum(related)
     assert POINTS[values.argmax()].tolist() == pytest.approx([0.3, 0.6], abs=0.1)
 
 
+def test_a_wild_fit_stays_bounded_on_the_faces_of_a_continuous_space():
+    space = fb.SearchSpace({name: fb.Float(0, 1) for name in "abcdef"})
+    federation = fb.Federation(space, 1000, 10, privacy=None)
+    X = (1.5 * sample_data(4000, dim=6)[0] - 0.25).clamp(0, 1)
+    for seed in range(5):
+        vectors = _random.normal((seed,), *federation._broadcast_shape) / 10
+        values = federation.prior([fb.Broadcast(round=0, vectors=vectors)])(X)
+        assert 2 < values.max() < 10
+
+
 def test_the_private_prior_beats_tuning_alone_and_noise_alone(related):
     def loss(result):
         return result.best_values[:, 5:].mean()

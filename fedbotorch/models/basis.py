@@ -5,7 +5,6 @@ import math
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
 from fedbotorch.space.domain import Domain
 from fedbotorch.space.extent import graded_columns, reference_points
@@ -26,43 +25,48 @@ class Basis:
 
     Attributes:
         variances: Each function's prior variance λ, `K`. They sum to 1.
+        factors: Before centring, function k is the product of the polynomials with
+            these coefficients k and K + k on the `monomials`, `1 + 6d x 2K`.
         groups: A number shared by the functions of the same parameters, `K`.
         concerns: 1.0 where a function depends on a column's parameter, `K x d`.
         reference: The points that stand for the whole domain, `c x d`.
+        sees_all: Whether those are all the valid points.
         graded: 1.0 for the columns with more than two values, `d`.
     """
 
     def __init__(self, domain: Domain) -> None:
         self.reference, self.graded = reference_points(domain), graded_columns(domain)
+        self.sees_all = self.reference is domain.points
         effects, variances, owners = _effects(domain, self.reference)
         first, second, variances = _largest_products(domain, variances, owners)
         concerned = torch.stack([owners[first], owners[second]], -1)
         self.groups = concerned.unique(dim=0, return_inverse=True)[1]
         self.concerns = (concerned[..., None] == domain.owner).any(-2).double()
         self.variances = variances / variances.sum()
-        factors = effects[:, torch.cat([first, second])].T
-        self._constants, self._slopes = factors[:, 0].clone(), factors[:, 1:].clone()
+        self.factors = effects[:, torch.cat([first, second])]
         self._centre = self._products(self.reference).mean(0)
 
     def __call__(self, X: Tensor) -> Tensor:
         return self._products(X) - self._centre.to(X)
 
     def _products(self, X: Tensor) -> Tensor:
-        u = 2 * X - 1
-        square = u * u
-        cube = square * u
-        powers = [u, square, cube, square * square, square * cube, cube * cube]
-        factors = linear(
-            torch.cat(powers, -1), self._slopes.to(X), self._constants.to(X)
-        )
-        return torch.mul(*factors.chunk(2, -1))
+        return torch.mul(*(monomials(X) @ self.factors.to(X)).chunk(2, -1))
+
+
+def monomials(X: Tensor) -> Tensor:
+    """1, and then each power of u = 2x − 1 for all columns, `... x 1 + 6d`."""
+    u = 2 * X - 1
+    square = u * u
+    cube = square * u
+    powers = [u, square, cube, square * square, square * cube, cube * cube]
+    return torch.cat([u.new_ones(*u.shape[:-1], 1), *powers], -1)
 
 
 def _effects(domain: Domain, reference: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The functions of one parameter each, after the constant 1.
 
     Returns:
-        Their coefficients on 1 and the powers of 2x − 1, `1 + 6d x F`; their
+        Their coefficients on the `monomials`, `1 + 6d x F`; their
         variances, `F`; and their parameters, `F`, with -1 for the constant.
     """
     dim = domain.dim

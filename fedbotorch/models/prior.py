@@ -2,16 +2,19 @@
 
 from typing import Any, Self
 
+import torch
 from gpytorch.means import Mean
 from torch import Tensor
 
 from fedbotorch import _checks as check
 from fedbotorch.models.base import Surface
-from fedbotorch.models.basis import Basis
+from fedbotorch.models.basis import Basis, monomials
 from fedbotorch.models.evidence import Evidence
 
 # How strongly the prior stresses its peaks.
 _TILT = 1.6
+# Where the fit levels off, in standard deviations, unless the space is a short list.
+_CEILING = 2.0
 # Polynomials overshoot where several parameters are at their bounds.
 _CORNER_PENALTY, _CORNER_FREE = 0.45, 0.5
 # How far a parameter's part in the signal shortens its lengthscale.
@@ -28,30 +31,44 @@ class Prior:
     """
 
     def __init__(self, basis: Basis, evidence: Evidence) -> None:
-        self._basis = basis
         weights = evidence.signal / basis.variances.sqrt()
-        self._weights = weights * _inverse_spread(basis(basis.reference) @ weights)
-        self.trust = evidence.trust * self._weights.any()
+        weights = weights * _inverse_spread(basis(basis.reference) @ weights)
+        self.trust = evidence.trust * weights.any()
+        self.lengthscale_shifts = -self.trust * _relevance(basis, weights)
+
+        # One product with the monomials gives the fit's factors and the corner term.
+        self._dim, count = len(basis.graded), len(weights)
+        left, right = basis.factors.chunk(2, -1)
+        corner = left.new_zeros(len(left), 1)
+        corner[0] = -_CORNER_FREE
+        corner[1 + 3 * self._dim : 1 + 4 * self._dim, 0] = basis.graded
+        self._factors = torch.cat([left * weights, right, _CORNER_PENALTY * corner], -1)
+        self._sizes = [count, count, 1]
+
+        # Between reference points, exp would reach hundreds of standard deviations.
+        self._link = torch.exp if basis.sees_all else torch.sigmoid
         fitted = self._fitted(basis.reference)
         self._tilt = _TILT * _inverse_spread(fitted)
-        tilted = (self._tilt * fitted).exp()
+        self._level = self._tilt * fitted.mean().item() + _TILT * _CEILING
+        tilted = self._tilted(basis.reference)
         self._offset = tilted.mean().item()
         self._scale = self.trust.item() * _inverse_spread(tilted)
-        self.lengthscale_shifts = -self.trust * _relevance(basis, self._weights)
 
     def __call__(self, X: Tensor) -> Tensor:
-        dim = self._basis.reference.shape[-1]
-        if X.shape[-1] != dim:
-            check.refuse("X's shape", f"... x {dim}", tuple(X.shape))
-        return ((self._tilt * self._fitted(X)).exp() - self._offset) * self._scale
+        if X.shape[-1] != self._dim:
+            check.refuse("X's shape", f"... x {self._dim}", tuple(X.shape))
+        return (self._tilted(X) - self._offset) * self._scale
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
 
     def _fitted(self, X: Tensor) -> Tensor:
-        reach = (2 * X - 1).square().square() @ self._basis.graded.to(X)
-        fitted = self._basis(X) @ self._weights.to(X)
-        return fitted.sub((reach - _CORNER_FREE).relu(), alpha=_CORNER_PENALTY)
+        parts = monomials(X) @ self._factors.to(X)
+        left, right, corner = parts.split_with_sizes(self._sizes, -1)
+        return torch.linalg.vecdot(left, right) - corner.squeeze(-1).relu()
+
+    def _tilted(self, X: Tensor) -> Tensor:
+        return self._link(self._tilt * self._fitted(X) - self._level)
 
 
 class PriorMean(Mean):
