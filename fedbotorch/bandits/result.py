@@ -1,6 +1,5 @@
 """What a simulation of bandits gives back."""
 
-import csv
 import math
 import os
 from dataclasses import dataclass
@@ -8,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from fedbotorch import _checks as check
+from fedbotorch._files.export import data_frame, text_table, write_csv
 from fedbotorch.bandits.settings import Labels
-from fedbotorch.errors import StorageError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,20 +61,11 @@ class BanditResult:
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write a row for each run and site: its regret, choice and pulls."""
-        header, rows = self._rows()
-        try:
-            with check.path("path", path).open("w", newline="", encoding="utf-8") as f:
-                csv.writer(f).writerows(map(_as_text, row) for row in [header, *rows])
-        except OSError as error:
-            raise StorageError(f"cannot write {path}: {error.strerror}") from None
+        write_csv(path, *self._rows())
 
     def to_pandas(self) -> "pd.DataFrame":
         """The rows of `to_csv`."""
-        check.extra("pandas", "tutorials", "to_pandas")
-        import pandas as pd
-
-        header, rows = self._rows()
-        return pd.DataFrame(rows, columns=header)
+        return data_frame(*self._rows())
 
     def __repr__(self) -> str:
         rows = [("site", "regret", "choice", "its share of pulls", "best there")]
@@ -92,8 +81,7 @@ class BanditResult:
                     "?" if means.isnan().any() else str(self.arms[means.argmax()]),
                 )
             )
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
+        lines = [text_table(rows)]
         if len(self.sites) > _SHOWN:
             lines.append(f"and {len(self.sites) - _SHOWN:,} more sites")
         runs = f"{len(self.regret):,} run" + "s" * (len(self.regret) > 1)
@@ -130,9 +118,3 @@ def with_error(samples: Tensor) -> str:
     if len(samples) == 1:
         return f"{mean:,.{digits}f}"
     return f"{mean:,.{digits}f} ± {samples.std() / len(samples) ** 0.5:,.{digits}f}"
-
-
-def _as_text(cell: Any) -> Any:
-    """Keep a spreadsheet from running a name as a formula."""
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@"))
-    return f"'{cell}" if is_formula else cell

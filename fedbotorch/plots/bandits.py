@@ -9,6 +9,7 @@ from fedbotorch import _checks as check
 from fedbotorch.bandits import BanditResult
 from fedbotorch.bandits.topology import Topology
 from fedbotorch.errors import ArgumentError
+from fedbotorch.plots import drawing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,7 +41,7 @@ def regret(
             raise ArgumentError(
                 "regret is unknown: give Rewards.from_function its means"
             )
-    ax, finals = _axes(ax), []
+    ax, finals = drawing.axes(ax), []
     for number, (label, result) in enumerate(labelled):
         steps, curve = result.steps.cpu().numpy(), result.curve.cpu().numpy()
         mean, style = curve.mean(0), _LINE_STYLES[number % 4]
@@ -69,7 +70,7 @@ def gossip_graph(graph: nx.Graph, *, ax: "Axes | None" = None) -> "Axes":
         graph: As for `bandits.simulate`.
         ax: Where to draw. The default is a new figure.
     """
-    topology, ax = Topology(graph), _axes(ax)
+    topology, ax = Topology(graph), drawing.axes(ax)
     simple, size = topology.graph, len(topology.sites)
     is_small = size <= 30
     layout = nx.kamada_kawai_layout if 2 < size <= 200 else nx.circular_layout
@@ -80,7 +81,7 @@ def gossip_graph(graph: nx.Graph, *, ax: "Axes | None" = None) -> "Axes":
     dot = 400 if is_small else 15
     nx.draw_networkx_nodes(simple, places, ax=ax, node_size=dot, node_color="#9ecae1")
     if is_small:
-        names = dict(enumerate(name.replace("$", r"\$") for name in topology.sites))
+        names = dict(enumerate(map(drawing.literal, topology.sites)))
         nx.draw_networkx_labels(
             simple, places, names, ax=ax, font_size=9, clip_on=False
         )
@@ -88,13 +89,4 @@ def gossip_graph(graph: nx.Graph, *, ax: "Axes | None" = None) -> "Axes":
     ax.set(title=title, aspect="equal", adjustable="datalim")
     ax.margins(0.1)
     ax.set_axis_off()
-    return ax
-
-
-def _axes(ax: "Axes | None") -> "Axes":
-    check.extra("matplotlib", "plot", "A picture")
-    if ax is None:
-        from matplotlib import pyplot as plt
-
-        return plt.subplots(layout="constrained")[1]
     return ax
