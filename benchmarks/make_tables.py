@@ -1,4 +1,4 @@
-"""Make tables for `fedbotorch bench tables`, unlike those that set the defaults.
+"""Make tables for `fedbotorch bench tables`, from no download.
 
 python benchmarks/make_tables.py FOLDER
 """
