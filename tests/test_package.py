@@ -25,7 +25,8 @@ def test_the_api_page_lists_exactly_the_exported_names_and_each_has_a_docstring(
     ):
         assert not hasattr(module, "nothing_of_the_kind")
         for name in module.__all__:
-            assert (value := getattr(module, name)).__doc__
+            value = getattr(module, name)
+            assert value.__doc__
             if not inspect.ismodule(value):
                 exported.add(f"{module.__name__}.{name}")
     listed = re.findall(r"::: (\S+)", (ROOT / "docs" / "api.md").read_text("utf-8"))
