@@ -94,7 +94,8 @@ def path(name: str, value: Any) -> Path:
 
 
 def all_finite(name: str, values: Any) -> None:
-    if not values.isfinite().all():
+    # NaN and infinity reach the extremes, which need no copy of a large tensor.
+    if values.numel() and not all(map(math.isfinite, values.detach().aminmax())):
         raise ArgumentError(f"{name} must be finite, but holds NaN or infinity")
 
 

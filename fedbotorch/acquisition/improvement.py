@@ -17,7 +17,7 @@ _CORNER_COST, _FREE_COLUMNS = 0.4, 2
 def expected_improvement(model: SharedPriorGP) -> Surface:
     """The log of the expected improvement on the best fitted training value."""
     marginals = model._marginals()
-    best = marginals(model.train_X)[0].amax(-1, keepdim=True)
+    best = model._fitted_values().amax(-1, keepdim=True)
 
     def surface(X: Tensor) -> Tensor:
         mean, std = marginals(X)

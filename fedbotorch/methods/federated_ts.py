@@ -118,10 +118,11 @@ class FederatedTS(Method):
     def aggregation(self, campaign: Campaign, round_: int) -> tuple[Tensor, float]:
         # A box's own sites lead by e^15 for 10 rounds, and by nothing 30 rounds later.
         lead = 15 * min(1, max(0, (39 - round_) / 30))
-        homes = torch.arange(campaign.size) % self.regions
-        is_home = (homes == torch.arange(self.regions)[:, None]).double()
+        weights = torch.ones(self.regions, campaign.size, dtype=torch.float64)
+        sites = torch.arange(campaign.size)
+        weights[sites % self.regions, sites] = math.exp(lead)
         clip_norm = self.clip_norm or 1.1 * math.sqrt(self.features * self.regions)
-        return (lead * is_home).softmax(-1), clip_norm
+        return weights.div_(weights.sum(-1, keepdim=True)), clip_norm
 
     def _features(self, campaign: Campaign) -> RandomFeatures:
         return RandomFeatures(

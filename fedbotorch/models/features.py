@@ -65,7 +65,7 @@ class RandomFeatures(nn.Module):
         if not X.is_floating_point():
             check.refuse("X's dtype", "floating-point", X.dtype)
         scaled = X / lengthscale.to(X)
-        waves = (scaled @ self.frequencies.to(X).mT + self.phases.to(X)).cos()
+        waves = (scaled @ self.frequencies.to(X).mT).add_(self.phases.to(X)).cos_()
         if self.count % 2:
             return nn.functional.normalize(waves, dim=-1)
         return waves * math.sqrt(2 / self.count)

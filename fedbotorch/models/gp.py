@@ -141,7 +141,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
 
         def conditional(X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             mean, trend = self._trend(X)
-            cross = torch.addcmul(trend @ train_trend.mT, signal, kernel(X))
+            cross = (trend @ train_trend.mT).addcmul_(signal, kernel(X))
             return self._rescaled(mean + cross @ weights), trend, cross @ root
 
         return conditional
@@ -162,6 +162,11 @@ class SharedPriorGP(FactoredModel[_Factors]):
 
         return marginals
 
+    def _fitted_values(self) -> Tensor:
+        """The posterior mean at the training points, `batch x n`."""
+        misfit = self._noise * self._factors.weights
+        return self.train_Y[..., 0] - self.scale * misfit[..., 0]
+
     def _noise_variance(self) -> Tensor:
         return self._noise[..., 0] * self.scale.square()
 
@@ -169,12 +174,11 @@ class SharedPriorGP(FactoredModel[_Factors]):
         """A prior draw in Fourier features, moved to the data by Matheron's rule."""
         count, dim = self.train_X.shape[-2:]
         waves = self._prior_waves(draws, dim)
-        train_mean, train_trend = self._trend(self.train_X)
+        root, weights, train_trend = self._factors
         slopes = self._normals(draws, "trend", train_trend.shape[-1])
         noise = self._normals(draws, "noise", count) * self._noise.sqrt()
         drawn = waves(self.train_X) + train_trend @ slopes + noise
-        root = self._factors.root
-        weights = root @ (root.mT @ (self._residuals(train_mean) - drawn))
+        weights = weights - root @ (root.mT @ drawn)
         slopes = slopes + train_trend.mT @ weights
         weights = weights * self._signal
         kernel = self.covar_module.against(self.train_X)
@@ -199,4 +203,4 @@ class SharedPriorGP(FactoredModel[_Factors]):
         first, second = pairs.chunk(2, -2)
         amplitudes = first.hypot(second) * (self._signal / _PATH_FREQUENCIES).sqrt()
         affine = torch.cat([frequencies, first.atan2(second).mT], -2)
-        return lambda X: (pad(X, (0, 1), value=1.0) @ affine).cos() @ amplitudes
+        return lambda X: (pad(X, (0, 1), value=1.0) @ affine).cos_() @ amplitudes

@@ -1,16 +1,17 @@
 """Bayesian linear regression on shared random features."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from linear_operator.operators import LinearOperator, RootLinearOperator
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.linalg import solve_triangular
 
 from fedbotorch import _checks as check
 from fedbotorch import _random
-from fedbotorch.models.base import FactoredModel, Surface, inverse_root
+from fedbotorch.models.base import FactoredModel, Surface
 from fedbotorch.models.features import RandomFeatureKernel, RandomFeatures
 
 # Below this, rounding in float64 swamps the noise in the Gram matrix.
@@ -18,17 +19,22 @@ _MIN_NOISE = 1e-10
 
 
 class _Factors(NamedTuple):
-    """For `k` rows of features Φ, and R with RRᵀ = (ΦΦᵀ + σ²I)⁻¹.
+    """All in float64, because float32 cannot factorise with little noise.
 
     Attributes:
-        mean: Of the weights, `batch x M x 1`.
-        design: RᵀΦ, `batch x k x M`.
-        whitened: Rᵀ[Φ, σI], `batch x k x M + k`. Its rows are orthonormal.
+        design: The features Φ, `batch x k x M`.
+        targets: `batch x k x 1`.
+        lower: The Cholesky factor of ΦΦᵀ + σ²I.
     """
 
-    mean: Tensor
     design: Tensor
-    whitened: Tensor
+    targets: Tensor
+    lower: Tensor
+
+    def solve(self, right: Tensor) -> Tensor:
+        """(ΦΦᵀ + σ²I)⁻¹ `right`."""
+        half = solve_triangular(self.lower, right, upper=False)
+        return solve_triangular(self.lower.mT, half, upper=True)
 
 
 class BayesianLinearModel(FactoredModel[_Factors]):
@@ -71,45 +77,45 @@ class BayesianLinearModel(FactoredModel[_Factors]):
         """
         sizes = sample_shape if isinstance(sample_shape, Sequence) else [sample_shape]
         sizes = [check.integer("sample_shape", size, 0) for size in sizes]
-        shape = (*sizes, *self.batch_shape, self._factors.whitened.shape[-1], 1)
-        normals = _random.normal((seed_or_global(seed), "weights"), *shape)
-        return self._weights(normals.to(self.train_X))[..., 0]
+        shape = (*self.batch_shape, self._normal_count)
+        key = (seed_or_global(seed), "weights")
+        normals = _random.normal(key, math.prod(sizes), *shape)
+        weights = self._weights(normals.movedim(0, -1)).movedim(-1, 0)
+        return weights.reshape(*sizes, *weights.shape[1:])
+
+    @property
+    def _normal_count(self) -> int:
+        """A draw takes one normal for each weight, and one for each row's noise."""
+        return sum(self._factors.design.shape[-2:])
 
     def _weights(self, normals: Tensor) -> Tensor:
-        """Matheron's rule, on a draw of the weights and of the noise from the prior."""
-        mean, design, whitened = self._factors
-        # einsum does not copy the factors for each sample, as broadcasting would.
-        misfit = torch.einsum("...ij,...jk->...ik", whitened, normals)
-        correction = torch.einsum("...ji,...jk->...ik", design, misfit)
-        return mean + normals[..., : mean.shape[-2], :] - correction
+        """Matheron's rule on each column of normals, to `batch x M x columns`."""
+        design, targets, _ = factors = self._factors
+        prior, errors = normals.to(design).tensor_split([design.shape[-1]], -2)
+        misfit = targets - design @ prior - self.noise.sqrt() * errors
+        return (prior + design.mT @ factors.solve(misfit)).to(self.train_X)
 
     def _draw_weights(self, draws: _random.Draws) -> Tensor:
         """One draw for each member of the batch, `batch x M x 1`."""
-        count = self._factors.whitened.shape[-1]
-        return self._weights(self._normals(draws, "weights", count))
+        return self._weights(self._normals(draws, "weights", self._normal_count))
 
     def _factorise(self) -> _Factors:
-        design, Y = (
-            self.covar_module.embed(self.train_X).double(),
-            self.train_Y.double(),
-        )
+        design = self.covar_module.embed(self.train_X).double()
+        Y = self.train_Y.double()
         if design.shape[-2] > design.shape[-1] + 1:
             # M + 1 rotated rows have the same likelihood, so the cost is linear in n.
             basis = torch.linalg.qr(torch.cat([design, Y], -1).detach()).Q
             design, Y = basis.mT @ design, basis.mT @ Y
         gram = design @ design.mT
         gram.diagonal(dim1=-2, dim2=-1).add_(self.noise)
-        left = inverse_root(gram).mT
-        design = left @ design
-        whitened = torch.cat([design, self.noise.sqrt() * left], -1)
-        parts = (design.mT @ (left @ Y), design, whitened)
-        return _Factors(*(part.to(self.train_X) for part in parts))
+        return _Factors(design, Y, torch.linalg.cholesky(gram))
 
     def _moments(self, X: Tensor) -> tuple[Tensor, LinearOperator]:
-        mean, design, whitened = self._factors
-        features = self.covar_module.embed(X)
-        root = pad(features, (0, design.shape[-2])) - features @ design.mT @ whitened
-        return (features @ mean)[..., 0], RootLinearOperator(root)
+        design, targets, _ = factors = self._factors
+        features = self.covar_module.embed(X).double()
+        gain = features @ factors.solve(design).mT
+        root = torch.cat([features - gain @ design, self.noise.sqrt() * gain], -1)
+        return (gain @ targets)[..., 0].to(X), RootLinearOperator(root.to(X))
 
     def _noise_variance(self) -> Tensor:
         return self.noise

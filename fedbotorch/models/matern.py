@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -18,6 +18,8 @@ _ROOT_5 = math.sqrt(5)
 # The noise floor, which keeps every Gram matrix well within float64.
 JITTER = 1e-6
 _NEWTON_STEPS = 5
+# A fit works on Gram matrices of about this many numbers, which stay in the cache.
+_BLOCK = 2**17
 
 
 class Matern52Kernel(MaternKernel):
@@ -47,9 +49,12 @@ class Matern52Kernel(MaternKernel):
 
 
 def _correlation(radius: Tensor) -> Tensor:
+    """k(r). It may overwrite `radius`: a new matrix costs more than the arithmetic."""
     if radius.requires_grad:
         return _Correlation.apply(radius)
-    return _correlation_and_slope(radius)[0]
+    polynomial = torch.addcmul(radius, radius, radius, value=1 / 3)
+    decay = radius.neg_().exp_()
+    return decay.addcmul_(decay, polynomial)
 
 
 def _correlation_and_slope(radius: Tensor) -> tuple[Tensor, Tensor]:
@@ -107,12 +112,24 @@ def fit_hyperparameters(
         trend: Regressors with standard normal coefficients, `batch x n x k`.
         shifts: Added to the expected log lengthscales, `d`.
     """
-    X, residuals, trend = (part.detach().double() for part in (X, residuals, trend))
-    mean, precision = (part.to(X) for part in hyperprior(X.shape[-1]))
+    *batch, count, dim = X.shape
+    mean, precision = (part.to(X.device) for part in hyperprior(dim))
     if shifts is not None:
-        mean = mean + pad(shifts.to(X), (0, 2))
+        mean = mean + pad(shifts.to(mean), (0, 2))
+    blocks = (
+        part.detach().double()[None].flatten(0, -3).split(max(1, _BLOCK // count**2))
+        for part in (X, residuals, trend)
+    )
+    logs = torch.cat(list(map(partial(_newton, mean, precision), *blocks)))
+    # A coarse grid hides the rounding in which batches of other sizes differ.
+    return (logs * 1024).round().reshape(*batch, dim + 2) / 1024
+
+
+def _newton(
+    mean: Tensor, precision: Tensor, X: Tensor, residuals: Tensor, trend: Tensor
+) -> Tensor:
     fixed = trend @ trend.mT
-    logs = mean.expand(*X.shape[:-2], -1)
+    logs = mean.expand(len(X), -1)
     for step in range(_NEWTON_STEPS):
         gradient, information = likelihood_slope(logs, X, residuals, fixed)
         gradient = gradient - (logs - mean) @ precision
@@ -121,8 +138,7 @@ def fit_hyperparameters(
         radius = 3.0 * 0.7**step
         length = ((move @ precision) * move).sum(-1, keepdim=True).sqrt()
         logs = logs + move * (radius / length).clamp_max(1)
-    # A coarse grid hides the rounding in which batches of other sizes differ.
-    return (logs * 1024).round() / 1024
+    return logs
 
 
 def likelihood_slope(

@@ -42,7 +42,8 @@ class Aggregation:
     @property
     def sensitivity(self) -> float:
         """The most that one site can move all P vectors, in Euclidean norm."""
-        return self.clip_norm * self.weights.abs().max().item() / self.sample_rate
+        largest = torch.linalg.vector_norm(self.weights, math.inf).item()
+        return self.clip_norm * largest / self.sample_rate
 
 
 @dataclass(frozen=True)

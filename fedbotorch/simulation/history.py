@@ -12,8 +12,8 @@ from fedbotorch.methods.sites import Sites
 from fedbotorch.trial import Trial
 
 # A batch is large enough to hide torch's cost for each call, and no tensor of it
-# holds many more numbers than _BATCH_NUMBERS.
-_MAX_BATCH = 128
+# holds many more numbers than _BATCH_NUMBERS. Several Gram matrices are alive at once.
+_MAX_BATCH = 256
 _BATCH_NUMBERS = 2**21
 
 
@@ -61,5 +61,5 @@ class History:
         domain = self._federation._campaign.domain
         listed = 512 if domain.points is None else len(domain.points)
         _, length = self._federation._broadcast_shape
-        numbers = max(count**2, count * length, listed * domain.dim)
+        numbers = max(4 * count**2, count * length, listed * domain.dim)
         return max(1, min(_MAX_BATCH, _BATCH_NUMBERS // numbers))
