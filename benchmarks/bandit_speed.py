@@ -5,17 +5,14 @@ python benchmarks/bandit_speed.py [batching] [thousand] [memory]
 
 import argparse
 import math
-import multiprocessing
 import random
-import resource
-import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import networkx as nx
 import torch
+from peak import apart, peak_megabytes
 
 from fedbotorch import bandits
 from fedbotorch.problems.bandit_instances import favourites
@@ -83,31 +80,20 @@ def sparse(sites: int) -> nx.Graph:
 
 def measure(policy: str, sites: int, horizon: int) -> str:
     torch.set_num_threads(1)
-    before = peak()
+    before = peak_megabytes()
     options = {"policy": policy, "horizon": horizon, "epsilon": 1.0}
     result, seconds = timed(
         bandits.simulate, favourites(sites), sparse(sites), **options
     )
     return (
         f"{policy}, {sites:,} agents, {horizon:,} steps: {seconds:.1f} s, "
-        f"{peak() - before:.0f} MB above the imports' {before:.0f}, "
+        f"{peak_megabytes() - before:.0f} MB above the imports' {before:.0f}, "
         f"regret {result.regret.mean():,.0f}, {result.found:.0%} right"
     )
 
 
-def peak() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
-
-
-def apart(*arguments: Any) -> None:
-    """Measure in a new process, so that each peak is its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        print(pool.submit(measure, *arguments).result(), flush=True)
-
-
 def thousand(sites: int = 1000, pulls: int = 100_000) -> None:
-    apart("elimination", sites, 100_000)
+    print(apart(measure, "elimination", sites, 100_000))
     # Two real agents. One holds, for every other site, the records of `pulls` pulls.
     graph, rng = sparse(sites), random.Random(0)
     first, second = (
@@ -134,9 +120,9 @@ def thousand(sites: int = 1000, pulls: int = 100_000) -> None:
 
 def memory() -> None:
     for horizon in (100_000, 10_000_000):
-        apart("elimination", 10, horizon)
+        print(apart(measure, "elimination", 10, horizon))
     for horizon in (10_000, 40_000):
-        apart("fed-ucb", 100, horizon)
+        print(apart(measure, "fed-ucb", 100, horizon))
 
 
 def main() -> None:

@@ -6,15 +6,12 @@ Each update is read from JSON and submitted, and the round is then released.
 """
 
 import argparse
-import multiprocessing
-import resource
-import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
+from peak import apart, peak_megabytes
 
 import fedbotorch as fb
 
@@ -46,11 +43,10 @@ def measure(method: str, counts: list[int], in_file: bool) -> None:
             storage = Path(folder, "server.db") if in_file else None
             seconds, length = one_round(method, sites, storage)
         first = first or seconds / sites
-        unit = 1 if sys.platform == "darwin" else 1024
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+        peak = peak_megabytes()
         print(
             f"| {'file' if in_file else 'memory'} | {sites:,} x {length} | "
-            f"{seconds:.1f} | {seconds / sites / first:.2f} | {peak / 1e6:.0f} |",
+            f"{seconds:.1f} | {seconds / sites / first:.2f} | {peak:.0f} |",
             flush=True,
         )
 
@@ -63,9 +59,7 @@ def main() -> None:
     print("| storage | updates x numbers | s | relative time an update | peak MB |")
     print("|---|---|---|---|---|", flush=True)
     for in_file in (False, True):
-        # A new process each time, so that each peak is its own.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            pool.submit(measure, options.method, options.sites, in_file).result()
+        apart(measure, options.method, options.sites, in_file)
 
 
 if __name__ == "__main__":

@@ -4,23 +4,19 @@ python benchmarks/scaling.py
 """
 
 import argparse
-import multiprocessing
-import resource
-import sys
-from concurrent.futures import ProcessPoolExecutor
 
 import objectives
 import speed
 import torch
+from peak import apart, peak_megabytes
 
 
 def measure(method: str, sites: int) -> tuple[float, float]:
-    """Seconds for a suggestion, and the process's peak memory in bytes."""
+    """Seconds for a suggestion, and the process's peak memory in MB."""
     torch.set_num_threads(1)
     speed.ours(method, objectives.branin, 2, speed.INITIAL + 2)
     seconds, _ = speed.ours(method, objectives.branin, sites)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return seconds, peak_megabytes()
 
 
 def main() -> None:
@@ -33,11 +29,9 @@ def main() -> None:
     for method in options.methods:
         first = None
         for sites in options.sites:
-            # A new process each time, so that each peak is its own.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                seconds, peak = pool.submit(measure, method, sites).result()
+            seconds, peak = apart(measure, method, sites)
             first = first or seconds
-            figures = f"{seconds * 1e3:.2f} | {seconds / first:.2f} | {peak / 1e6:.0f}"
+            figures = f"{seconds * 1e3:.2f} | {seconds / first:.2f} | {peak:.0f}"
             print(f"| {method} | {sites} | {figures} |", flush=True)
 
 
