@@ -18,7 +18,7 @@ from torch import Tensor
 import fedbotorch as fb
 from fedbotorch.methods.local import local_choice, local_model
 from fedbotorch.methods.sites import Sites
-from fedbotorch.problems.comparison import Curves, Entry, Estimate
+from fedbotorch.problems.comparison import Curves, Entry
 from fedbotorch.problems.tables import Table
 
 
@@ -52,9 +52,7 @@ def main() -> None:
         alone.append(Entry("", "alone").run(opposite, seed))
         listening.append(Entry("", Listener(others)).run(opposite, seed))
     base, harmed = (Curves.of("", runs, 5) for runs in (alone, listening))
-    excess = Estimate.of(
-        (harmed.losses - base.losses)[:, 1:].mean(-1) / base.score.mean
-    )
+    excess = harmed.change_from(base)
     print(
         f"alone {base.score.mean:.3f}, with the opposite prior {harmed.score.mean:.3f}"
     )

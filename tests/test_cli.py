@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 from scipy.io import savemat
+from scipy.stats import sem
 from test_problems import cells
 
 import fedbotorch as fb
@@ -69,7 +70,10 @@ def test_bench_landmine(command, files):
         1, 0.35, 3, 2**-1.1, accountant="moments"
     )
     assert all(np.shape(row["by_seed"]) == (2, 4) for row in rows)
-    assert f"{rows[0]['mean'][3]:.4f} ±" in command(line)[1]
+    printed = command(line)[1]
+    assert f"{rows[0]['mean'][3]:.4f} ±" in printed
+    change, error = rows[2]["change"], 100 * rows[2]["change_standard_error"]
+    assert f"{change:+.1%} ± {error:.1f}" in printed
 
 
 def test_bench_tables_runs_each_budget_and_plots(command, files, tmp_path):
@@ -89,6 +93,14 @@ def test_bench_tables_runs_each_budget_and_plots(command, files, tmp_path):
         ("shared-prior-noise", one, 3),
         ("optuna-tpe", 0, 2),
     ]
+    alone, *others = problems["first"]
+    for row in others:
+        own = np.array(row["by_seed"])[:, 1:].mean(1)
+        base = np.array(alone["by_seed"])[: len(own), 1:].mean(1)
+        assert row["baseline"] == "alone"
+        assert row["change"] == pytest.approx(own.mean() / base.mean() - 1)
+        error = sem(own - base) / base.mean()
+        assert row["change_standard_error"] == pytest.approx(error)
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -105,6 +117,26 @@ def test_the_papers_other_experiments(command, files, line):
     rows = rows[line.split()[0]]
     assert {"alone-ts", "fts-de", "shared-prior"} <= {row["method"] for row in rows}
     assert all(row["mean"] == sorted(row["mean"], reverse=True) for row in rows)
+
+
+def test_a_baseline_with_no_loss_left_gives_no_change(command, files):
+    line = "bench tables tables/first.npz --methods random,alone --initial 40 --seeds 2"
+    _, alone = results(command(f"{line} --rounds 1 --json"))["first"]
+    assert (alone["score"], alone["change"]) == (0, None)
+    code, out, _ = command(f"{line} --rounds 1")
+    assert code == 0
+    assert "nan" not in out
+
+
+def test_the_synthetic_picture_has_a_panel_for_each_sweep(command, tmp_path):
+    code, out, _ = command(
+        "bench synthetic --sites 3 --seeds 1 --rounds 1 --plot a.svg"
+    )
+    assert code == 0
+    assert "The change from dp-fts-de at" in out
+    picture = (tmp_path / "a.svg").read_text(encoding="utf-8")
+    counts = [picture.count(f"<!-- dp-fts-de {letter}=") for letter in "PSqz"]
+    assert counts == [2, 2, 2, 2]
 
 
 def test_a_plugin_adds_a_method_to_bench(command, files, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import typer
 from fedbotorch import _checks as check
 from fedbotorch.cli import bandit_output as shared
 from fedbotorch.cli import output
-from fedbotorch.cli.bench import Epsilons, Plot
+from fedbotorch.cli.options import Epsilons, Plot
 
 
 def bandit(

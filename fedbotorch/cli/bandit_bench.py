@@ -16,10 +16,8 @@ from fedbotorch.cli.bandit_output import (
     Runs,
     cases,
     compare,
-    numbers,
-    split,
 )
-from fedbotorch.cli.bench import Data, Epsilons, Plot
+from fedbotorch.cli.options import Data, Epsilons, Plot, numbers, split
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

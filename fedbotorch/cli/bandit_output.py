@@ -9,6 +9,7 @@ import typer
 
 from fedbotorch import _checks as check
 from fedbotorch.cli import output
+from fedbotorch.cli.options import check_plot, numbers, split
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -38,17 +39,6 @@ class Case(NamedTuple):
     graph: "nx.Graph"
     note: str = ""
     width: float = 1.0
-
-
-def split(text: str) -> list[str]:
-    return list(dict.fromkeys(part.strip() for part in text.split(",")))
-
-
-def numbers(option: str, text: str) -> list[float]:
-    try:
-        return [float(part) for part in split(text)]
-    except ValueError:
-        check.refuse(option, "numbers with commas between them", text)
 
 
 def cases(policies: str, epsilons: str, graph: "nx.Graph") -> list[Case]:
@@ -87,11 +77,7 @@ def compare(
 
     use_one_thread()
     # Whatever can be refused is refused before the long part.
-    if plot:
-        check.extra("matplotlib", "plot", "--plot")
-        from fedbotorch.cli import figures
-
-        figures.check_path(plot)
+    check_plot(plot)
     brief = {"horizon": min(options["horizon"], len(rewards.arms)), "runs": 1}
     labels = [run(case, deaths=None, **brief)._label + case.note for case in lineup]
     with output.progress_bars() as add_bar:

@@ -10,28 +10,24 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedbotorch import _checks as check
-from fedbotorch.cli import output
+from fedbotorch.cli import bench_output, output
+from fedbotorch.cli.options import Data, Epsilons, Plot, check_plot, numbers, split
 from fedbotorch.errors import ArgumentError
 
 if TYPE_CHECKING:
-    from fedbotorch.problems.comparison import Contender, Problem
+    from fedbotorch.problems.comparison import Contender, Curves, Problem
 
 app = typer.Typer(help="Compare methods over seeds.", no_args_is_help=True)
 
-Data = Annotated[Path, typer.Option(metavar="FILE", help="The data set.")]
 Methods = Annotated[
     str,
     typer.Option(help="Names, with commas. NAME-noise is NAME's noise-only control."),
-]
-Epsilons = Annotated[
-    str, typer.Option("--epsilon", help="Budgets, with commas; inf is no privacy.")
 ]
 Seeds = Annotated[int, typer.Option(min=1, help="Runs of each method.")]
 Rounds = Annotated[
     int, typer.Option(min=1, max=1000, help="Trials after the initial ones.")
 ]
 Workers = Annotated[int, typer.Option(min=1, help="Processes; they change no result.")]
-Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Save a picture here.")]
 
 _TABLE_METHODS = "alone,shared-prior,shared-prior-noise,botorch,optuna-tpe,optuna-gp"
 _PEOPLE_METHODS = "alone,alone-ts,fts-de,shared-prior,shared-prior-noise"
@@ -73,7 +69,7 @@ def landmine(
 
     fields = Landmine(data)
     known = fields.entries()
-    names = [check.one_of("each of --methods", name, known) for name in _split(methods)]
+    names = [check.one_of("each of --methods", name, known) for name in split(methods)]
     problems = {"landmine": partial(fields.problem, rounds=rounds)}
     contenders = [(known[name], seeds) for name in names]
     _report("1 − AUC", problems, contenders, workers, plot, as_json)
@@ -128,11 +124,17 @@ def synthetic(
     as_json: output.AsJson = False,
 ) -> None:
     """The paper's sweeps of P, S, q and z, on perturbed copies of one GP sample."""
-    from fedbotorch.problems.synthetic import entries, problem
+    from fedbotorch.problems.synthetic import BASE, entries, problem
 
     problems = {"synthetic": partial(problem, sites=sites, rounds=rounds)}
     contenders = [(entry, seeds) for entry in entries(sites)]
-    _report("regret", problems, contenders, workers, plot, as_json)
+    base = [entry.label for entry, _ in contenders].index(BASE)
+    check_plot(plot)
+    results = _run_and_print("regret", problems, contenders, workers, as_json, base)
+    if plot:
+        from fedbotorch.cli import figures
+
+        figures.save_sweeps(plot, results["synthetic"])
 
 
 @app.command("activity", help="Each subject of har.npz tunes a logistic regression.")
@@ -157,18 +159,10 @@ def people(
     _report("validation log-loss", problems, contenders, workers, plot, as_json)
 
 
-def _split(text: str) -> list[str]:
-    return list(dict.fromkeys(part.strip() for part in text.split(",")))
-
-
 def _lineup(methods: str, epsilons: str) -> list["Contender"]:
     from fedbotorch.problems.lineup import lineup
 
-    try:
-        budgets = [float(part) for part in _split(epsilons)]
-    except ValueError:
-        check.refuse("--epsilon", "numbers with commas between them", epsilons)
-    return lineup(_split(methods), budgets)
+    return lineup(split(methods), numbers("--epsilon", epsilons))
 
 
 def _report(
@@ -179,14 +173,25 @@ def _report(
     plot: Path | None,
     as_json: bool,
 ) -> None:
+    check_plot(plot)
+    results = _run_and_print(metric, problems, contenders, workers, as_json)
+    if plot:
+        from fedbotorch.cli import figures
+
+        figures.save(plot, metric, results)
+
+
+def _run_and_print(
+    metric: str,
+    problems: Mapping[str, Callable[[int], "Problem"]],
+    contenders: Sequence[tuple["Contender", int]],
+    workers: int,
+    as_json: bool,
+    baseline: int = 0,
+) -> dict[str, list["Curves"]]:
     from fedbotorch.problems.comparison import compare
 
     # Whatever can be refused is refused before the long part.
-    if plot:
-        check.extra("matplotlib", "plot", "--plot")
-        from fedbotorch.cli import figures
-
-        figures.check_path(plot)
     for problem in problems.values():
         problem(0)
     with output.progress_bars() as add_bar:
@@ -195,9 +200,8 @@ def _report(
             for name, problem in problems.items()
         }
     if as_json:
-        output.print_json(metric, results)
+        bench_output.print_json(metric, results, baseline)
     else:
         for name, curves in results.items():
-            output.print_curves(f"{name}, {metric}", curves)
-    if plot:
-        figures.save(plot, metric, results)
+            bench_output.print_curves(f"{name}, {metric}", curves, baseline)
+    return results

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedbotorch.cli import output
+from fedbotorch.cli import bench_output, output
 
 
 def demo(
@@ -46,7 +46,7 @@ def demo(
             ]
             results.append(Curves.of(entry.label, runs, problem.initial))
     if as_json:
-        output.print_json("validation log-loss", {"digits": results})
+        bench_output.print_json("validation log-loss", {"digits": results})
         return
     shown = sorted({(trials - problem.initial) // 3, trials - problem.initial})
     output.print_table(
@@ -56,7 +56,7 @@ def demo(
         [
             [
                 each.label,
-                *(output.with_error(each.by_round[n]) for n in shown),
+                *(bench_output.with_error(each.by_round[n]) for n in shown),
                 output.spent(each.epsilon),
             ]
             for each in results

@@ -5,12 +5,9 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from decimal import ROUND_CEILING, Context
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
-
-if TYPE_CHECKING:
-    from fedbotorch.problems.comparison import Curves, Estimate
 
 Bar = Callable[[int, int], None]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
@@ -53,11 +50,6 @@ def print_table(
     console.print(table)
 
 
-def print_json(metric: str, results: Mapping[str, Sequence["Curves"]]) -> None:
-    problems = {name: list(map(_as_data, each)) for name, each in results.items()}
-    print_data({"metric": metric, "problems": problems})
-
-
 def print_data(data: dict[str, Any]) -> None:
     """One line of JSON."""
     typer.echo(json.dumps(_finite(data), allow_nan=False))
@@ -84,43 +76,6 @@ def _finite(value: Any) -> Any:
     if isinstance(value, list):
         return [_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def print_curves(title: str, curves: Sequence["Curves"]) -> None:
-    """Each contender's loss at a few rounds, and its score."""
-    last = curves[0].losses.shape[-1] - 1
-    rounds = sorted({0, last // 6, last // 2, last})
-    rows = []
-    for each in curves:
-        estimates = [*(each.by_round[number] for number in rounds), each.score]
-        cells = [
-            spent(each.epsilon),
-            str(len(each.losses)),
-            *map(with_error, estimates),
-        ]
-        rows.append([each.label, *cells])
-    header = ["method", "ε", "seeds", *(f"round {n}" for n in rounds), "all rounds"]
-    print_table(
-        f"{title}: the best so far, mean ± standard error over seeds", header, rows
-    )
-
-
-def _as_data(curves: "Curves") -> dict[str, Any]:
-    means, errors = zip(*curves.by_round, strict=True)
-    return {
-        "method": curves.label,
-        "epsilon": curves.epsilon,
-        "score": curves.score.mean,
-        "score_standard_error": curves.score.error,
-        "mean": list(means),
-        "standard_error": list(errors),
-        "by_seed": curves.losses.tolist(),
-    }
-
-
-def with_error(estimate: "Estimate") -> str:
-    spread = "" if math.isnan(estimate.error) else f" ± {estimate.error:.4f}"
-    return f"{estimate.mean:.4f}{spread}"
 
 
 def spent(epsilon: float) -> str:

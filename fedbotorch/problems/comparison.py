@@ -125,6 +125,15 @@ class Curves:
         """The mean over all trials after the initial ones."""
         return Estimate.of(self.losses[:, 1:].mean(-1))
 
+    def change_from(self, baseline: "Curves", *, first: int = 1) -> Estimate:
+        """The relative change in the mean loss from round `first` on.
+
+        It pairs the seeds that both have, since a seed's luck is common to them.
+        """
+        seeds = min(len(self.losses), len(baseline.losses))
+        own, base = (each.losses[:seeds, first:].mean(-1) for each in (self, baseline))
+        return Estimate.of((own - base) / base.mean())
+
 
 def compare(
     problem: Callable[[int], Problem],

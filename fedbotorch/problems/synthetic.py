@@ -16,6 +16,14 @@ _POINTS = 1000
 _PERTURBATION = 0.02
 _INITIAL = 10
 
+BASE = "dp-fts-de"
+SWEEPS = {
+    "P": "regions, from P = 2",
+    "S": "clip norm, from S = 11",
+    "q": "sample rate, from q = 0.25",
+    "z": "noise multiplier, from z = 1",
+}
+
 
 def problem(seed: int, *, sites: int, rounds: int) -> Problem:
     """Each seed draws its own function on [0, 1], and scales it to a range of 1."""
@@ -41,7 +49,7 @@ def entries(sites: int) -> list[Entry]:
 
     def private(change: str, method: FederatedTS, noise: float = 1.0) -> Entry:
         privacy = Privacy(noise_multiplier=noise, **terms)
-        return Entry(f"dp-fts-de{change}", method, privacy)
+        return Entry(BASE + change, method, privacy)
 
     return [
         Entry("alone", "alone"),

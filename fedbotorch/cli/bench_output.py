@@ -1,0 +1,88 @@
+"""The tables and the JSON of a comparison of tuning methods."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from fedbotorch.cli import output
+
+if TYPE_CHECKING:
+    from fedbotorch.problems.comparison import Curves, Estimate
+
+
+def print_json(
+    metric: str, results: Mapping[str, Sequence["Curves"]], baseline: int = 0
+) -> None:
+    problems = {
+        name: [_as_data(each, curves[baseline]) for each in curves]
+        for name, curves in results.items()
+    }
+    output.print_data({"metric": metric, "problems": problems})
+
+
+def print_curves(title: str, curves: Sequence["Curves"], baseline: int = 0) -> None:
+    """Each contender's loss at a few rounds, and its change from one of them."""
+    last = curves[0].losses.shape[-1] - 1
+    rounds = sorted({0, last // 6, last // 2, last})
+    output.print_table(
+        f"{title}: the best so far, mean ± standard error over seeds",
+        ["method", "ε", "seeds", *(f"round {n}" for n in rounds), "all rounds"],
+        [
+            [
+                each.label,
+                output.spent(each.epsilon),
+                str(len(each.losses)),
+                *(with_error(each.by_round[number]) for number in rounds),
+                with_error(each.score),
+            ]
+            for each in curves
+        ],
+    )
+    base = curves[baseline]
+    rows = [
+        [
+            each.label,
+            output.spent(each.epsilon),
+            _percent(each.change_from(base, first=last)),
+            _percent(each.change_from(base)),
+        ]
+        for each in curves
+        if each is not base
+    ]
+    if rows:
+        output.print_table(
+            f"The change from {base.label} at ε = {output.spent(base.epsilon)}, on the "
+            "same seeds",
+            ["method", "ε", f"round {last}", "all rounds"],
+            rows,
+        )
+
+
+def with_error(estimate: "Estimate") -> str:
+    spread = "" if math.isnan(estimate.error) else f" ± {estimate.error:.4f}"
+    return f"{estimate.mean:.4f}{spread}"
+
+
+def _percent(change: "Estimate") -> str:
+    """Empty where the baseline has no loss left."""
+    if not math.isfinite(change.mean):
+        return ""
+    spread = "" if math.isnan(change.error) else f" ± {100 * change.error:.1f}"
+    return f"{change.mean:+.1%}{spread}"
+
+
+def _as_data(curves: "Curves", baseline: "Curves") -> dict[str, Any]:
+    means, errors = zip(*curves.by_round, strict=True)
+    change = curves.change_from(baseline)
+    return {
+        "method": curves.label,
+        "epsilon": curves.epsilon,
+        "score": curves.score.mean,
+        "score_standard_error": curves.score.error,
+        "baseline": baseline.label,
+        "change": change.mean,
+        "change_standard_error": change.error,
+        "mean": list(means),
+        "standard_error": list(errors),
+        "by_seed": curves.losses.tolist(),
+    }

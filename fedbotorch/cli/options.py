@@ -1,0 +1,38 @@
+"""The options that the tuning and the bandit benchmarks share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedbotorch import _checks as check
+
+Data = Annotated[Path, typer.Option(metavar="FILE", help="The data set.")]
+Epsilons = Annotated[
+    str, typer.Option("--epsilon", help="Budgets, with commas; inf is no privacy.")
+]
+Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Save a picture here.")]
+
+
+def split(text: str) -> list[str]:
+    return list(dict.fromkeys(part.strip() for part in text.split(",")))
+
+
+def numbers(option: str, text: str) -> list[float]:
+    try:
+        return [float(part) for part in split(text)]
+    except ValueError:
+        check.refuse(option, "numbers with commas between them", text)
+
+
+def check_plot(path: Path | None) -> None:
+    """Call it before the long part, so that no run is lost to a wrong name."""
+    if path is None:
+        return
+    check.extra("matplotlib", "plot", "--plot")
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    formats = [f".{name}" for name in FigureCanvasBase.get_supported_filetypes()]
+    check.one_of("the ending of --plot", path.suffix.lower(), formats)
+    if not path.parent.is_dir() or path.is_dir():
+        check.refuse("--plot", "a file in a folder that exists", str(path))
