@@ -7,6 +7,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from fedbotorch import acquisition, bandits, models, privacy
+    from fedbotorch import integrations as integrations
+    from fedbotorch import plots as plots
     from fedbotorch.errors import BudgetError, FedBoTorchError, PrivacyWarning
     from fedbotorch.federation import Federation
     from fedbotorch.messages import Broadcast, Update
@@ -79,4 +81,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return list({*__all__, *_SUBMODULES, "__version__"})

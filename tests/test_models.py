@@ -159,6 +159,25 @@ def test_the_fit_reaches_the_mode_that_scipy_finds(count):
     assert loss(local(X, Y).hyperparameters) < minimize(loss, mean.numpy()).fun + 0.1
 
 
+def test_a_fit_in_several_blocks_equals_each_members_own():
+    X, Y = sample_data(2, 3, 200)
+    fits = shared(X, Y).hyperparameters
+    own = [shared(*data).hyperparameters for data in zip(X[1], Y[1], strict=True)]
+    assert fits.shape == (2, 3, 4)
+    assert_close(fits[1], torch.stack(own), atol=2**-10, rtol=0)
+    assert not torch.equal(fits[0], fits[1])
+
+
+@each_dtype
+@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf])
+@pytest.mark.parametrize("row", [0, 17, 40])
+def test_one_number_that_is_not_finite_is_found_anywhere(dtype, bad, row):
+    X, Y = (part.to(dtype) for part in sample_data(41))
+    Y[row] = bad
+    with pytest.raises(fb.FedBoTorchError, match="train_Y must be finite"):
+        local(X, Y)
+
+
 @pytest.mark.parametrize("make", [local, shared])
 def test_fast_expected_improvement_equals_botorchs(make):
     X, Y = sample_data(30)

@@ -33,6 +33,10 @@ def test_the_api_page_lists_exactly_the_exported_names_and_each_has_a_docstring(
     assert set(listed) == exported - {"fedbotorch.privacy.Privacy"}
 
 
+def test_completion_offers_every_public_module():
+    assert {*fb.__all__, "plots", "integrations"} <= set(dir(fb))
+
+
 @pytest.mark.filterwarnings("ignore:Optimization failed:RuntimeWarning")
 @pytest.mark.parametrize(
     "page",
