@@ -39,9 +39,15 @@ plugins:
       handlers:
         python:
           options:
-            docstring_options: {warn_missing_types: false}
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
             docstring_section_style: list
+            filters: ["!^_"]
             heading_level: 3
+            inherited_members: [to_json, from_json, posterior, condition_on_observations]
+            members_order: source
             merge_init_into_class: true
             separate_signature: true
             show_bases: false

@@ -1,12 +1,6 @@
 """A federation's server and sites as a Flower app. See docs/deployment.md.
 
 `fedbotorch init --flower` writes an app that names these two objects.
-
-Attributes:
-    server_app: Runs a `Server`, as the run config says: `federation`, `storage`,
-        `keys`, and optionally `ledger`, `hours-per-trial` and `insecure-seed`.
-    client_app: Runs a `Tuner`, as the node config alone says: `site`, `federation`,
-        `storage` and `train`.
 """
 
 from fedbotorch import _checks

@@ -12,6 +12,10 @@ from fedbotorch.messages import Broadcast
 from fedbotorch.tuner import Tuner
 
 client_app = ClientApp()
+"""Flower's app for a site. It runs a `Tuner`, as the node config alone says.
+
+The keys are `site`, `federation`, `storage` and `train`.
+"""
 
 
 @client_app.train()

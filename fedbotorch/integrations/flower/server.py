@@ -12,6 +12,11 @@ from fedbotorch.integrations.flower.wire import Request, logger, update_inside
 from fedbotorch.server import Ledger, Server
 
 server_app = ServerApp()
+"""Flower's app for the operator. It runs a `Server`, as the run config says.
+
+The keys are `federation`, `storage` and `keys`, and optionally `ledger`,
+`hours-per-trial` and `insecure-seed`.
+"""
 
 
 @server_app.main()
