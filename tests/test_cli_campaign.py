@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 import typer
 from commands import agree, cli, data, in_an_empty_folder, train  # noqa: F401
 from helpers import MIXED, bowl, tried
+from manual import PAGES, blocks
 
 import fedbotorch as fb
 from fedbotorch.cli import app
@@ -58,19 +60,36 @@ fedbotorch site receive a.db broadcast.json
 """
 
 
+def shell(script):
+    define = 'fedbotorch() { "$PYTHON" -m fedbotorch "$@"; }\n'
+    return subprocess.run(
+        ["sh", "-c", define + script],
+        env=os.environ | {"PYTHON": sys.executable, "OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+    )
+
+
+@pytest.mark.processes
+@pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
+def test_the_manuals_script_runs_a_campaign():
+    (script,) = blocks("cli.md", "sh")
+    done = shell(script)
+    assert done.returncode == 0, done.stderr
+    for site in ("oslo", "lyon"):
+        trials = data(f"site trials {site}.db")["trials"]
+        assert [trial["state"] for trial in trials] == ["complete"] * 7
+    assert fb.Ledger("ledger.db").spent == pytest.approx(3, abs=1e-3)
+    assert Path("report.html").exists()
+
+
 @pytest.mark.processes
 def test_a_shell_script_runs_a_round():
     federation = agree(trials=1, initial=1, schedule=[1], privacy=None)
     # Each process takes seconds to load torch, so the stores are made here.
     cli("server init server.db terms.json")
     cli("site init a.db terms.json a")
-    define = 'fedbotorch() { "$PYTHON" -m fedbotorch "$@"; }'
-    done = subprocess.run(
-        ["sh", "-c", define + SCRIPT],
-        env=os.environ | {"PYTHON": sys.executable, "OMP_NUM_THREADS": "1"},
-        capture_output=True,
-        text=True,
-    )
+    done = shell(SCRIPT)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
     tuner = fb.Tuner(federation, "a", storage="a.db")
     assert tuner.best.value == -tuner.best.params["x"]
@@ -114,7 +133,7 @@ def test_help_describes_arguments():
 
 
 def test_the_reference_names_every_command_and_option():
-    page = (Path(__file__).parents[1] / "docs" / "cli.md").read_text(encoding="utf-8")
+    page = PAGES["cli.md"]
     root = typer.main.get_command(app).commands
     assert [name for name in root if f"`{name}" not in page] == []
     own = {name: root[name] for name in ("init", "budget", "report")}

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 from helpers import PRIVACY, run
+from manual import blocks, execute
 from worker_objectives import (
     Killer,
     always_raises,
@@ -162,6 +163,20 @@ def test_a_result_that_dask_loses_while_fetching_it_costs_no_trial(serial, monke
         monkeypatch.setattr(Future, "_result", fetch_and_lose)
         assert_same(simulated(slope, executor), serial)
     assert Future._result is fetch
+
+
+@processes
+def test_the_manuals_dask_example_runs(serial):
+    (code,) = blocks("simulating.md", "py")
+    with dask_client() as client:
+        names = execute(
+            code,
+            fb=fb,
+            federation=serial.federation,
+            objective=slope,
+            scheduler_address=client.scheduler.address,
+        )
+    assert_same(names["result"], serial)
 
 
 @processes

@@ -3,6 +3,7 @@
 import json
 import logging
 import random
+import re
 import socket
 import stat
 import subprocess
@@ -12,6 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from manual import blocks, execute
 
 import fedbotorch as fb
 
@@ -99,6 +101,14 @@ def test_a_wrong_network_file_is_refused(tmp_path, old, new, cause):
     with pytest.raises(fb.FedBoTorchError, match=cause):
         start(network, "oslo")
     assert not (tmp_path / "oslo.db").exists()
+
+
+def test_the_manuals_node_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_ring(tmp_path, ["oslo", "lyon"], horizon=20).rename("network.toml")
+    (code,) = blocks("gossip.md", "py")
+    names = execute(re.sub(r"wait\(\d+", "wait(0", code), pull=lambda arm: 0.5)
+    assert names["agent"].pulls == {"a": 10, "b": 10}
 
 
 def test_a_second_start_is_refused_and_harms_nothing(tmp_path):
