@@ -2,10 +2,12 @@ import inspect
 import re
 
 import pytest
+import typer
 from helpers import SQUARE
-from manual import PAGES, blocks, execute
+from manual import PAGES, ROOT, blocks, execute
 
 import fedbotorch as fb
+from fedbotorch.cli import app
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +45,38 @@ def test_completion_offers_every_public_module():
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_the_examples_run(page):
     execute("\n".join(blocks(page, "python")))
+
+
+def quoted_commands(program):
+    """The words after `program`, wherever a page types it."""
+    shell = "".join(b for page in PAGES for b in blocks(page, "(?:sh|console)"))
+    typed = re.findall(rf"{program}([^#|)\n]*)", shell.replace("\\\n", " "))
+    inline = re.findall(rf"`{program}([^`]*)`", "".join(PAGES.values()))
+    return [line.split() for line in typed + inline]
+
+
+def test_each_quoted_command_and_its_options_exist():
+    root, lines = typer.main.get_command(app), quoted_commands("fedbotorch ")
+    assert len(lines) > 30
+    for words in lines:
+        command, known = root, {"--help"}
+        for before, word in zip(["", *words], words, strict=False):
+            known |= {name for each in command.params for name in each.opts}
+            if word.startswith("--"):
+                assert word in known, words
+            elif hasattr(command, "commands") and not before.startswith("--"):
+                if not word.islower():
+                    break  # A placeholder, such as COMMAND.
+                assert word in command.commands, words
+                command = command.commands[word]
+
+
+def test_each_quoted_benchmark_and_its_options_exist():
+    lines = quoted_commands("python benchmarks/")
+    assert len(lines) > 5
+    for script, *words in lines:
+        source = (ROOT / "benchmarks" / script).read_text(encoding="utf-8")
+        assert [w for w in words if w.startswith("--") and f'"{w}"' not in source] == []
 
 
 def test_the_example_of_resuming_a_study_runs():
