@@ -21,7 +21,6 @@ MODELS = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore:Optimization failed:RuntimeWarning")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("make", MODELS)
 def test_optimize_acqf_finds_the_top_of_one_fixed_draw(make, dtype):
@@ -50,7 +49,6 @@ def test_each_seed_point_and_batch_member_has_its_own_draw(make):
         assert (other - single).abs().mean() > 0.05
 
 
-@pytest.mark.filterwarnings("ignore:Optimization failed:RuntimeWarning")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_the_federated_draw_uses_the_vector_of_each_points_box(dtype):
     torch.manual_seed(0)

@@ -12,7 +12,6 @@ from parties import federation, train
 import fedbotorch as fb
 
 SEARCH = {"bounds": SQUARE.bounds, "num_restarts": 2, "raw_samples": 64}
-pytestmark = pytest.mark.filterwarnings("ignore:Optimization failed:RuntimeWarning")
 
 
 def scores(site, X):

@@ -41,7 +41,6 @@ def test_completion_offers_every_public_module():
     assert {*fb.__all__, "plots", "integrations"} <= set(dir(fb))
 
 
-@pytest.mark.filterwarnings("ignore:Optimization failed:RuntimeWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_the_examples_run(page):
     execute("\n".join(blocks(page, "python")))

@@ -281,7 +281,6 @@ def test_posterior_options(make):
 
 
 @pytest.mark.filterwarnings("ignore::linear_operator.utils.warnings.NumericalWarning")
-@pytest.mark.filterwarnings("ignore:Optimization failed:RuntimeWarning")
 @each_model
 @each_dtype
 def test_noisy_expected_improvement_finds_the_peak(make, dtype):
