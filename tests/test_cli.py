@@ -62,6 +62,13 @@ def test_the_demo_prints_what_it_measured(command):
         assert f"{row['mean'][-1]:.4f} ± {row['standard_error'][-1]:.4f}" in printed
 
 
+def test_the_demo_claims_no_standard_error_for_one_seed(command):
+    code, out, _ = command("demo --sites 4 --trials 7 --seeds 1")
+    assert code == 0
+    assert "for one seed" in out
+    assert "±" not in out
+
+
 def test_bench_landmine(command, files):
     line = "bench landmine --data fields.mat --seeds 2 --rounds 3"
     rows = results(command(f"{line} --json"))["landmine"]
