@@ -62,10 +62,18 @@ def test_the_demo_prints_what_it_measured(command):
         assert f"{row['mean'][-1]:.4f} ± {row['standard_error'][-1]:.4f}" in printed
 
 
-def test_the_demo_claims_no_standard_error_for_one_seed(command):
-    code, out, _ = command("demo --sites 4 --trials 7 --seeds 1")
+@pytest.mark.parametrize(
+    ("line", "heading"),
+    [
+        ("demo --sites 4 --trials 7 --seeds 1", "for one seed"),
+        ("bench landmine --data fields.mat --seeds 1 --rounds 2", "for one seed"),
+        ("bandit triangle --horizon 100 --runs 1", "for one run"),
+    ],
+)
+def test_one_repeat_claims_no_standard_error(command, files, line, heading):
+    code, out, _ = command(line)
     assert code == 0
-    assert "for one seed" in out
+    assert heading in out
     assert "±" not in out
 
 

@@ -122,8 +122,8 @@ def _print_table(title: str, results: Results) -> None:
     means = first.means[first.survivors].mean(0)
     output.print_table(
         f"{title}: {len(first.sites):,} sites, {len(first.arms):,} arms, "
-        f"{first.steps[-1]:,} pulls each; mean ± standard error over "
-        f"{len(first.regret):,} runs\n"
+        f"{first.steps[-1]:,} pulls each; "
+        f"mean{output.spread(len(first.regret), 'run')}\n"
         f"The best arm is {first.arms[means.argmax()]}. Pulling at random has a regret "
         f"of {(means.max() - means.mean()) * first.steps[-1]:,.0f}.",
         ["policy", "regret", "choice", "right", "λ₂", "messages"],

@@ -24,8 +24,10 @@ def print_curves(title: str, curves: Sequence["Curves"], baseline: int = 0) -> N
     """Each contender's loss at a few rounds, and its change from one of them."""
     last = curves[0].losses.shape[-1] - 1
     rounds = sorted({0, last // 6, last // 2, last})
+    # Contenders can differ in their seeds, so each row has its own count.
+    seeds = max(len(each.losses) for each in curves)
     output.print_table(
-        f"{title}: the best so far, mean ± standard error over seeds",
+        f"{title}: the best so far, mean{output.spread(seeds, 'seed', counted=False)}",
         ["method", "ε", "seeds", *(f"round {n}" for n in rounds), "all rounds"],
         [
             [

@@ -49,10 +49,9 @@ def demo(
         bench_output.print_json("validation log-loss", {"digits": results})
         return
     shown = sorted({(trials - problem.initial) // 3, trials - problem.initial})
-    spread = f" ± standard error over {seeds} seeds" if seeds > 1 else ", for one seed"
     output.print_table(
         "Validation log-loss of a site's best model (lower is better):\n"
-        f"mean over sites{spread}",
+        f"mean over sites{output.spread(seeds, 'seed')}",
         ["", *(f"after {problem.initial + n} trials" for n in shown), "ε spent"],
         [
             [

@@ -78,6 +78,14 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def spread(repeats: int, unit: str, *, counted: bool = True) -> str:
+    """What follows "mean" in a heading. One repeat has no standard error."""
+    if repeats == 1:
+        return f", for one {unit}"
+    count = f"{repeats:,} " if counted else ""
+    return f" ± standard error over {count}{unit}s"
+
+
 def spent(epsilon: float) -> str:
     return "∞" if math.isinf(epsilon) else f"{epsilon:.3g}"
 
