@@ -6,12 +6,12 @@ python benchmarks/alone.py
 import argparse
 from functools import partial
 
-import objectives
 import torch
 from botorch.test_functions import Branin, Hartmann, SyntheticTestFunction
 
-from fedbotorch.problems.comparison import Entry, Problem, compare
-from fedbotorch.problems.peers import PEERS
+from fedbotorch.bench.comparison import Entry, Problem, compare
+from fedbotorch.bench.peers import PEERS
+from fedbotorch.bench.problems import functions
 
 
 def regret(function: SyntheticTestFunction, site: str, params: dict) -> float:
@@ -21,7 +21,7 @@ def regret(function: SyntheticTestFunction, site: str, params: dict) -> float:
 
 
 def problem(function: SyntheticTestFunction, seed: int) -> Problem:
-    space, objective = objectives.unit_space(function.dim), partial(regret, function)
+    space, objective = functions.unit_space(function.dim), partial(regret, function)
     return Problem(space=space, objective=objective, sites=1, initial=10, trials=60)
 
 

@@ -77,9 +77,9 @@ SERVERS: dict[str, Callable[[], Any]] = {
 def scores(federation: fb.Federation, *, attacked: bool, runs: int) -> np.ndarray:
     """For each whole campaign, the log-likelihood ratio that the site took part."""
     rounds = range(len(federation.schedule))
-    aggregations = [federation._aggregation(round_) for round_ in rounds]
+    aggregations = [federation.plan.round(round_).aggregation() for round_ in rounds]
     vectors = torch.zeros(
-        len(rounds), len(federation.sites), federation._broadcast_shape[1]
+        len(rounds), len(federation.sites), federation.plan.round(0).shape[1]
     )
     vectors[:, 0, 0] = torch.tensor(
         [1e3 * a.clip_norm * attacked for a in aggregations]

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from fedbotorch import bandits
-from fedbotorch.bandits import elimination
+from fedbotorch.bandits.elimination import rules
 from fedbotorch.bandits.result import with_error
-from fedbotorch.problems.bandit_instances import instance
+from fedbotorch.bench.bandits.instances import instance
 
 RANGES = [(0.2, 0.8), (0.4, 0.6), (0.8, 0.95), (0.05, 0.3)]
 
@@ -35,7 +35,7 @@ def main() -> None:
     print("| rungs ahead | triangle | ring | 12 random instances, geometric mean |")
     print("|---|---|---|---|")
     for lead in (0, 2, 4, 6, 8):
-        elimination.LEAD = lead
+        rules.LEAD = lead
         regrets = [
             bandits.simulate(*instance(name), epsilon=1.0, runs=20).curve[:, -1]
             for name in ("triangle", "ring")

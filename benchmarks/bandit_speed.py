@@ -12,10 +12,10 @@ from typing import Any
 
 import networkx as nx
 import torch
-from peak import apart, peak_megabytes
 
 from fedbotorch import bandits
-from fedbotorch.problems.bandit_instances import favourites
+from fedbotorch.bench.bandits.instances import favourites
+from fedbotorch.bench.memory import apart, peak_megabytes
 
 
 def plain_gossip_ucb(

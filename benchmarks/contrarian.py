@@ -16,10 +16,10 @@ import torch
 from torch import Tensor
 
 import fedbotorch as fb
+from fedbotorch.bench.comparison import Curves, Entry
+from fedbotorch.bench.problems.tables import Table
 from fedbotorch.methods.local import local_choice, local_model
 from fedbotorch.methods.sites import Sites
-from fedbotorch.problems.comparison import Curves, Entry
-from fedbotorch.problems.tables import Table
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 from sklearn.ensemble import ExtraTreesClassifier
 
-from fedbotorch.problems.digits import digits
-from fedbotorch.problems.training import Split
+from fedbotorch.bench.problems.digits import digits
+from fedbotorch.bench.problems.training import Split
 
 Table = tuple[np.ndarray, np.ndarray]
 

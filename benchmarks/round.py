@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 
 import torch
-from peak import apart, peak_megabytes
 
 import fedbotorch as fb
+from fedbotorch.bench.memory import apart, peak_megabytes
 
 SPACE = fb.SearchSpace({f"x{number}": fb.Float(0, 1) for number in range(6)})
 
@@ -30,7 +30,7 @@ def one_round(method: str, sites: int, storage: Path | None) -> tuple[float, int
     server = fb.Server(federation, storage=storage)
     server.release(0, map(fb.Update.from_json, texts))
     seconds = time.process_time() - start
-    assert len(server._submitted(0)) == sites
+    assert len(server.submitted(0)) == sites
     return seconds, len(update.vector)
 
 

@@ -5,23 +5,24 @@ python benchmarks/scaling.py
 
 import argparse
 
-import objectives
-import speed
 import torch
-from peak import apart, peak_megabytes
+
+from fedbotorch.bench import timing
+from fedbotorch.bench.memory import apart, peak_megabytes
+from fedbotorch.bench.problems import functions
 
 
 def measure(method: str, sites: int) -> tuple[float, float]:
     """Seconds for a suggestion, and the process's peak memory in MB."""
     torch.set_num_threads(1)
-    speed.ours(method, objectives.branin, 2, speed.INITIAL + 2)
-    seconds, _ = speed.ours(method, objectives.branin, sites)
+    timing.ours(method, functions.branin, 2, timing.INITIAL + 2)
+    seconds, _ = timing.ours(method, functions.branin, sites)
     return seconds, peak_megabytes()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--methods", nargs="+", default=speed.METHODS)
+    parser.add_argument("--methods", nargs="+", default=timing.METHODS)
     parser.add_argument("--sites", nargs="+", type=int, default=[200, 2000])
     options = parser.parse_args()
     print("| method | sites | ms a suggestion | relative | peak MB |")

@@ -11,21 +11,21 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 
-import objectives
 import optuna
 import torch
-from speed import INITIAL, SPACE, TRIALS, row, stock
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 import fedbotorch as fb
+from fedbotorch.bench.problems import functions
+from fedbotorch.bench.timing import INITIAL, SPACE, TRIALS, row, stock
 
 Timed = tuple[float, Tensor]
 """Seconds for a suggestion, and the best value after each trial."""
 
 
 def tuner(
-    objective: objectives.Objective,
+    objective: functions.Objective,
     federation: fb.Federation,
     site: str,
     broadcasts: Sequence[fb.Broadcast] = (),
@@ -42,7 +42,7 @@ def tuner(
 
 
 def optuna_gp(
-    objective: objectives.Objective, site: str, X: Tensor, trials: int = TRIALS
+    objective: functions.Objective, site: str, X: Tensor, trials: int = TRIALS
 ) -> Timed:
     def suggested(trial: optuna.Trial) -> float:
         return objective(
@@ -68,7 +68,7 @@ def main() -> None:
     parser.add_argument("--problem", choices=["branin", "hills"], default="branin")
     parser.add_argument("--sites", type=int, default=10, help="timed, of 30")
     options = parser.parse_args()
-    objective = getattr(objectives, options.problem)
+    objective = getattr(functions, options.problem)
     torch.set_num_threads(1)
     threadpool_limits(1)
     warnings.simplefilter("ignore")

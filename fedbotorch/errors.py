@@ -1,5 +1,7 @@
 """The library's exceptions and warnings."""
 
+from typing import Self
+
 
 class FedBoTorchError(Exception):
     """The base of every refusal by this library."""
@@ -27,6 +29,11 @@ class ObjectiveError(FedBoTorchError):
     def __init__(self, message: str, result: object = None) -> None:
         super().__init__(message)
         self.result = result
+
+    @classmethod
+    def from_the_start(cls, site: str, reason: str | None, result: object) -> Self:
+        message = f"the objective raised in every initial trial of site {site!r}"
+        return cls(f"{message}, first {reason}", result)
 
 
 class PrivacyWarning(UserWarning):

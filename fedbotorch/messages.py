@@ -5,15 +5,16 @@ torch and pydantic load only when a message is read.
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
 from dataclasses import dataclass, fields
-from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
-from fedbotorch import _checks as check
-from fedbotorch._files import check_format, naming, parse_json
-from fedbotorch.errors import ArgumentError, FormatError
+from fedbotorch import checks as check
+from fedbotorch.errors import ArgumentError
+from fedbotorch.formats import check_format, naming, parse_json, read_text
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -45,10 +46,12 @@ class _Message:
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         """Read what `to_json` wrote. Anything else gets a `FedBoTorchError`."""
+        from fedbotorch.formats.message_schema import SCHEMAS
+
         with naming(f"cannot read the {cls._KIND}"):
             document = parse_json(text, check.MAX_MESSAGE_BYTES)
             check_format(document, f"fedbotorch.{cls._KIND}", _VERSION)
-            content = _schemas()[cls._KIND].read(document).given()
+            content = SCHEMAS[cls._KIND].read(document).given()
             del content["format"], content["version"]
             for key in content.keys() & {"vector", "vectors"}:
                 content[key] = _tensor(content[key])
@@ -102,13 +105,24 @@ class Broadcast(_Message):
         super().__post_init__()
         check.settle(self, vectors=_numbers("vectors", self.vectors, ndim=2))
 
-    def _check_repeats(self, held: Broadcast) -> None:
-        """Refuse this as a second broadcast of a round, unless it is the same one."""
-        if not held.vectors.equal(self.vectors.cpu()):
-            raise FormatError(
-                f"this site holds a different broadcast for round {held.round}. A "
-                "server that released a round twice has spent its privacy twice"
-            )
+
+_Kind = TypeVar("_Kind", Update, Broadcast)
+
+
+def text_of(message: Update | Broadcast) -> str:
+    """The content of the message's file."""
+    return message.to_json() + "\n"
+
+
+def digest_of(message: Update | Broadcast) -> str:
+    """What `sha256sum` prints for the message's file."""
+    return hashlib.sha256(text_of(message).encode()).hexdigest()
+
+
+def read_message(path: Path, kind: type[_Kind]) -> _Kind:
+    text = read_text(path, check.MAX_MESSAGE_BYTES)
+    with naming(path):
+        return kind.from_json(text)
 
 
 def _numbers(name: str, values: Any, ndim: int) -> Tensor:
@@ -135,21 +149,3 @@ def _tensor(values: list[Any]) -> Tensor:
         return torch.from_numpy(np.array(values, dtype=np.float64))
     except ValueError:
         raise ArgumentError("its vectors differ in length") from None
-
-
-@cache
-def _schemas() -> dict[str, Any]:
-    from pydantic import create_model
-
-    from fedbotorch._files.schema import ListOf, Schema
-
-    def schema(**content: Any) -> Any:
-        keys = {"format": str, "version": int, "fingerprint": str, "round": int}
-        required: Any = {key: (kind, ...) for key, kind in (keys | content).items()}
-        return create_model("Message", __base__=Schema, **required)
-
-    vector = ListOf[float | None]
-    return {
-        "update": schema(site=str, vector=vector),
-        "broadcast": schema(vectors=ListOf[vector]),
-    }

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

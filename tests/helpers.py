@@ -1,9 +1,11 @@
 import math
+from pathlib import Path
 
 import torch
 
 import fedbotorch as fb
 
+SAMPLES = Path(__file__).parent / "samples"
 METHODS = ["shared-prior", "fts", "fts-de", "alone", "alone-ts", "random"]
 MODEL_BASED = METHODS[:-1]
 PRIVACY = fb.Privacy(noise_multiplier=1.0, delta=1e-5)

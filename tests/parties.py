@@ -1,8 +1,7 @@
 """The protocol with real parties, for the tests of tuners and servers."""
 
-from helpers import PRIVACY, SQUARE, bowl
-
 import fedbotorch as fb
+from tests.helpers import PRIVACY, SQUARE, bowl
 
 
 def federation(**changes):

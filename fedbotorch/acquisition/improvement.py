@@ -16,8 +16,8 @@ _CORNER_COST, _FREE_COLUMNS = 0.4, 2
 
 def expected_improvement(model: SharedPriorGP) -> Surface:
     """The log of the expected improvement on the best fitted training value."""
-    marginals = model._marginals()
-    best = model._fitted_values().amax(-1, keepdim=True)
+    marginals = model.marginals()
+    best = model.fitted_values().amax(-1, keepdim=True)
 
     def surface(X: Tensor) -> Tensor:
         mean, std = marginals(X)

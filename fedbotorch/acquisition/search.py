@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fedbotorch import _random
+from fedbotorch import keyed
 from fedbotorch.models.base import Surface
 from fedbotorch.space.domain import Domain
 
@@ -22,7 +22,7 @@ _PROBE = 2.0**-16
 
 
 def maximize(
-    surface: Surface, domain: Domain, tried: Tensor, scores: Tensor, key: _random.Key
+    surface: Surface, domain: Domain, tried: Tensor, scores: Tensor, key: keyed.Key
 ) -> Tensor:
     """Each site's best point that it has not tried, `b x d`.
 
@@ -87,15 +87,15 @@ def _screen(surface: Surface, candidates: Tensor, tried: Tensor) -> Tensor:
     return torch.cat([surface(chunk).expand(sites, -1) for chunk in chunks], -1)
 
 
-def _spread(domain: Domain, key: _random.Key) -> Tensor:
+def _spread(domain: Domain, key: keyed.Key) -> Tensor:
     count = min(64 + 32 * domain.dim, 1024)
-    points = _random.sobol((*key, "everywhere"), count, domain.dim)
+    points = keyed.sobol((*key, "everywhere"), count, domain.dim)
     # Stretching puts a few points on the faces, where optima often lie.
     return domain.snap(torch.where(domain.numeric, 1.04 * points - 0.02, points))
 
 
 def _around_best(
-    domain: Domain, donors: Tensor, tried: Tensor, scores: Tensor, key: _random.Key
+    domain: Domain, donors: Tensor, tried: Tensor, scores: Tensor, key: keyed.Key
 ) -> tuple[Tensor, Tensor]:
     """Variations of the best trials, `b x c x d`, and how far each reaches, `c`."""
     ranking = scores.nan_to_num(-math.inf).argsort(descending=True, stable=True)
@@ -105,12 +105,12 @@ def _around_best(
     )
     centres = tried.take_along_dim(ranking[:, ranks, None], -2)
     reach = torch.logspace(-2.3, -0.7, _NEARBY, dtype=torch.float64)
-    moved = centres + reach[:, None] * _random.normal(
+    moved = centres + reach[:, None] * keyed.normal(
         (*key, "nearby"), _NEARBY, domain.dim
     )
     # No small move changes a choice, so some parameters are drawn afresh.
     parameters = len(domain.columns)
-    chance = _random.uniform((*key, "afresh"), _NEARBY, parameters)[:, domain.owner]
+    chance = keyed.uniform((*key, "afresh"), _NEARBY, parameters)[:, domain.owner]
     afresh = chance * parameters < torch.where(domain.numeric, 0.2, 0.7)
     return domain.snap(torch.where(afresh, donors[:_NEARBY], moved)), reach
 

@@ -7,10 +7,10 @@ from botorch.acquisition import AcquisitionFunction
 from botorch.utils.transforms import t_batch_mode_transform
 from torch import Tensor
 
-from fedbotorch import _checks as check
-from fedbotorch._random import Draws
+from fedbotorch import checks as check
 from fedbotorch.acquisition.regions import Regions
 from fedbotorch.errors import ArgumentError
+from fedbotorch.keyed import Draws
 from fedbotorch.models.base import FactoredModel, Surface
 from fedbotorch.models.features import RandomFeatures
 from fedbotorch.models.linear import seed_or_global
@@ -40,12 +40,12 @@ class ThompsonSampling(AcquisitionFunction):
     @t_batch_mode_transform(assert_output_shape=False)
     def forward(self, X: Tensor) -> Tensor:
         """From `batch x q x d` to `batch`, which broadcasts with the model's batch."""
-        self.model._check_like_training_data(X)
+        self.model.check_points(X)
         members = range(self.model.batch_shape.numel())
         with torch.no_grad():
             for slot in range(len(self._paths), X.shape[-2]):
                 draws = Draws((self.seed, "thompson", slot), members)
-                self._paths.append(self.model._sample_path(draws))
+                self._paths.append(self.model.sample_path(draws))
         pairs = zip(self._paths, X.split(1, -2), strict=False)
         return torch.cat([path(point) for path, point in pairs], -1).sum(-1)
 
@@ -86,9 +86,10 @@ class FederatedThompsonSampling(AcquisitionFunction):
     @t_batch_mode_transform(expected_q=1, assert_output_shape=False)
     def forward(self, X: Tensor) -> Tensor:
         """From `batch x 1 x d` to `batch`."""
-        return self._surface(X)[..., 0]
+        return self.surface(X)[..., 0]
 
-    def _surface(self, X: Tensor) -> Tensor:
+    def surface(self, X: Tensor) -> Tensor:
+        """From `... x d` to `...`."""
         return torch.linalg.vecdot(
             self.features(X), self.vectors.to(X)[self._regions.index(X)]
         )

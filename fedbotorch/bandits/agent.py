@@ -9,16 +9,16 @@ from typing import Any
 
 import networkx as nx
 
-from fedbotorch import _checks as check
-from fedbotorch._files import naming
-from fedbotorch.bandits.elimination_peer import EliminationPeer
+from fedbotorch import checks as check
+from fedbotorch.bandits.elimination.peer import EliminationPeer
 from fedbotorch.bandits.settings import GOSSIPING, MAX_ARMS, Settings, labels
 from fedbotorch.bandits.sources import checked_reward
 from fedbotorch.bandits.storage import AgentStore
 from fedbotorch.bandits.topology import Topology
-from fedbotorch.bandits.ucb_peer import UCBPeer
+from fedbotorch.bandits.ucb.peer import UCBPeer
 from fedbotorch.bandits.wire import Agreement
 from fedbotorch.errors import ArgumentError, BudgetError, StorageError
+from fedbotorch.formats import naming
 
 
 class Agent:

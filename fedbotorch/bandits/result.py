@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from fedbotorch._files.export import data_frame, text_table, write_csv
 from fedbotorch.bandits.settings import Labels
+from fedbotorch.formats.export import data_frame, text_table, write_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -85,7 +85,7 @@ class BanditResult:
         if len(self.sites) > _SHOWN:
             lines.append(f"and {len(self.sites) - _SHOWN:,} more sites")
         runs = f"{len(self.regret):,} run" + "s" * (len(self.regret) > 1)
-        title = f"{self._label}: {runs} of {self.steps[-1]:,} steps"
+        title = f"{self.label}: {runs} of {self.steps[-1]:,} steps"
         lines.insert(0, f"{title}, λ₂ = {self.lambda2:.4f}")
         if not math.isnan(self.found):
             lines.append(
@@ -95,7 +95,8 @@ class BanditResult:
         return "\n".join(lines)
 
     @property
-    def _label(self) -> str:
+    def label(self) -> str:
+        """The policy, with its ε if it is private."""
         is_private = 0 < self.epsilon < math.inf
         return self.policy + f", ε = {self.epsilon:g}" * is_private
 

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbotorch import _checks as check
-from fedbotorch._files import naming, read_table
+from fedbotorch import checks as check
 from fedbotorch.bandits import sources
 from fedbotorch.bandits.settings import MAX_ARMS, Labels, labels
 from fedbotorch.bandits.topology import MAX_AGENTS
 from fedbotorch.errors import ArgumentError
+from fedbotorch.formats import naming, read_table
 
 Names = int | Sequence[str]
 

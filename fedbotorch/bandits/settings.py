@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 
 MAX_ARMS = 1_000

@@ -8,14 +8,14 @@ import networkx as nx
 import numpy as np
 import torch
 
-from fedbotorch import _checks as check
-from fedbotorch.bandits.elimination_run import run_elimination
+from fedbotorch import checks as check
+from fedbotorch.bandits.elimination.run import run_elimination
 from fedbotorch.bandits.result import BanditResult
 from fedbotorch.bandits.rewards import Rewards
 from fedbotorch.bandits.scenario import Exchanges, Scenario
 from fedbotorch.bandits.settings import GOSSIPING, Settings
 from fedbotorch.bandits.topology import Topology
-from fedbotorch.bandits.ucb_run import run_ucb
+from fedbotorch.bandits.ucb.run import run_ucb
 from fedbotorch.errors import ArgumentError
 
 # Runs are simulated together up to this many runs x sites x arms.

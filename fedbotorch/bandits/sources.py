@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.bandits.settings import Labels
 from fedbotorch.privacy.laplace import UNITS, to_units
 

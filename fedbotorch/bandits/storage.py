@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from fedbotorch import _store
 from fedbotorch.bandits.wire import Agreement
 from fedbotorch.errors import StorageError
+from fedbotorch.formats import store
 
-_LAYOUT = _store.Layout("agent store", 1, "")
+# Version 1 has only the table of facts.
+LAYOUT = store.Layout("agent store", steps=("",))
 
 
 class AgentStore:
@@ -15,18 +16,18 @@ class AgentStore:
 
     def __init__(
         self,
-        path: _store.PathLike,
+        path: store.PathLike,
         agreement: Agreement,
         owner: dict[str, Any],
         restore: Callable[[dict[str, Any]], None],
     ) -> None:
-        self._store = _store.Store(path, _LAYOUT)
-        with self._store.writing() as db:
+        self._store = store.Store(path, LAYOUT)
+        with self._store.opening() as db:
             try:
-                self._opening = (_store.fact(db, "opening") or 0) + 1
+                self._opening = (store.fact(db, "opening") or 0) + 1
                 if self._opening > 1:
                     self._check(db, agreement, owner)
-                if state := _store.fact(db, "state"):
+                if state := store.fact(db, "state"):
                     restore(state)
             except (
                 ValueError,
@@ -36,26 +37,26 @@ class AgentStore:
                 RuntimeError,
             ) as error:
                 raise StorageError(f"{self._store} is damaged: {error!r}") from error
-            _store.set_facts(
+            store.set_facts(
                 db, opening=self._opening, fingerprint=agreement.fingerprint, **owner
             )
 
     def save(self, state: dict[str, Any]) -> None:
         with self._store.writing() as db:
-            if _store.fact(db, "opening") != self._opening:
+            if store.fact(db, "opening") != self._opening:
                 raise StorageError(f"another agent has opened {self._store} since")
-            _store.set_facts(db, state=state)
+            store.set_facts(db, state=state)
 
     def _check(
-        self, db: _store.Database, agreement: Agreement, owner: dict[str, Any]
+        self, db: store.Database, agreement: Agreement, owner: dict[str, Any]
     ) -> None:
-        if (stored := _store.fact(db, "fingerprint")) != agreement.fingerprint:
+        if (stored := store.fact(db, "fingerprint")) != agreement.fingerprint:
             raise StorageError(
                 f"{self._store} was made with other settings for: "
                 + agreement.differences(stored)
             )
         for name, value in owner.items():
-            if (stored := _store.fact(db, name)) != value:
+            if (stored := store.fact(db, name)) != value:
                 raise StorageError(
                     f"{self._store} was made with {name}={stored!r}, not {value!r}"
                 )

@@ -1,18 +1,18 @@
-"""Keyed draws in bulk. A simulation needs too many for `_random`'s hash."""
+"""Keyed draws in bulk. A simulation needs too many for `keyed`'s hash."""
 
 import numpy as np
 
-from fedbotorch import _random
+from fedbotorch import keyed
 
 
-def generator(key: _random.Key) -> np.random.Generator:
-    return np.random.default_rng(_random.uniform(key, 2).numpy().view(np.uint64))
+def generator(key: keyed.Key) -> np.random.Generator:
+    return np.random.default_rng(keyed.uniform(key, 2).numpy().view(np.uint64))
 
 
 class Stream:
     """An endless table of draws from [0, 1), `width` in a row, to read in any order."""
 
-    def __init__(self, key: _random.Key, width: int) -> None:
+    def __init__(self, key: keyed.Key, width: int) -> None:
         self._generator = generator(key)
         self._width = width
         self._row = 0

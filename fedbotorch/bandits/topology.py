@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 from scipy.sparse import csgraph
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 
 MAX_AGENTS = 5_000

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from fedbotorch import _checks as check
-from fedbotorch._files import check_format, parse_json
-from fedbotorch._files.schema import Schema
+from fedbotorch import checks as check
 from fedbotorch.errors import FormatError
+from fedbotorch.formats import check_format, parse_json
+from fedbotorch.formats.schema import Schema
 
 _FORMAT, _VERSION = "fedbotorch.gossip", 1
 

@@ -2,9 +2,12 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
+import typer.core
 
+from fedbotorch import __version__
 from fedbotorch.cli import (
     bandit,
     bandit_bench,
@@ -14,12 +17,12 @@ from fedbotorch.cli import (
     flower,
     gossip,
     init,
-    plain_help,
     report,
     server,
     site,
 )
 from fedbotorch.cli.exits import Commands
+from fedbotorch.cli.options import Plugins, load_plugins
 
 app = typer.Typer(
     cls=Commands,
@@ -29,7 +32,30 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.callback()(bench._load_plugins)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"fedbotorch {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    plugin: Plugins = None,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version",
+            callback=_print_version,
+            is_eager=True,
+            help="Print the version.",
+        ),
+    ] = False,
+) -> None:
+    load_plugins(plugin)
+
+
 app.command()(demo.demo)
 app.command()(init.init)
 app.command()(budget.budget)
@@ -47,5 +73,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows has no ε, and a file's name need not be Unicode.
         sys.stdout.reconfigure(errors="backslashreplace")
-    plain_help.keep_rich_out()
+    # Typer 0.20, the newest that Flower allows, ignores `rich_markup_mode=None` in one
+    # place: it would load rich, and print a backslash before each bracket.
+    typer.core.HAS_RICH = False
     app(prog_name="fedbotorch")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.cli import bandit_output as shared
 from fedbotorch.cli import output
 from fedbotorch.cli.options import Epsilons, Plot
@@ -41,7 +41,7 @@ def bandit(
     import networkx as nx
 
     from fedbotorch.bandits import Rewards
-    from fedbotorch.problems import bandit_instances as instances
+    from fedbotorch.bench.bandits import instances
 
     if rewards in instances.INSTANCES or not (
         Path(rewards).suffix or Path(rewards).exists()

@@ -1,9 +1,6 @@
 """`fedbotorch bench bandit-...`: the experiments of the Gossip_UCB paper."""
 
-import math
-from functools import partial
-from itertools import cycle
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,15 +9,11 @@ from fedbotorch.cli.bandit_output import (
     Horizon,
     Instance,
     Policies,
-    Results,
     Runs,
     cases,
     compare,
 )
 from fedbotorch.cli.options import Data, Epsilons, Plot, numbers, split
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 app = typer.Typer()
 
@@ -38,7 +31,7 @@ def against_time(
     as_json: output.AsJson = False,
 ) -> None:
     """Bandits: regret against time."""
-    from fedbotorch.problems import bandit_instances as instances
+    from fedbotorch.bench.bandits import instances
 
     rewards, graph = instances.instance(instance)
     lineup = cases(policies, epsilons, graph)
@@ -59,7 +52,7 @@ def against_connectivity(
     as_json: output.AsJson = False,
 ) -> None:
     """Bandits: regret against the graph's connectivity, λ₂."""
-    from fedbotorch.problems import bandit_instances as instances
+    from fedbotorch.bench.bandits import instances
 
     rewards, own = instances.instance(instance)
     lineup = [
@@ -67,9 +60,8 @@ def against_connectivity(
         for case in cases(policies, epsilons, own)
         for name in split(graphs)
     ]
-    beside = partial(_sweep, "lambda2")
     options = {"horizon": horizon, "runs": runs}
-    compare(instance, rewards, lineup, plot, as_json, beside=beside, **options)
+    compare(instance, rewards, lineup, plot, as_json, sweep="lambda2", **options)
 
 
 @app.command("bandit-epsilon")
@@ -83,12 +75,12 @@ def against_epsilon(
     as_json: output.AsJson = False,
 ) -> None:
     """Bandits: regret against ε."""
-    from fedbotorch.problems import bandit_instances as instances
+    from fedbotorch.bench.bandits import instances
 
     rewards, graph = instances.instance(instance)
-    lineup, beside = cases(policies, epsilons, graph), partial(_sweep, "epsilon")
+    lineup = cases(policies, epsilons, graph)
     options = {"horizon": horizon, "runs": runs}
-    compare(instance, rewards, lineup, plot, as_json, beside=beside, **options)
+    compare(instance, rewards, lineup, plot, as_json, sweep="epsilon", **options)
 
 
 @app.command("bandit-noise")
@@ -104,7 +96,7 @@ def tree_against_naive(
     as_json: output.AsJson = False,
 ) -> None:
     """Bandits: Fed_UCB's tree counter against noise on each reward."""
-    from fedbotorch.problems import bandit_instances as instances
+    from fedbotorch.bench.bandits import instances
 
     rewards, graph = instances.instance(instance)
     lineup = [
@@ -128,41 +120,12 @@ def real_data(
     plot: Plot = None,
     as_json: output.AsJson = False,
 ) -> None:
-    from fedbotorch.problems import bandit_data
-    from fedbotorch.problems import bandit_instances as instances
-    from fedbotorch.problems.comparison import use_one_thread
+    from fedbotorch.bench.bandits import data as bandit_data
+    from fedbotorch.bench.bandits import instances
+    from fedbotorch.bench.comparison import use_one_thread
 
     use_one_thread()
     name = str(context.info_name).removeprefix("bandit-")
     rewards = getattr(bandit_data, name)(data)
     lineup = cases(policies, epsilons, instances.graph("ring", len(rewards.sites)))
     compare(name, rewards, lineup, plot, as_json, horizon=horizon, runs=runs)
-
-
-def _sweep(quantity: str, results: Results, ax: "Axes") -> None:
-    """The final regret against λ₂ or ε, with a line for each policy."""
-    from fedbotorch.problems.comparison import Estimate
-
-    is_epsilon = quantity == "epsilon"
-    lines: dict[str, list[tuple[float, float, float]]] = {}
-    for result in results.values():
-        point = getattr(result, quantity), *Estimate.of(result.curve[:, -1])
-        if 0 < point[0] < math.inf or not is_epsilon:
-            label = result.policy if is_epsilon else result._label
-            lines.setdefault(label, []).append(point)
-    for (label, points), marker in zip(lines.items(), cycle("os^vD"), strict=False):
-        x, means, errors = zip(*sorted(points), strict=True)
-        ax.errorbar(x, means, errors, marker=marker, color="0.25", label=label)
-    if lines:
-        ax.set_yscale("log")
-        ax.legend(fontsize="small")
-    if lines and is_epsilon:
-        ticks = sorted({point[0] for points in lines.values() for point in points})
-        ax.set_xscale("log")
-        ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
-        ax.set_xticks([], minor=True)
-    ax.set_xlabel(
-        "ε (left is more private)" if is_epsilon else "λ₂ (left mixes faster)"
-    )
-    ax.set_ylabel("final regret")
-    ax.grid(alpha=0.3)

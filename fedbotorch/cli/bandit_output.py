@@ -1,21 +1,19 @@
-"""Run bandit simulations side by side, and show them."""
+"""What the bandit commands share: their options, and their tables and JSON."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fedbotorch import _checks as check
 from fedbotorch.cli import output
 from fedbotorch.cli.options import check_plot, numbers, split
 
 if TYPE_CHECKING:
     import networkx as nx
-    from matplotlib.axes import Axes
 
     from fedbotorch.bandits import BanditResult, Rewards
+    from fedbotorch.bench.bandits.comparison import Case
 
 Horizon = Annotated[int, typer.Option(help="Pulls by each site.")]
 Runs = Annotated[int, typer.Option(min=1, help="Repeats of each policy.")]
@@ -31,75 +29,38 @@ Instance = Annotated[str, typer.Option(help="triangle, ring or fragile.")]
 Results = Mapping[str, "BanditResult"]
 
 
-class Case(NamedTuple):
-    """A policy on a graph. `note` tells it from other cases of that policy and ε."""
+def cases(policies: str, epsilons: str, graph: "nx.Graph") -> list["Case"]:
+    from fedbotorch.bench.bandits.comparison import lineup
 
-    policy: str
-    epsilon: float | None
-    graph: "nx.Graph"
-    note: str = ""
-    width: float = 1.0
-
-
-def cases(policies: str, epsilons: str, graph: "nx.Graph") -> list[Case]:
-    """Each policy at each ε that it can take. Fed_UCB with no noise is Gossip_UCB."""
-    from fedbotorch.bandits.settings import POLICIES, PRIVATE_UCB
-
-    found = []
-    for policy in split(policies):
-        check.one_of("each of --policy", policy, POLICIES)
-        for epsilon in numbers("--epsilon", epsilons):
-            if policy in ("elimination", *PRIVATE_UCB) and epsilon != math.inf:
-                found.append(Case(policy, epsilon, graph))
-            else:
-                plain = "gossip-ucb" if policy in PRIVATE_UCB else policy
-                found.append(Case(plain, None, graph))
-    return list(dict.fromkeys(found))
+    return lineup(split(policies), numbers("--epsilon", epsilons), graph)
 
 
 def compare(
     title: str,
     rewards: "Rewards",
-    lineup: Sequence[Case],
+    lineup: Sequence["Case"],
     plot: Path | None,
     as_json: bool,
     *,
-    beside: Callable[[Results, "Axes"], object] | None = None,
+    sweep: str | None = None,
     **options: Any,
-) -> Results:
-    """`beside` draws the picture's second half, which is otherwise the graph."""
-    from fedbotorch.bandits import simulate
-    from fedbotorch.problems.comparison import use_one_thread
+) -> None:
+    """`sweep` is as for the picture, and `options` are those of `bandits.simulate`."""
+    from fedbotorch.bench.bandits.comparison import labelled, run
 
-    def run(case: Case, **changes: Any) -> "BanditResult":
-        changes |= {"policy": case.policy, "epsilon": case.epsilon, "width": case.width}
-        return simulate(rewards, case.graph, **options | changes)
-
-    use_one_thread()
     # Whatever can be refused is refused before the long part.
     check_plot(plot)
-    brief = {"horizon": min(options["horizon"], len(rewards.arms)), "runs": 1}
-    labels = [run(case, deaths=None, **brief)._label + case.note for case in lineup]
+    by_label = labelled(rewards, lineup, **options)
     with output.progress_bars() as add_bar:
         results = {
-            label: run(case, progress=add_bar(label))
-            for label, case in zip(labels, lineup, strict=True)
+            label: run(rewards, case, progress=add_bar(label), **options)
+            for label, case in by_label.items()
         }
     (_print_json if as_json else _print_table)(title, results)
     if plot:
-        from matplotlib.figure import Figure
+        from fedbotorch.bench.bandits import figures
 
-        from fedbotorch.plots.bandits import gossip_graph, regret
-
-        figure = Figure(figsize=(11, 4.5), layout="constrained")
-        left, right = figure.subplots(1, 2, width_ratios=(3, 2))
-        regret(results, ax=left).set_title(title, parse_math=False)
-        if beside:
-            beside(results, right)
-        else:
-            gossip_graph(lineup[0].graph, ax=right)
-        figure.savefig(plot, dpi=130)
-    return results
+        figures.save(plot, title, results, lineup[0].graph, sweep)
 
 
 def _print_table(title: str, results: Results) -> None:
@@ -132,7 +93,7 @@ def _print_table(title: str, results: Results) -> None:
 
 
 def _print_json(title: str, results: Results) -> None:
-    from fedbotorch.problems.comparison import Estimate
+    from fedbotorch.bench.comparison import Estimate
 
     first = next(iter(results.values()))
     report = {

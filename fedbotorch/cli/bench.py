@@ -1,7 +1,5 @@
 """`fedbotorch bench`: methods compared over seeds."""
 
-import importlib
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,15 +7,23 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.cli import bench_output, output
-from fedbotorch.cli.options import Data, Epsilons, Plot, check_plot, numbers, split
-from fedbotorch.errors import ArgumentError
+from fedbotorch.cli.options import (
+    Data,
+    Epsilons,
+    Plot,
+    check_plot,
+    load_plugins,
+    numbers,
+    split,
+)
 
 if TYPE_CHECKING:
-    from fedbotorch.problems.comparison import Contender, Curves, Problem
+    from fedbotorch.bench.comparison import Contender, Curves, Problem
 
 app = typer.Typer(help="Compare methods over seeds.", no_args_is_help=True)
+app.callback()(load_plugins)
 
 Methods = Annotated[
     str,
@@ -31,22 +37,6 @@ Workers = Annotated[int, typer.Option(min=1, help="Processes; they change no res
 
 _TABLE_METHODS = "alone,shared-prior,shared-prior-noise,botorch,optuna-tpe,optuna-gp"
 _PEOPLE_METHODS = "alone,alone-ts,fts-de,shared-prior,shared-prior-noise"
-
-
-@app.callback()
-def _load_plugins(
-    plugin: Annotated[
-        list[str] | None,
-        typer.Option(metavar="MODULE", help="Import this first, to register methods."),
-    ] = None,
-) -> None:
-    if plugin:
-        sys.path.append(str(Path.cwd()))
-    for module in plugin or ():
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            raise ArgumentError(f"cannot import --plugin {module}: {error}") from error
 
 
 @app.command()
@@ -65,7 +55,7 @@ def landmine(
     as_json: output.AsJson = False,
 ) -> None:
     """The DP-FTS-DE paper's experiment: each landmine field tunes its own SVM."""
-    from fedbotorch.problems.landmine import Landmine
+    from fedbotorch.bench.problems.landmine import Landmine
 
     fields = Landmine(data)
     known = fields.entries()
@@ -97,8 +87,8 @@ def tables(
     as_json: output.AsJson = False,
 ) -> None:
     """Any methods on look-up tables, beside other libraries' tuners."""
-    from fedbotorch.problems.peers import PEERS
-    from fedbotorch.problems.tables import load_tables
+    from fedbotorch.bench.peers import PEERS
+    from fedbotorch.bench.problems.tables import load_tables
 
     trials = check.integer(
         "--initial plus --rounds", initial + rounds, 1, check.MAX_TRIALS
@@ -124,7 +114,7 @@ def synthetic(
     as_json: output.AsJson = False,
 ) -> None:
     """The paper's sweeps of P, S, q and z, on perturbed copies of one GP sample."""
-    from fedbotorch.problems.synthetic import BASE, entries, problem
+    from fedbotorch.bench.problems.synthetic import BASE, entries, problem
 
     problems = {"synthetic": partial(problem, sites=sites, rounds=rounds)}
     contenders = [(entry, seeds) for entry in entries(sites)]
@@ -132,7 +122,7 @@ def synthetic(
     check_plot(plot)
     results = _run_and_print("regret", problems, contenders, workers, as_json, base)
     if plot:
-        from fedbotorch.cli import figures
+        from fedbotorch.bench import figures
 
         figures.save_sweeps(plot, results["synthetic"])
 
@@ -150,7 +140,7 @@ def people(
     plot: Plot = None,
     as_json: output.AsJson = False,
 ) -> None:
-    from fedbotorch.problems import people, training
+    from fedbotorch.bench.problems import people, training
 
     name = str(context.info_name)
     task = getattr(people, name)(data)
@@ -160,7 +150,7 @@ def people(
 
 
 def _lineup(methods: str, epsilons: str) -> list["Contender"]:
-    from fedbotorch.problems.lineup import lineup
+    from fedbotorch.bench.lineup import lineup
 
     return lineup(split(methods), numbers("--epsilon", epsilons))
 
@@ -176,7 +166,7 @@ def _report(
     check_plot(plot)
     results = _run_and_print(metric, problems, contenders, workers, as_json)
     if plot:
-        from fedbotorch.cli import figures
+        from fedbotorch.bench import figures
 
         figures.save(plot, metric, results)
 
@@ -189,7 +179,7 @@ def _run_and_print(
     as_json: bool,
     baseline: int = 0,
 ) -> dict[str, list["Curves"]]:
-    from fedbotorch.problems.comparison import compare
+    from fedbotorch.bench.comparison import compare
 
     # Whatever can be refused is refused before the long part.
     for problem in problems.values():

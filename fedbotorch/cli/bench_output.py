@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from fedbotorch.cli import output
 
 if TYPE_CHECKING:
-    from fedbotorch.problems.comparison import Curves, Estimate
+    from fedbotorch.bench.comparison import Curves, Estimate
 
 
 def print_json(

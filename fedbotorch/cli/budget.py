@@ -1,21 +1,17 @@
 """`fedbotorch budget`: from sites, ε and δ to the noise, and back."""
 
-from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fedbotorch import _checks as check
 from fedbotorch.cli import output
 from fedbotorch.errors import ArgumentError
+from fedbotorch.privacy.budget import DELTA, EPSILON, upper_bound
 
 if TYPE_CHECKING:
-    from fedbotorch.cli.planner import Plan
-    from fedbotorch.federation import Federation
-
-EPSILON, DELTA = 3.0, 1e-5
+    from fedbotorch.bench.planner import Outlook
 
 _OUTLOOKS = {
     "clear-gain": "Expect a clear gain over tuning alone, if the sites are related.",
@@ -62,12 +58,12 @@ def budget(
         raise ArgumentError("give a federation file, or --sites")
     if epsilon is not None and noise_multiplier is not None:
         raise ArgumentError("give --epsilon or --noise-multiplier, not both")
-    from fedbotorch.cli.planner import plan
+    from fedbotorch.bench.planner import outlook, proposed
 
     changes: dict[str, Any] = {} if delta is None else {"delta": delta}
     if epsilon is not None or noise_multiplier is not None:
         changes |= {"epsilon": epsilon, "noise_multiplier": noise_multiplier}
-    planned = plan(_federation(file, sites, changes))
+    planned = outlook(proposed(file, sites, changes))
     if as_json:
         output.print_data(asdict(planned))
     else:
@@ -78,47 +74,19 @@ def budget(
         output.warn(_WARNINGS[planned.verdict])
 
 
-def _federation(
-    file: Path | None, sites: int | None, changes: dict[str, Any]
-) -> "Federation":
-    from fedbotorch._files import naming, read_text
-    from fedbotorch.federation import Federation, document
-    from fedbotorch.privacy import Privacy
-    from fedbotorch.space import Float, SearchSpace
-
-    if file is None:
-        # The default method's noise depends on neither the space nor the trials.
-        terms: dict[str, Any] = {
-            "space": SearchSpace({"x": Float(0, 1)}),
-            "trials": check.MAX_TRIALS,
-        }
-    else:
-        text = read_text(file)
-        with naming(file):
-            terms = document.arguments(document.parse(text))
-    if changes or file is None:
-        stated = terms.get("privacy") or Privacy(epsilon=EPSILON, delta=DELTA)
-        terms["privacy"] = Privacy(**asdict(stated) | changes)
-    if sites is not None:
-        terms["sites"] = check.integer("sites", sites, 1, check.MAX_SITES)
-    with naming(file) if file else nullcontext():
-        return Federation(**terms)
-
-
-def _facts(plan: "Plan") -> dict[str, str]:
-    bound = output.upper_bound
+def _facts(plan: "Outlook") -> dict[str, str]:
     facts = {
         "method": plan.method,
         "sites": f"{plan.sites:,}",
         "rounds": f"{plan.rounds}",
     }
     if plan.relative_noise is None:
-        return facts | {"ε": bound(plan.epsilon)}
+        return facts | {"ε": upper_bound(plan.epsilon)}
     noise = f"{plan.relative_noise:.3g}"
     facts |= {
-        "ε": f"{bound(plan.epsilon)} at δ = {plan.delta:g} ({plan.accountant})",
-        "replacement ε": f"{bound(plan.replacement_epsilon)}, if a site's data is "
-        "swapped for any other",
+        "ε": f"{upper_bound(plan.epsilon)} at δ = {plan.delta:g} ({plan.accountant})",
+        "replacement ε": f"{upper_bound(plan.replacement_epsilon)}, if a site's data "
+        "is swapped for any other",
         "noise multiplier": f"{plan.noise_multiplier:.4g}",
         "sample rate": f"{plan.sample_rate:g}",
     }
@@ -129,11 +97,11 @@ def _facts(plan: "Plan") -> dict[str, str]:
         facts["noise in the mean"] = f"{noise}; a gain needs at most {limit}"
     if plan.epsilon_for_gain is None:
         return facts
-    needed = f"ε = {bound(plan.epsilon_for_gain)}"
+    needed = f"ε = {upper_bound(plan.epsilon_for_gain)}"
     if plan.epsilon_for_clear_gain is None:
         return facts | {"the two are equal at": needed}
     sites = f"{plan.sites_for_gain:,g} sites"
     return facts | {
         "a gain appears": f"from {needed} with these sites, or from {sites} at this ε",
-        "a gain is clear": f"from ε = {bound(plan.epsilon_for_clear_gain)}",
+        "a gain is clear": f"from ε = {upper_bound(plan.epsilon_for_clear_gain)}",
     }

@@ -1,32 +1,25 @@
 """`fedbotorch demo`: alone, federated and private, on data that needs no download."""
 
-from functools import partial
 from typing import Annotated
 
 import typer
 
 from fedbotorch.cli import bench_output, output
+from fedbotorch.privacy.budget import DELTA, EPSILON
 
 
 def demo(
     sites: Annotated[int, typer.Option(min=2, max=100, help="Sites.")] = 40,
     trials: Annotated[int, typer.Option(min=6, max=200, help="Trials a site.")] = 15,
-    epsilon: Annotated[float, typer.Option(help="The private run's budget.")] = 3.0,
+    epsilon: Annotated[float, typer.Option(help="The private run's budget.")] = EPSILON,
     seeds: Annotated[int, typer.Option(min=1, help="Runs of each kind.")] = 3,
     as_json: output.AsJson = False,
 ) -> None:
     """Tune a small MLP at many sites: alone, federated, and with privacy."""
-    from fedbotorch.privacy import Privacy
-    from fedbotorch.problems.comparison import Curves, Entry, use_one_thread
-    from fedbotorch.problems.digits import digits
-    from fedbotorch.problems.lineup import DELTA
+    from fedbotorch.bench.demos import alone_federated_private, repeat
+    from fedbotorch.bench.problems.digits import digits
 
-    use_one_thread()
-    entries = [
-        Entry("alone", "alone"),
-        Entry("federated", "shared-prior"),
-        Entry("private", "shared-prior", Privacy(epsilon=epsilon, delta=DELTA)),
-    ]
+    entries = alone_federated_private(epsilon)
     task = digits(sites)
     problem = task.problem(0, trials=trials)
     sizes = [len(split.train_y) + len(split.valid_y) for split in task.splits]
@@ -36,15 +29,10 @@ def demo(
         f"{', '.join(task.space.parameters)}.",
         err=True,
     )
-    results = []
     with output.progress_bars() as add_bar:
-        for entry in entries:
-            bar = add_bar(entry.label)
-            runs = [
-                entry.run(problem, seed, partial(_advance, bar, seed, seeds))
-                for seed in range(seeds)
-            ]
-            results.append(Curves.of(entry.label, runs, problem.initial))
+        results = [
+            repeat(each, problem, seeds, add_bar(each.label)) for each in entries
+        ]
     if as_json:
         bench_output.print_json("validation log-loss", {"digits": results})
         return
@@ -63,7 +51,3 @@ def demo(
         ],
     )
     typer.echo(f"ε covers all of a site's data and trials, with δ = {DELTA:g}.")
-
-
-def _advance(bar: output.Bar, seed: int, seeds: int, done: int, total: int) -> None:
-    bar(seed * total + done, seeds * total)

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import typer
 from typer.core import TyperGroup
 
-from fedbotorch.cli import output, plain_help
+from fedbotorch.cli import output
 from fedbotorch.errors import BudgetError, FedBoTorchError, PrivacyWarning
 
 BAD_INPUT = 2
@@ -21,10 +21,6 @@ def stop(code: int, message: str) -> NoReturn:
 
 
 class Commands(TyperGroup):
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        plain_help.mend_arguments(self)
-
     def invoke(self, ctx: Any) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("default", PrivacyWarning)

@@ -1,11 +1,80 @@
-"""`fedbotorch flower ...`, and the app that `fedbotorch init --flower` writes."""
+"""`fedbotorch flower demo`: a whole deployment on this machine."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedbotorch.cli.flower_app import write_app
-from fedbotorch.cli.flower_demo import demo
+from fedbotorch import checks as check
+from fedbotorch.cli import output
+from fedbotorch.privacy.budget import DELTA, upper_bound
 
-__all__ = ["app", "write_app"]
+if TYPE_CHECKING:
+    from fedbotorch.server import Server
+    from fedbotorch.tuner import Tuner
 
 app = typer.Typer(help="Sites and a server, over Flower.", no_args_is_help=True)
-app.command()(demo)
+
+
+@app.command()
+def demo(
+    sites: Annotated[int, typer.Option(min=2, max=8, help="SuperNodes.")] = 3,
+    folder: Annotated[
+        Path | None, typer.Option(help="A new folder, to keep the files and logs in.")
+    ] = None,
+    as_json: output.AsJson = False,
+) -> None:
+    """Start a SuperLink and SuperNodes on loopback, tune an MLP, and stop them."""
+    check.extra("flwr", "flower", "fedbotorch flower demo")
+    from fedbotorch.bench.demos import over_flower
+    from fedbotorch.integrations.flower.demo import Demo, workplace
+
+    with workplace(folder) as root:
+        output.note(f"{sites} sites each tune their own MLP on digits.")
+        federation, sources = over_flower(sites)
+        parties = Demo(root, federation, sources)
+        with output.progress_bars() as add_bar:
+            rounds = add_bar("rounds released")
+            bars = {t: add_bar(f"trials at site {t.site}") for t in parties.tuners}
+
+            def show_progress() -> None:
+                rounds(len(parties.server.broadcasts), len(federation.schedule))
+                for tuner, bar in bars.items():
+                    bar(len(tuner.trials), federation.trials)
+
+            parties.run(output.note, show_progress)
+        output.note("Every process has been stopped.")
+        _print(parties.server, parties.tuners, as_json)
+
+
+def _print(server: "Server", tuners: list["Tuner"], as_json: bool) -> None:
+    best = {tuner.site: trial for tuner in tuners if (trial := tuner.best)}
+    if as_json:
+        report = {
+            "epsilon": server.epsilon,
+            "delta": DELTA,
+            "rounds": len(server.broadcasts),
+            "best": {
+                s: {"value": t.value, "params": t.params} for s, t in best.items()
+            },
+        }
+        output.print_data(report)
+        return
+    trials = server.federation.trials
+    output.print_table(
+        f"Each site's best of {trials} trials, read from its own storage",
+        ["site", "log-loss", *server.federation.space.parameters],
+        [
+            [site, *map(_cell, [trial.value, *trial.params.values()])]
+            for site, trial in best.items()
+        ],
+    )
+    typer.echo(
+        f"The rounds cost ε = {upper_bound(server.epsilon)}, "
+        f"with δ = {DELTA:g}. With so few sites the noise hides\nmost of what they "
+        "share; `fedbotorch demo` shows what many sites gain."
+    )
+
+
+def _cell(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedbotorch import _checks as check
 from fedbotorch.cli import output
 from fedbotorch.errors import ArgumentError
+from fedbotorch.formats.numbers import parse_number
 
 if TYPE_CHECKING:
     from fedbotorch.bandits import Agent
@@ -61,8 +61,8 @@ def run(
 
     It stops when its input ends, and the same command resumes it.
     """
+    from fedbotorch.bench.comparison import use_one_thread
     from fedbotorch.integrations.zmq import Node
-    from fedbotorch.problems.comparison import use_one_thread
 
     use_one_thread()
     logging.basicConfig(format="%(asctime)s %(message)s")
@@ -86,19 +86,12 @@ def _pull(agent: "Agent", as_json: bool) -> None:
     if not (line := sys.stdin.readline()):
         raise EOFError
     try:
-        agent.observe(arm, _number(line.strip()))
+        agent.observe(arm, parse_number("reward", line.strip()))
     except ArgumentError as error:
         # A program that is asked again might pull again, so it gets an exit instead.
         if not sys.stdin.isatty():
             raise
         output.note(f"Error: {error}")
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text.replace(",", "."))
-    except ValueError:
-        check.refuse("reward", "a number in [0, 1]", text)
 
 
 def _print_status(agent: "Agent", as_json: bool) -> None:

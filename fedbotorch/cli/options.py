@@ -1,17 +1,34 @@
-"""The options that the tuning and the bandit benchmarks share."""
+"""The options that several commands share."""
 
+import importlib
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
+from fedbotorch.errors import ArgumentError
 
 Data = Annotated[Path, typer.Option(metavar="FILE", help="The data set.")]
 Epsilons = Annotated[
     str, typer.Option("--epsilon", help="Budgets, with commas; inf is no privacy.")
 ]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Save a picture here.")]
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option(metavar="MODULE", help="Import this first, to register methods."),
+]
+
+
+def load_plugins(plugin: Plugins = None) -> None:
+    if plugin:
+        sys.path.append(str(Path.cwd()))
+    for module in plugin or ():
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise ArgumentError(f"cannot import --plugin {module}: {error}") from error
 
 
 def split(text: str) -> list[str]:

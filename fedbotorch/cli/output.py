@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from decimal import ROUND_CEILING, Context
 from typing import Annotated, Any
 
 import typer
@@ -88,13 +87,3 @@ def spread(repeats: int, unit: str, *, counted: bool = True) -> str:
 
 def spent(epsilon: float) -> str:
     return "∞" if math.isinf(epsilon) else f"{epsilon:.3g}"
-
-
-def upper_bound(epsilon: float) -> str:
-    """Three digits, rounded up, so that a guarantee is never overstated."""
-    rounded = Context(prec=3, rounding=ROUND_CEILING).create_decimal(repr(epsilon))
-    return "∞" if math.isinf(epsilon) else f"{float(rounded):g}"
-
-
-def campaign(name: str | None, fingerprint: str) -> str:
-    return f"{name or 'unnamed'} ({fingerprint[:12]})"

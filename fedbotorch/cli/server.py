@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fedbotorch._files import naming
 from fedbotorch.cli import exits, files, output, server_views
-from fedbotorch.errors import FormatError, StorageError
-from fedbotorch.messages import Update
+from fedbotorch.errors import FormatError
+from fedbotorch.formats import naming, writing
+from fedbotorch.messages import Update, read_message, text_of
+from fedbotorch.privacy.budget import upper_bound
 
 if TYPE_CHECKING:
     from fedbotorch.server import Server
@@ -34,11 +35,12 @@ def init(
     ] = None,
 ) -> None:
     """Make the server's store. An existing one keeps its releases."""
-    files.check_folder(store)
+    writing.check_folder(store)
     if ledger is not None:
         files.check_store(ledger, "server ledger")
     from fedbotorch.federation import Federation
-    from fedbotorch.server import Ledger, Server
+    from fedbotorch.privacy.ledger import Ledger
+    from fedbotorch.server import Server
 
     agreed = Federation.load(federation)
     Server(agreed, storage=store, ledger=None if ledger is None else Ledger(ledger))
@@ -88,17 +90,17 @@ def release(
     ] = None,
 ) -> None:
     """Close a round and write its broadcast. A repeat gives the same, at no cost."""
-    server = reconciled(store, insecure_seed)
-    is_new = round_ not in (entry.round for entry in server._entries())
+    server = _reconciled(store, insecure_seed)
+    is_new = round_ not in (entry.round for entry in server.entries())
     if is_new:
-        files.check_target(out, force=force)
-    files.write(out, files.text_of(server.release(round_)), force=force)
+        writing.check_target(out, force=force)
+    files.write(out, text_of(server.release(round_)), force=force)
     output.note(
         f"Round {round_} {'is' if is_new else 'was already'} released, with updates "
-        f"from {len(server._submitted(round_))} of {len(server.federation.sites)} "
-        f"sites. ε so far: {output.upper_bound(server_views.epsilons(server)[0])}."
+        f"from {len(server.submitted(round_))} of {len(server.federation.sites)} "
+        f"sites. ε so far: {upper_bound(server.cost(server.entries()))}."
     )
-    if server._insecure:
+    if server.insecure:
         output.warn(server_views.INSECURE)
 
 
@@ -115,14 +117,17 @@ def broadcasts(
     folder.mkdir(parents=True, exist_ok=True)
     for each in released:
         path = folder / f"broadcast-{each.round}.json"
-        files.write(path, files.text_of(each), force=force)
+        files.write(path, text_of(each), force=force)
     output.note(f"Broadcasts written to {folder}: {len(released)}.")
 
 
 @app.command()
 def status(store: Store, as_json: output.AsJson = False) -> None:
     """Show the privacy spent and who has submitted. For the operator alone."""
-    state = server_views.status(reconciled(store))
+    server = _reconciled(store)
+    from fedbotorch.server.status import status
+
+    state = status(server)
     if as_json:
         output.print_data(state)
     else:
@@ -145,43 +150,41 @@ def ledger(
     as_json: output.AsJson = False,
 ) -> None:
     """Make or show a ledger. It adds up campaigns on the same data."""
-    files.check_folder(file)
+    writing.check_folder(file)
     if delta is None:
         files.check_store(file, "server ledger FILE --epsilon CAP --delta DELTA")
-    from fedbotorch.server import Ledger
+    from fedbotorch.privacy.ledger import Ledger
+    from fedbotorch.server.status import ledger_status
 
-    state = server_views.ledger_status(Ledger(file, epsilon=epsilon, delta=delta))
+    state = ledger_status(Ledger(file, epsilon=epsilon, delta=delta))
     if as_json:
         output.print_data(state)
     else:
         server_views.print_ledger(state)
 
 
-def reconciled(store: Path, insecure_seed: int | None = None) -> "Server":
-    """The server, with any release that only its ledger has, as after a crash."""
-    server = _open(store)
-    try:
-        charged = server.ledger
-    except StorageError as error:
-        raise StorageError(f"{error}, with `server init --ledger`") from error
-    return server._open(store, ledger=charged, insecure_seed=insecure_seed)
+def _reconciled(store: Path, insecure_seed: int | None = None) -> "Server":
+    files.check_store(store, "server init")
+    from fedbotorch.server.status import reconciled
+
+    return reconciled(store, insecure_seed)
 
 
 def _open(store: Path) -> "Server":
     files.check_store(store, "server init")
     from fedbotorch.server import Server
 
-    return Server._open(store)
+    return Server.open(store)
 
 
 def _submit(server: "Server", path: Path) -> dict[str, Any]:
     """One site's bad file must not keep the others' out."""
     outcome: dict[str, Any] = {"file": str(path), "site": None, "round": None}
     try:
-        update = files.read(path, Update)
+        update = read_message(path, Update)
         outcome |= {"site": update.site, "round": update.round}
         with naming(path):
-            (reason,) = server._submit(update.round, [update])
+            (reason,) = server.collect(update.round, [update])
         reason = reason and f"{path}: {reason}"
     except FormatError as error:
         reason = str(error)

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedbotorch import _checks as check
-from fedbotorch._files import naming
+from fedbotorch import checks as check
 from fedbotorch.cli import exits, files, output, site_views
 from fedbotorch.errors import BudgetError
-from fedbotorch.messages import Broadcast
+from fedbotorch.formats import naming, writing
+from fedbotorch.messages import Broadcast, read_message, text_of
 
 if TYPE_CHECKING:
     from fedbotorch.trial import Trial
@@ -41,7 +41,7 @@ def init(
     from fedbotorch.tuner import Tuner
 
     agreed = Federation.load(federation)
-    files.check_folder(store)
+    writing.check_folder(store)
     tuner = Tuner(agreed, name, storage=store, trials=trials)
     output.note(
         f"{store} is the store of site {name!r} in federation "
@@ -56,14 +56,13 @@ def ask(store: Store, as_json: output.AsJson = False) -> None:
     """Print a new trial to run. Exits with 3 when none is left."""
     tuner = _open(store)
     try:
-        trial = tuner._ask_detached()
+        trial = tuner.ask_detached()
     except BudgetError:
         waiting = ", ".join(str(each.id) for each in tuner.pending)
-        exits.stop(
-            exits.BUDGET_SPENT,
-            "No trials are left; `site init --trials` raises the budget."
-            + f" Still to tell or abandon: {waiting}." * bool(waiting),
-        )
+        message = "No trials are left; `site init --trials` raises the budget."
+        if waiting:
+            message += f" Still to tell or abandon: {waiting}."
+        exits.stop(exits.BUDGET_SPENT, message)
     site_views.print_trial(trial, as_json)
 
 
@@ -133,20 +132,19 @@ def update(
 ) -> None:
     """Write a round's update, for the server alone. Once made, it is final."""
     tuner = _open(store)
-    advised = tuner.federation.schedule
-    tuner.federation._checked_round(round_)
-    if round_ not in (sent.update.round for sent in tuner._sent()):
-        files.check_target(out, force=force)
+    advised = tuner.federation.plan.round(round_).after
+    if round_ not in (sent.update.round for sent in tuner.sent()):
+        writing.check_target(out, force=force)
         if not (finished := len(tuner.trials)):
             exits.stop(
                 exits.INCOMPLETE, "No trial has finished, so there is no update."
             )
-        if finished < advised[round_]:
+        if finished < advised:
             output.warn(
-                f"round {round_} is planned after {advised[round_]} trials, but this "
+                f"round {round_} is planned after {advised} trials, but this "
                 f"update is made after {finished}, and is final."
             )
-    files.write(out, files.text_of(tuner.update(round_)), force=force, secret=True)
+    files.write(out, text_of(tuner.update(round_)), force=force, secret=True)
     if out is not None:
         output.note(f"Wrote {out}. No noise protects it: send it to the server only.")
 
@@ -162,7 +160,7 @@ def receive(
     """Take in broadcasts: late, in any order, or twice."""
     tuner = _open(store)
     for path in files.listed(broadcasts):
-        broadcast = files.read(path, Broadcast)
+        broadcast = read_message(path, Broadcast)
         with naming(path):
             tuner.receive(broadcast)
     held = ", ".join(str(broadcast.round) for broadcast in tuner.broadcasts)
@@ -193,7 +191,10 @@ def trials(store: Store, as_json: output.AsJson = False) -> None:
 @app.command()
 def status(store: Store, as_json: output.AsJson = False) -> None:
     """Show the trials left, and which updates are due."""
-    state = site_views.status(_open(store))
+    tuner = _open(store)
+    from fedbotorch.tuner.status import status
+
+    state = status(tuner)
     if as_json:
         output.print_data(state)
     else:
@@ -204,11 +205,13 @@ def _open(store: Path) -> "Tuner":
     files.check_store(store, "site init")
     from fedbotorch.tuner import Tuner
 
-    return Tuner._open(store)
+    return Tuner.open(store)
 
 
 def _note_finished(tuner: "Tuner", trial: "Trial") -> None:
-    state = site_views.status(tuner)
+    from fedbotorch.tuner.status import status
+
+    state = status(tuner)
     due = [each["round"] for each in state["rounds"] if each["update"] == "due"]
     output.note(
         f"Trial {trial.id} {'failed' if trial.value is None else 'is complete'}. "

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from fedbotorch.cli import output
+from fedbotorch.privacy.entries import campaign_label
 from fedbotorch.trial import Trial
 
 if TYPE_CHECKING:
@@ -18,7 +19,8 @@ def print_trial(trial: Trial, as_json: bool) -> None:
     if as_json:
         output.print_data(asdict(trial))
         return
-    typer.echo(f"trial {trial.id}" + f": {trial.value}" * (trial.value is not None))
+    score = "" if trial.value is None else f": {trial.value}"
+    typer.echo(f"trial {trial.id}{score}")
     for name, value in trial.params.items():
         typer.echo(f"{name} = {json.dumps(value, ensure_ascii=False)}")
 
@@ -42,45 +44,11 @@ def print_trials(tuner: "Tuner", trials: Sequence[Trial]) -> None:
     output.print_table(f"Trials of site {tuner.site!r}", header, rows)
 
 
-def status(tuner: "Tuner") -> dict[str, Any]:
-    federation, trials = tuner.federation, tuner.trials
-    imported = sum(trial.metadata.get("source") == "imported" for trial in trials)
-    finished = len(trials) - imported
-    made = {sent.update.round for sent in tuner._sent()}
-    received = {broadcast.round for broadcast in tuner.broadcasts}
-
-    def update(round_: int, after: int) -> str:
-        if round_ in made:
-            return "made"
-        if round_ in received:
-            return "missed"
-        return "due" if finished >= after else "later"
-
-    return {
-        "site": tuner.site,
-        "name": federation.name,
-        "fingerprint": federation.fingerprint,
-        "finished": finished,
-        "imported": imported,
-        "pending": [trial.id for trial in tuner.pending],
-        "remaining": tuner.remaining,
-        "rounds": [
-            {
-                "round": round_,
-                "after_trials": after,
-                "update": update(round_, after),
-                "received": round_ in received,
-            }
-            for round_, after in enumerate(federation.schedule)
-        ],
-    }
-
-
 def print_status(state: dict[str, Any]) -> None:
     output.print_facts(
         {
             "site": state["site"],
-            "federation": output.campaign(state["name"], state["fingerprint"]),
+            "federation": campaign_label(state["name"], state["fingerprint"]),
             "trials": f"{state['finished']} finished, {state['remaining']} left, "
             f"{state['imported']} imported",
             "pending": ", ".join(map(str, state["pending"])) or "none",

@@ -1,4 +1,4 @@
-"""The public agreement between the sites and the server, and its files."""
+"""The public agreement between the sites and the server, its files and its plan."""
 
 from fedbotorch.federation.agreement import Federation
 

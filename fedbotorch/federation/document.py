@@ -1,42 +1,44 @@
 """A federation as plain data: what its files hold, and what its fingerprint covers."""
 
-from __future__ import annotations
-
 import hashlib
 import json
+import os
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
-from fedbotorch import _checks as check
-from fedbotorch import _files
+from fedbotorch import checks as check
+from fedbotorch.federation.terms import Terms, roster_of
+from fedbotorch.formats import (
+    as_text,
+    check_format,
+    naming,
+    parse_json,
+    parse_toml,
+    read_text,
+)
 from fedbotorch.methods import Method, registry
 from fedbotorch.privacy.budget import Privacy
 from fedbotorch.space import Choice, Float, Int, SearchSpace
 from fedbotorch.space.parameters import Parameter
 
-if TYPE_CHECKING:
-    from fedbotorch.federation.agreement import Federation
-
 Document = dict[str, Any]
 
 _HEADER: Document = {"format": "fedbotorch.federation", "version": 1}
-_TYPES: dict[str, Any] = {"float": Float, "int": Int, "choice": Choice}
-# TOML has no null, so this stands for None among options.
-NONE = {"none": True}
+_TYPES = {Float: "float", Int: "int", Choice: "choice"}
 
 
-def parse(text: str, suffix: str = "") -> Document:
-    """JSON if it is called so or starts with a brace, as no TOML does; else TOML."""
-    if suffix.lower() == ".json" or text.lstrip().startswith("{"):
-        return parse_json(text)
-    return _files.parse_toml(text, check.MAX_FILE_BYTES)
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """`Federation`'s arguments, from a file in JSON or TOML."""
+    text = read_text(path)
+    # JSON opens under any name, as from a pipe. No TOML starts with a brace.
+    is_json = Path(path).suffix.lower() == ".json" or text.lstrip().startswith("{")
+    with naming(path):
+        parse = parse_json if is_json else parse_toml
+        return arguments(parse(text, check.MAX_FILE_BYTES))
 
 
-def parse_json(text: str | bytes) -> Document:
-    return _files.parse_json(text, check.MAX_FILE_BYTES)
-
-
-def of(federation: Federation) -> Document:
+def of(federation: Terms) -> Document:
     """Every term, with the defaults spelled out, in the order of a file."""
     space, privacy, method = federation.space, federation.privacy, federation.method
     sites = federation.sites
@@ -57,13 +59,13 @@ def of(federation: Federation) -> Document:
     }
 
 
-def to_json(federation: Federation) -> str:
+def to_json(federation: Terms) -> str:
     text = json.dumps(of(federation))
-    with _files.naming("cannot write the federation"):
-        return _files.as_text(text, check.MAX_FILE_BYTES)
+    with naming("cannot write the federation"):
+        return as_text(text, check.MAX_FILE_BYTES)
 
 
-def fingerprint(federation: Federation) -> str:
+def fingerprint(federation: Terms) -> str:
     """The digest of the terms as stated, so without the calibrated noise.
 
     What is None is left out. A setting that is added later must therefore default to
@@ -72,7 +74,7 @@ def fingerprint(federation: Federation) -> str:
     method = federation.method
     terms = _stated(of(federation))
     del terms["version"]
-    terms["sites"] = federation._roster
+    terms["sites"] = roster_of(federation)
     terms["method"] = _stated(terms["method"]) | {
         "name": registry.family(method),
         "sample_rate": float(method.sample_rate),
@@ -83,52 +85,27 @@ def fingerprint(federation: Federation) -> str:
 
 def arguments(document: Document) -> dict[str, Any]:
     """`Federation`'s arguments. Whoever types a file may leave out its header."""
-    from fedbotorch.federation import schema
+    from fedbotorch.federation.schema import File
 
-    _files.check_format(_HEADER | document, _HEADER["format"], _HEADER["version"])
-    file = schema.File.read(document)
+    check_format(_HEADER | document, _HEADER["format"], _HEADER["version"])
+    file, parameters = File.read(document), {}
+    for number, table in enumerate(file.parameters):
+        with naming(f"parameters[{number}]"):
+            if table.name in parameters:
+                check.refuse("name", "that of one parameter only", table.name)
+            parameters[table.name] = table.parameter()
+    with naming("privacy"):
+        privacy = file.privacy and Privacy(**file.privacy.given())
     terms = ("name", "sites", "trials", "initial", "direction", "schedule", "seed")
     return {
         **{key: getattr(file, key) for key in terms},
-        "space": _space(file.parameters, file.candidates),
-        "privacy": _privacy(file.privacy),
+        "space": SearchSpace(parameters, candidates=file.candidates),
+        "privacy": privacy,
         "method": _method(file.method),
     }
 
 
-def _space(tables: list[Document], candidates: list[Document] | None) -> SearchSpace:
-    from fedbotorch.federation.schema import PARAMETERS
-
-    check.integer("the number of parameters", len(tables), 1, check.MAX_PARAMETERS)
-    parameters = {}
-    for number, table in enumerate(tables):
-        with _files.naming(f"parameters[{number}]"):
-            kind = check.one_of("type", table.get("type"), _TYPES)
-            fields = PARAMETERS[kind].read(table).given()
-            name, _ = fields.pop("name"), fields.pop("type")
-            if name in parameters:
-                check.refuse("name", "that of one parameter only", name)
-            parameters[name] = _TYPES[kind](**_with_none(fields))
-    if candidates is not None:
-        check.integer(
-            "the number of candidates", len(candidates), 1, check.MAX_CANDIDATES
-        )
-        candidates = [_with_none(entry) for entry in candidates]
-    return SearchSpace(parameters, candidates=candidates)
-
-
-def _privacy(stated: Any) -> Privacy | None:
-    from fedbotorch.federation import schema
-
-    if stated in (None, "none"):
-        return None
-    if not isinstance(stated, dict):
-        check.refuse("privacy", 'a table with epsilon and delta, or "none"', stated)
-    with _files.naming("privacy"):
-        return Privacy(**schema.Privacy.read(stated).given())
-
-
-def _method(stated: Any) -> Method:
+def _method(stated: str | Document) -> Method:
     changes = dict(stated) if isinstance(stated, dict) else {"name": stated}
     name = check.one_of(
         "the method's name", changes.pop("name", None), registry.METHODS
@@ -137,7 +114,7 @@ def _method(stated: Any) -> Method:
 
 
 def _described(name: str, parameter: Parameter) -> Document:
-    kind = next(key for key, made in _TYPES.items() if isinstance(parameter, made))
+    kind = next(key for made, key in _TYPES.items() if isinstance(parameter, made))
     if isinstance(parameter, Choice):
         return {"name": name, "type": kind, "options": list(parameter.options)}
     return {"name": name, "type": kind, **_stated(asdict(parameter))}
@@ -145,12 +122,3 @@ def _described(name: str, parameter: Parameter) -> Document:
 
 def _stated(table: Document) -> Document:
     return {key: value for key, value in table.items() if value is not None}
-
-
-def _with_none(table: Document) -> Document:
-    def restored(value: Any) -> Any:
-        if isinstance(value, list):
-            return [restored(item) for item in value]
-        return None if value == NONE else value
-
-    return {key: restored(value) for key, value in table.items()}

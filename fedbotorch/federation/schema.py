@@ -1,51 +1,95 @@
-"""The keys of a federation file. The constructors check the values."""
+"""The keys and types of a federation file. The constructors check the values."""
 
-from typing import Any
+from typing import Annotated, Any, ClassVar
 
-from fedbotorch._files.schema import ListOf, Schema
+from pydantic import BeforeValidator, Field, PlainValidator, field_validator
 
+from fedbotorch import checks as check
+from fedbotorch import space
+from fedbotorch.formats.schema import ListOf, Schema, worded
+from fedbotorch.space.parameters import Option
 
-class File(Schema):
-    format: Any = None
-    version: Any = None
-    name: Any = None
-    sites: Any
-    trials: Any
-    initial: Any = None
-    direction: Any = "minimize"
-    schedule: Any = None
-    seed: Any = 0
-    privacy: Any
-    method: Any = "shared-prior"
-    parameters: ListOf[dict[str, Any]]
-    candidates: ListOf[dict[str, Any]] | None = None
+# TOML has no null, so the table { none = true } stands for it.
+_NONE = BeforeValidator(lambda value: None if value == {"none": True} else value)
 
-
-class Privacy(Schema):
-    epsilon: Any = None
-    delta: Any
-    noise_multiplier: Any = None
-    accountant: Any = None
+_Integer = Annotated[int, worded("an integer")]
+_Number = Annotated[float, worded("a finite number")]
+_Option = Annotated[Option, worded("a string, number, bool or None"), _NONE]
 
 
 class _Parameter(Schema):
+    makes: ClassVar[type]
     name: str
     type: str
 
+    def parameter(self) -> Any:
+        given = self.given()
+        del given["name"], given["type"]
+        return self.makes(**given)
 
-class _Range(_Parameter):
-    low: Any
-    high: Any
-    log: Any = None
-    step: Any = None
+
+class _Float(_Parameter):
+    makes = space.Float
+    low: _Number
+    high: _Number
+    log: bool | None = None
+    step: Annotated[_Number | None, _NONE] = None
+
+
+class _Int(_Parameter):
+    makes = space.Int
+    low: _Integer
+    high: _Integer
+    log: bool | None = None
+    step: _Integer | None = None
 
 
 class _Choice(_Parameter):
-    options: list[Any]
+    makes = space.Choice
+    options: ListOf[_Option]
 
 
-PARAMETERS: dict[str, type[Schema]] = {
-    "float": _Range,
-    "int": _Range,
-    "choice": _Choice,
-}
+_TYPES: dict[str, type[_Parameter]] = {"float": _Float, "int": _Int, "choice": _Choice}
+
+
+def _of_its_type(table: Any) -> _Parameter:
+    kind = check.instance("each parameter", table, dict).get("type")
+    return _TYPES[check.one_of("type", kind, _TYPES)].model_validate(table)
+
+
+class _Privacy(Schema):
+    epsilon: _Number | None = None
+    delta: _Number
+    noise_multiplier: _Number | None = None
+    accountant: str | None = None
+
+
+class File(Schema):
+    format: str | None = None
+    version: int | None = None
+    name: str | None = None
+    sites: Annotated[int | ListOf[str], worded("a list of names, or a count")]
+    trials: _Integer
+    initial: _Integer | None = None
+    direction: str = "minimize"
+    schedule: ListOf[_Integer] | None = None
+    seed: _Integer = 0
+    privacy: _Privacy | None
+    # What a file of version 1 means by naming none, whatever Python's default is.
+    method: Annotated[str | dict[str, Any], worded("a name, or a table")] = (
+        "shared-prior"
+    )
+    parameters: Annotated[
+        ListOf[Annotated[_Parameter, PlainValidator(_of_its_type)]],
+        Field(max_length=check.MAX_PARAMETERS),
+    ]
+    candidates: ListOf[dict[str, _Option]] | None = Field(
+        None, max_length=check.MAX_CANDIDATES
+    )
+
+    @field_validator("privacy", mode="before")
+    @classmethod
+    def _none_in_words(cls, stated: Any) -> Any:
+        if stated not in (None, "none") and not isinstance(stated, dict):
+            check.refuse("it", 'a table with epsilon and delta, or "none"', stated)
+        return None if stated == "none" else stated

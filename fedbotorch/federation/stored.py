@@ -1,13 +1,9 @@
-"""What the tuner's and the server's stores share: their federation, and tensors."""
+"""What the tuner's and the server's stores share: the federation that they are for."""
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from fedbotorch._store import Database, Store, fact, set_facts
 from fedbotorch.errors import StorageError
 from fedbotorch.federation import document
 from fedbotorch.federation.agreement import Federation
+from fedbotorch.formats.store import Database, Store, fact, set_facts
 
 
 def bind(store: Store, db: Database, federation: Federation) -> None:
@@ -31,23 +27,8 @@ def bind(store: Store, db: Database, federation: Federation) -> None:
 
 
 def federation_in(store: Store) -> Federation:
-    with store.reading() as db:
+    with store.opening() as db:
         stored, noise = fact(db, "federation"), fact(db, "noise_multiplier")
     if stored is None:
         raise StorageError(f"{store} holds no federation yet")
-    return Federation._restored(stored, noise)
-
-
-def pack(values: Tensor) -> bytes:
-    """Little-endian float64, exactly."""
-    return values.cpu().numpy().astype("<f8", copy=False).tobytes()
-
-
-def unpack(content: bytes, *shape: int) -> Tensor:
-    values = np.frombuffer(content, dtype="<f8").astype(np.float64)
-    try:
-        return torch.from_numpy(values.reshape(shape))
-    except ValueError:
-        raise StorageError(
-            f"the store holds {len(values)} numbers where the method has shape {shape}"
-        ) from None
+    return Federation.restored(stored, noise)

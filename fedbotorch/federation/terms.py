@@ -1,24 +1,39 @@
-"""The checks of a federation's arguments."""
+"""A federation's terms, and the checks of its arguments."""
 
 import itertools
-import warnings
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
-
-from fedbotorch import _checks as check
-from fedbotorch.errors import ArgumentError, PrivacyWarning
+from fedbotorch import checks as check
+from fedbotorch.errors import ArgumentError
 from fedbotorch.methods.base import Method
 from fedbotorch.methods.registry import resolve
-from fedbotorch.privacy.budget import Privacy
+from fedbotorch.privacy.budget import Privacy, calibrate
 from fedbotorch.space import SearchSpace
 
 # The longest float64 in decimal, with a comma.
 _BYTES_PER_NUMBER = 25
 _HEADER_BYTES = 4_000
-_ROUNDING = 1e-6
+_INITIAL = 5
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Terms:
+    """The attributes of a `Federation`. Its file and its plan follow from these."""
+
+    space: SearchSpace
+    sites: tuple[str, ...]
+    trials: int
+    privacy: Privacy | None
+    initial: int
+    direction: str
+    method: Method
+    schedule: tuple[int, ...]
+    seed: int
+    name: str | None
+    noise_multiplier: float
 
 
 def checked(
@@ -37,7 +52,9 @@ def checked(
     check.instance("space", space, SearchSpace)
     trials = check.integer("trials", trials, 1, check.MAX_TRIALS)
     initial = (
-        min(5, trials) if initial is None else check.integer("initial", initial, 1)
+        min(_INITIAL, trials)
+        if initial is None
+        else check.integer("initial", initial, 1)
     )
     if initial > trials:
         check.refuse("initial", f"at most trials ({trials})", initial)
@@ -48,7 +65,7 @@ def checked(
     _check_broadcast_size(*broadcast_shape(method, space))
     return {
         "space": space,
-        "sites": _roster(sites),
+        "sites": _site_names(sites),
         "trials": trials,
         "privacy": privacy,
         "initial": initial,
@@ -61,35 +78,21 @@ def checked(
 
 
 def broadcast_shape(method: Method, space: SearchSpace) -> tuple[int, int]:
-    return method.broadcast_shape(space._domain) if method._shares else (0, 0)
+    return method.broadcast_shape(space.domain) if method.sends_updates else (0, 0)
 
 
-def warn_of_large_delta(privacy: Privacy, sites: int) -> None:
-    if privacy.delta > (ceiling := min(1e-3, 1 / sites)):
-        warnings.warn(
-            f"delta={privacy.delta:.3g} is above {ceiling:.3g}, the lesser of "
-            "0.001 and 1 / sites. A guarantee this weak allows a site's data to be "
-            "exposed outright with that probability",
-            PrivacyWarning,
-            stacklevel=3,
-        )
+def roster_of(terms: Terms) -> list[str]:
+    """The sites by number. The order in which they were listed changes nothing."""
+    return sorted(terms.sites, key=lambda site: (len(site), site))
 
 
-def training_data(train_X: Tensor, train_Y: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    """BoTorch's `n x d` and `n x 1` as a method takes them: `n x d` and `n`."""
-    X = check.instance("train_X", train_X, Tensor).detach().cpu().double()
-    Y = check.instance("train_Y", train_Y, Tensor).detach().cpu().double()
-    if X.ndim != 2 or X.shape[-1] != dim:
-        check.refuse("train_X's shape", f"n x {dim}", tuple(X.shape))
-    if Y.shape != (len(X), 1):
-        check.refuse("train_Y's shape", f"{len(X)} x 1", tuple(Y.shape))
-    check.integer("the number of points in train_X", len(X), high=check.MAX_TRIALS)
-    if not ((X >= -_ROUNDING) & (X <= 1 + _ROUNDING)).all():
-        raise ArgumentError("train_X must lie in the unit cube; see SearchSpace.encode")
-    return X.clamp(0, 1), Y.where(Y.isfinite(), float("nan"))[:, 0]
+def calibrated_noise(terms: Terms) -> float:
+    if terms.privacy is None or not terms.schedule:
+        return 0.0
+    return calibrate(terms.privacy, terms.method.sample_rate, len(terms.schedule))
 
 
-def _roster(sites: int | Sequence[str]) -> tuple[str, ...]:
+def _site_names(sites: int | Sequence[str]) -> tuple[str, ...]:
     if isinstance(check.plain(sites), int | float):
         return tuple(map(str, range(check.integer("sites", sites, 1, check.MAX_SITES))))
     names = check.ordered("sites", sites)
@@ -113,7 +116,7 @@ def _schedule(
     ]
     if any(a >= b for a, b in itertools.pairwise(schedule)):
         check.refuse("schedule", "strictly increasing", schedule)
-    return tuple(schedule) if method._shares else ()
+    return tuple(schedule) if method.sends_updates else ()
 
 
 def _check_broadcast_size(vectors: int, length: int) -> None:

@@ -1,9 +1,6 @@
 """Thin layers over other people's engines. Each needs its extra."""
 
-from importlib import import_module as _import_module
+import lazy_loader as _lazy
 
-
-def __getattr__(name: str) -> object:
-    if name in ("flower", "optuna", "zmq"):
-        return _import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# They stay out of `dir()`, whose readers would load an extra that may be missing.
+__getattr__, _, _ = _lazy.attach(__name__, ["flower", "optuna", "zmq"])

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from fedbotorch import checks as check
+from fedbotorch.acquisition import FederatedThompsonSampling
 from fedbotorch.errors import ArgumentError
 from fedbotorch.messages import Broadcast
 from fedbotorch.methods.design import initial_point
@@ -74,13 +76,28 @@ class Method(ABC):
         return choose(sites, surface)
 
     @property
-    def _shares(self) -> bool:
+    def sends_updates(self) -> bool:
+        """Whether it defines `summarise`."""
         return type(self).summarise is not Method.summarise
 
-    def _model(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> SharedPriorGP:
+    def site_model(
+        self, sites: Sites, broadcasts: Sequence[Broadcast]
+    ) -> SharedPriorGP:
         """The model behind the sites' own suggestions."""
         return local_model(sites)
 
-    def _sources(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> list[str]:
+    def trial_sources(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> list[str]:
         """What chose each site's suggestion, for `Trial.metadata`."""
         return ["local"] * len(sites)
+
+    def broadcast_prior(
+        self, campaign: Campaign, broadcasts: Sequence[Broadcast]
+    ) -> torch.nn.Module:
+        """What `Federation.prior` returns."""
+        check.refuse("the federation's method", "'shared-prior'", self)
+
+    def broadcast_acquisition(
+        self, campaign: Campaign, broadcasts: Sequence[Broadcast]
+    ) -> FederatedThompsonSampling:
+        """What `Federation.acquisition` returns."""
+        check.refuse("the federation's method", "'fts' or 'fts-de'", self)

@@ -34,7 +34,7 @@ def local_model(
     model = _fitted(sites, warped, sites.prior if prior is None else prior, version)
     if sites.step == sites.finished:
         return model
-    believed, _ = model._marginals()(pending := sites.taken[:, sites.finished :])
+    believed, _ = model.marginals()(pending := sites.taken[:, sites.finished :])
     return model.condition_on_observations(pending, believed[..., None])
 
 
@@ -46,7 +46,7 @@ def local_choice(sites: Sites, model: SharedPriorGP, acquisition: str) -> Tensor
             improvement = expected_improvement(model)
             surface = away_from_corners(improvement, sites.campaign.domain)
         else:
-            surface = model._sample_path(sites.draws("path", sites.step))
+            surface = model.sample_path(sites.draws("path", sites.step))
         X = choose(sites, surface)
     return X.clone()
 
@@ -63,7 +63,7 @@ def choose(sites: Sites, surface: Surface) -> Tensor:
 def _avoiding_failures(sites: Sites, surface: Surface) -> Surface:
     """Ranking failures last is not enough: a converged search probes them again."""
     model = _fitted(sites, _succeeded, prior=None, version=None)
-    marginals = model._marginals()
+    marginals = model.marginals()
     # Below the site's overall rate, so that failures at random rule out no region.
     threshold = (model.offset - 0.1).clamp_max(0.5)
     return lambda X: (

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.methods.alone import Alone, RandomSearch
 from fedbotorch.methods.base import Method
 from fedbotorch.methods.federated_ts import FederatedTS

@@ -1,4 +1,4 @@
-"""A site's steps, checked. The simulator and every real site go through these."""
+"""The calls of a method. It may be a user's own, so what it returns is checked."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.errors import FedBoTorchError
 from fedbotorch.messages import Broadcast
 from fedbotorch.methods.base import Method
@@ -38,7 +38,7 @@ def next_points(
         X, sources = random_point(sites), ["random"] * len(sites)
     else:
         X = method.suggest(sites, broadcasts)
-        sources = method._sources(sites, broadcasts)
+        sources = method.trial_sources(sites, broadcasts)
     X = check.tensor("the method's suggestions", X, (len(sites), domain.dim))
     # The model must learn of the point that is really tried.
     if domain.points is None:
@@ -65,7 +65,7 @@ def current_model(
     """The model of one site's finished trials, with no batch dimension."""
     if sites.finished == 0:
         raise FedBoTorchError("there is no model until a trial has finished")
-    model = method._model(sites.without_pending(), broadcasts)
+    model = method.site_model(sites.without_pending(), broadcasts)
     return SharedPriorGP(
         model.train_X[0].clone(),
         model.train_Y[0],

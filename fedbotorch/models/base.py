@@ -14,8 +14,8 @@ from gpytorch.distributions import MultivariateNormal
 from linear_operator.operators import DiagLinearOperator, LinearOperator
 from torch import Tensor
 
-from fedbotorch import _checks as check
-from fedbotorch._random import Draws
+from fedbotorch import checks as check
+from fedbotorch.keyed import Draws
 
 Surface = Callable[[Tensor], Tensor]
 """One function for each member of a batch, from `batch x c x d` to `batch x c`."""
@@ -49,7 +49,7 @@ class FactoredModel(Model, Generic[FactorsT]):
         """The variance of an observation, broadcastable to `batch x q`."""
 
     @abstractmethod
-    def _sample_path(self, draws: Draws) -> Surface:
+    def sample_path(self, draws: Draws) -> Surface:
         """One posterior draw of the whole function for each member of the batch."""
 
     @property
@@ -91,7 +91,7 @@ class FactoredModel(Model, Generic[FactorsT]):
         `observation_noise` adds the model's noise if True, or the variances in a
         `batch x q x 1` tensor.
         """
-        self._check_like_training_data(X)
+        self.check_points(X)
         if output_indices not in (None, [0]):
             check.refuse("output_indices", "None or [0]", output_indices)
         mean, covariance = self._moments(X)
@@ -116,7 +116,7 @@ class FactoredModel(Model, Generic[FactorsT]):
             if value is not None:
                 check.refuse(name, "None: this model has one noise level", value)
         X, Y = _checked_data(X, Y, "X", "Y")
-        self._check_like_training_data(X)
+        self.check_points(X)
         batch = np.broadcast_shapes(X.shape[:-2], self.batch_shape)
 
         def joined(old: Tensor, new: Tensor) -> Tensor:
@@ -129,7 +129,8 @@ class FactoredModel(Model, Generic[FactorsT]):
         model._cache = None
         return model
 
-    def _check_like_training_data(self, X: Tensor) -> None:
+    def check_points(self, X: Tensor) -> None:
+        """Refuse points that are unlike the training data."""
         dim = self.train_X.shape[-1]
         if check.instance("X", X, Tensor).ndim < 2 or X.shape[-1] != dim:
             check.refuse("X's shape", f"batch x q x {dim}", tuple(X.shape))

@@ -10,8 +10,8 @@ from botorch.sampling.pathwise.features.maps import FeatureMap
 from gpytorch.kernels import Kernel
 from torch import Tensor, nn
 
-from fedbotorch import _checks as check
-from fedbotorch import _random
+from fedbotorch import checks as check
+from fedbotorch import keyed
 
 
 class RandomFeatures(nn.Module):
@@ -50,8 +50,8 @@ class RandomFeatures(nn.Module):
         # stationary and the norm constant.
         index = torch.arange(self.count)
         pairs = (self.count + 1) // 2
-        frequencies = _random.normal((*key, "frequencies"), pairs, self.dim)
-        turns = _random.uniform((*key, "phases"), pairs)[index // 2] + index % 2 / 4
+        frequencies = keyed.normal((*key, "frequencies"), pairs, self.dim)
+        turns = keyed.uniform((*key, "phases"), pairs)[index // 2] + index % 2 / 4
         self.register_buffer("frequencies", frequencies[index // 2])
         self.register_buffer("phases", 2 * math.pi * turns)
         self.register_buffer("lengthscale", frequencies.new_tensor(lengthscale))

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.linalg import vecdot
 from torch.nn.functional import cosine_similarity, pad
 
-from fedbotorch import _checks as check
-from fedbotorch import _random
+from fedbotorch import checks as check
+from fedbotorch import keyed
 from fedbotorch.models.base import FactoredModel, Surface, inverse_root
 from fedbotorch.models.matern import JITTER, Matern52Kernel, fit_hyperparameters
 
@@ -151,7 +151,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
         covariance = self._covariance(X, X, trend, trend) - explained @ explained.mT
         return mean, DenseLinearOperator(covariance * self.scale[..., None].square())
 
-    def _marginals(self) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+    def marginals(self) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
         """From `batch x c x d` to the mean and standard deviation, `batch x c`."""
         conditional, signal = self._conditional(), self._signal[..., 0]
 
@@ -162,7 +162,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
 
         return marginals
 
-    def _fitted_values(self) -> Tensor:
+    def fitted_values(self) -> Tensor:
         """The posterior mean at the training points, `batch x n`."""
         misfit = self._noise * self._factors.weights
         return self.train_Y[..., 0] - self.scale * misfit[..., 0]
@@ -170,7 +170,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
     def _noise_variance(self) -> Tensor:
         return self._noise[..., 0] * self.scale.square()
 
-    def _sample_path(self, draws: _random.Draws) -> Surface:
+    def sample_path(self, draws: keyed.Draws) -> Surface:
         """A prior draw in Fourier features, moved to the data by Matheron's rule."""
         count, dim = self.train_X.shape[-2:]
         waves = self._prior_waves(draws, dim)
@@ -190,10 +190,10 @@ class SharedPriorGP(FactoredModel[_Factors]):
 
         return path
 
-    def _prior_waves(self, draws: _random.Draws, dim: int) -> Surface:
+    def _prior_waves(self, draws: keyed.Draws, dim: int) -> Surface:
         """A draw of the Matérn part of the prior, to `batch x c x 1`."""
         # The kernel's spectrum is Student's t with five degrees of freedom.
-        shared = _random.normal(draws.shared("spectrum"), dim + 5, _PATH_FREQUENCIES)
+        shared = keyed.normal(draws.shared("spectrum"), dim + 5, _PATH_FREQUENCIES)
         spectrum = (shared[:dim] / shared[dim:].square().mean(0).sqrt()).to(
             self.train_X
         )

@@ -9,8 +9,8 @@ from linear_operator.operators import LinearOperator, RootLinearOperator
 from torch import Tensor
 from torch.linalg import solve_triangular
 
-from fedbotorch import _checks as check
-from fedbotorch import _random
+from fedbotorch import checks as check
+from fedbotorch import keyed
 from fedbotorch.models.base import FactoredModel, Surface
 from fedbotorch.models.features import RandomFeatureKernel, RandomFeatures
 
@@ -79,7 +79,7 @@ class BayesianLinearModel(FactoredModel[_Factors]):
         sizes = [check.integer("sample_shape", size, 0) for size in sizes]
         shape = (*self.batch_shape, self._normal_count)
         key = (seed_or_global(seed), "weights")
-        normals = _random.normal(key, math.prod(sizes), *shape)
+        normals = keyed.normal(key, math.prod(sizes), *shape)
         weights = self._weights(normals.movedim(0, -1)).movedim(-1, 0)
         return weights.reshape(*sizes, *weights.shape[1:])
 
@@ -95,7 +95,7 @@ class BayesianLinearModel(FactoredModel[_Factors]):
         misfit = targets - design @ prior - self.noise.sqrt() * errors
         return (prior + design.mT @ factors.solve(misfit)).to(self.train_X)
 
-    def _draw_weights(self, draws: _random.Draws) -> Tensor:
+    def draw_weights(self, draws: keyed.Draws) -> Tensor:
         """One draw for each member of the batch, `batch x M x 1`."""
         return self._weights(self._normals(draws, "weights", self._normal_count))
 
@@ -120,8 +120,8 @@ class BayesianLinearModel(FactoredModel[_Factors]):
     def _noise_variance(self) -> Tensor:
         return self.noise
 
-    def _sample_path(self, draws: _random.Draws) -> Surface:
-        weights = self._draw_weights(draws)
+    def sample_path(self, draws: keyed.Draws) -> Surface:
+        weights = self.draw_weights(draws)
         return lambda X: (self.covar_module.embed(X) @ weights)[..., 0]
 
 

@@ -1,80 +1,32 @@
-"""The shared prior: from the evidence of the releases to a function of the space."""
+"""Any method's prior as a GPyTorch mean, or blended with an earlier campaign's."""
 
-from typing import Any, Self
+from importlib import import_module
+from typing import Any, Protocol
 
-import torch
 from gpytorch.means import Mean
 from torch import Tensor
 
-from fedbotorch import _checks as check
 from fedbotorch.models.base import Surface
-from fedbotorch.models.basis import Basis, monomials
-from fedbotorch.models.evidence import Evidence
-
-# How strongly the prior stresses its peaks.
-_TILT = 1.6
-# Where the fit levels off, in standard deviations, unless the space is a short list.
-_CEILING = 2.0
-# Polynomials overshoot where several parameters are at their bounds.
-_CORNER_PENALTY, _CORNER_FREE = 0.45, 0.5
-# How far a parameter's part in the signal shortens its lengthscale.
-_RELEVANCE, _MIN_RELEVANCE = 0.4, 0.15
 
 
-class Prior:
-    """Where the sites' scores are good, from `... x d` to `...`. It never changes.
+class TrustedPrior(Protocol):
+    """Where the sites' scores are good, from `... x d` to `...`.
 
     Attributes:
-        trust: From 0 to 1. Over the space the function has mean 0, and this standard
-            deviation.
+        trust: From 0 to 1.
         lengthscale_shifts: What to add to a GP's expected log lengthscales, `d`.
     """
 
-    def __init__(self, basis: Basis, evidence: Evidence) -> None:
-        weights = evidence.signal / basis.variances.sqrt()
-        weights = weights * _inverse_spread(basis(basis.reference) @ weights)
-        self.trust = evidence.trust * weights.any()
-        self.lengthscale_shifts = -self.trust * _relevance(basis, weights)
+    trust: Tensor
+    lengthscale_shifts: Tensor
 
-        # One product with the monomials gives the fit's factors and the corner term.
-        self._dim, count = len(basis.graded), len(weights)
-        left, right = basis.factors.chunk(2, -1)
-        corner = left.new_zeros(len(left), 1)
-        corner[0] = -_CORNER_FREE
-        corner[1 + 3 * self._dim : 1 + 4 * self._dim, 0] = basis.graded
-        self._factors = torch.cat([left * weights, right, _CORNER_PENALTY * corner], -1)
-        self._sizes = [count, count, 1]
-
-        # Between reference points, exp would reach hundreds of standard deviations.
-        self._link = torch.exp if basis.sees_all else torch.sigmoid
-        fitted = self._fitted(basis.reference)
-        self._tilt = _TILT * _inverse_spread(fitted)
-        self._level = self._tilt * fitted.mean().item() + _TILT * _CEILING
-        tilted = self._tilted(basis.reference)
-        self._offset = tilted.mean().item()
-        self._scale = self.trust.item() * _inverse_spread(tilted)
-
-    def __call__(self, X: Tensor) -> Tensor:
-        if X.shape[-1] != self._dim:
-            check.refuse("X's shape", f"... x {self._dim}", tuple(X.shape))
-        return (self._tilted(X) - self._offset) * self._scale
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self
-
-    def _fitted(self, X: Tensor) -> Tensor:
-        parts = monomials(X) @ self._factors.to(X)
-        left, right, corner = parts.split_with_sizes(self._sizes, -1)
-        return torch.linalg.vecdot(left, right) - corner.squeeze(-1).relu()
-
-    def _tilted(self, X: Tensor) -> Tensor:
-        return self._link(self._tilt * self._fitted(X) - self._level)
+    def __call__(self, X: Tensor) -> Tensor: ...
 
 
 class PriorMean(Mean):
-    """A `Prior` as a GPyTorch mean, with its `trust` and `lengthscale_shifts`."""
+    """A prior as a GPyTorch mean, with its `trust` and `lengthscale_shifts`."""
 
-    def __init__(self, prior: Prior) -> None:
+    def __init__(self, prior: TrustedPrior) -> None:
         super().__init__()
         self._prior = prior
         self.trust = prior.trust.clone()
@@ -87,7 +39,7 @@ class PriorMean(Mean):
 class BlendedPrior:
     """An earlier prior and a new one, each as far as it is trusted."""
 
-    def __init__(self, earlier: Surface, new: Prior) -> None:
+    def __init__(self, earlier: Surface, new: TrustedPrior) -> None:
         self._earlier, self._new = earlier, new
         self._divisor = max(1.0, float(getattr(earlier, "trust", 1) + new.trust))
         shifts = getattr(earlier, "lengthscale_shifts", 0) + new.lengthscale_shifts
@@ -97,13 +49,8 @@ class BlendedPrior:
         return (self._earlier(X) + self._new(X)) / self._divisor
 
 
-def _relevance(basis: Basis, weights: Tensor) -> Tensor:
-    """How much more than the others each column matters, on a log scale, `d`."""
-    energy = weights.square() @ basis.concerns
-    logs = (energy / energy.mean().clamp_min(1e-12) + _MIN_RELEVANCE).log()
-    return _RELEVANCE * (logs - logs.mean())
-
-
-def _inverse_spread(values: Tensor) -> float:
-    spread = values.std(correction=0).item()
-    return 1 / spread if spread > 1e-12 else 0.0
+def __getattr__(name: str) -> Any:
+    """A prior or a sampler that the first release pickled looks for `Prior` here."""
+    if name != "Prior":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module("fedbotorch.methods.shared_prior.prior").Prior

@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 
 # How far the best score may stand above the next, in ranges of the others.
 _MAX_LEAD = 10.0

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import networkx as nx
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.bandits import BanditResult
 from fedbotorch.bandits.topology import Topology
 from fedbotorch.errors import ArgumentError
@@ -45,7 +45,7 @@ def regret(
     for number, (label, result) in enumerate(labelled):
         steps, curve = result.steps.cpu().numpy(), result.curve.cpu().numpy()
         mean, style = curve.mean(0), _LINE_STYLES[number % 4]
-        (line,) = ax.plot(steps, mean, style, label=str(label) or result._label)
+        (line,) = ax.plot(steps, mean, style, label=str(label) or result.label)
         if len(curve) > 1:
             error = curve.std(0, ddof=1) / len(curve) ** 0.5
             band = steps, mean - error, mean + error

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

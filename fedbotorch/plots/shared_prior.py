@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.federation import Federation
 from fedbotorch.messages import Broadcast
 from fedbotorch.plots import drawing
@@ -67,7 +67,7 @@ def _values(space: SearchSpace, name: str) -> list[Any]:
         return list(declared.options)
     units = torch.linspace(0, 1, _POINTS, dtype=torch.float64)
     if listed is None:
-        return sorted(set(space._axes[name].decode(units[:, None])))
+        return sorted(set(space.axes[name].decode(units[:, None])))
     values = sorted({entry[name] for entry in listed})
     return [values[i] for i in (units * (len(values) - 1)).round().long().unique()]
 
@@ -76,10 +76,10 @@ def _averages(
     function: torch.nn.Module, space: SearchSpace, name: str, values: list[Any]
 ) -> list[float]:
     """The mean of `function` over the space, with `name` held at each value."""
-    X = reference_points(space._domain).clone()
-    columns = space._domain.columns[list(space.parameters).index(name)]
+    X = reference_points(space.domain).clone()
+    columns = space.domain.columns[list(space.parameters).index(name)]
     averages = []
-    for encoded in space._axes[name].encode(values):
+    for encoded in space.axes[name].encode(values):
         X[:, columns] = encoded
         averages.append(function(X).mean().item())
     return averages

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.methods.registry import name_of, settings
 from fedbotorch.plots import drawing

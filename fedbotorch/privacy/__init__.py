@@ -1,4 +1,4 @@
-"""Differential privacy for a whole site: the budget, and what noise costs."""
+"""Differential privacy for a whole site: the budget, the mechanisms and the ledger."""
 
 from fedbotorch.privacy.accounting import epsilon, noise_multiplier
 from fedbotorch.privacy.budget import Privacy

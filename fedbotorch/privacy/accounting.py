@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from importlib import import_module
 from types import ModuleType
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 
 # Outside this range Opacus's series lose their precision or take very long.

@@ -1,12 +1,20 @@
-"""The privacy that a federation agrees on."""
+"""The privacy that a federation agrees on, and the rules for stating its cost."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.privacy import accounting
+
+# What `init`, `budget`, the demos and the benchmarks take unless told otherwise.
+EPSILON, DELTA = 3.0, 1e-5
+# Replacing a site's updates moves a release twice as far as zeroing them can.
+REPLACEMENT = 2.0
+_MAX_DELTA = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,12 +74,12 @@ def spent(
 ) -> float:
     """The ε of one campaign's charges.
 
-    `sensitivity` is relative to zeroing a site's updates: replacing them is 2.
+    `sensitivity` is relative to zeroing a site's updates: see `REPLACEMENT`.
     """
     if not charges:
         return 0.0
     if privacy is None:
-        return float("inf")
+        return math.inf
     return compose(charges, privacy.delta, privacy.accountant, sensitivity=sensitivity)
 
 
@@ -88,3 +96,20 @@ def compose(
         for charge, count in Counter(charges).items()
     )
     return accounting.composed(tuple(history), delta, accountant)
+
+
+def weakness_of(delta: float, sites: int) -> str | None:
+    """What to tell whoever relies on a δ that is too large for this many sites."""
+    if delta <= (ceiling := min(_MAX_DELTA, 1 / sites)):
+        return None
+    return (
+        f"delta={delta:.3g} is above {ceiling:.3g}, the lesser of {_MAX_DELTA} and "
+        "1 / sites. A guarantee this weak allows a site's data to be exposed outright "
+        "with that probability"
+    )
+
+
+def upper_bound(epsilon: float) -> str:
+    """Three digits, rounded up, so that a guarantee is never overstated."""
+    rounded = Context(prec=3, rounding=ROUND_CEILING).create_decimal(repr(epsilon))
+    return "∞" if math.isinf(epsilon) else f"{float(rounded):g}"

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from fedbotorch import _checks as check
-from fedbotorch import _random
+from fedbotorch import checks as check
+from fedbotorch import keyed
 from fedbotorch.privacy.budget import Charge
 
 # Updates are summed this many at a time, so that memory does not grow with the roster.
@@ -46,8 +46,7 @@ class Aggregation:
         return self.clip_norm * largest / self.sample_rate
 
 
-@dataclass(frozen=True)
-class Release:
+class Release(NamedTuple):
     """A broadcast's vectors with their cost.
 
     Attributes:
@@ -61,7 +60,7 @@ class Release:
 
 
 def release(
-    updates: Rows, aggregation: Aggregation, noise_multiplier: float, key: _random.Key
+    updates: Rows, aggregation: Aggregation, noise_multiplier: float, key: keyed.Key
 ) -> Release:
     """Subsample, clip, weigh and noise the roster's updates.
 
@@ -74,7 +73,7 @@ def release(
     """
     weights = aggregation.weights
     size = weights.shape[-1]
-    kept = _random.uniform((*key, "sample"), size) < aggregation.sample_rate
+    kept = keyed.uniform((*key, "sample"), size) < aggregation.sample_rate
     total, clipped = weights.new_zeros(()), 0.0
     for start in range(0, size, _BLOCK):
         rows = slice(start, min(start + _BLOCK, size))
@@ -92,7 +91,7 @@ def release(
     if not 1e-100 < std < 1e100:
         name = "the noise, noise_multiplier · clip_norm · weight / sample_rate,"
         check.refuse(name, "between 1e-100 and 1e100", std)
-    noised = total + std * _random.normal((*key, "noise"), *total.shape)
+    noised = total + std * keyed.normal((*key, "noise"), *total.shape)
     # The low bits of floating-point noise reveal the sum, so they are dropped.
     # Adding 0.0 drops the sign of a zero too.
     grid = 2.0 ** round(math.log2(std / 1024))

@@ -1,6 +1,5 @@
-"""The real server, with its storage and the ledger of its campaigns."""
+"""The real server, with its storage."""
 
-from fedbotorch.server.ledger import Ledger
 from fedbotorch.server.server import Server
 
-__all__ = ["Ledger", "Server"]
+__all__ = ["Server"]

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbotorch import _checks as check
-from fedbotorch._store import Database, now
-from fedbotorch.federation import Federation
-from fedbotorch.federation.stored import pack, unpack
+from fedbotorch import checks as check
+from fedbotorch.federation.plan import Round
+from fedbotorch.formats.store import Database, now
+from fedbotorch.formats.tensors import pack, unpack
 from fedbotorch.messages import Update
 
 logger = logging.getLogger("fedbotorch.server")
@@ -45,15 +45,15 @@ class LeftOut(NamedTuple):
 class Inbox:
     """One round's updates, within one transaction. Sliced, it is the `N x M` matrix."""
 
-    def __init__(self, db: Database, federation: Federation, round_: int) -> None:
-        self._db, self._federation, self._round = db, federation, round_
-        _, self._length = federation._broadcast_shape
+    def __init__(self, db: Database, round_: Round) -> None:
+        self._db, self._plan, self._round = db, round_.plan, round_.number
+        _, self._length = round_.shape
 
     def put(self, update: Update, *, is_late: bool) -> str | None:
         """Keep `update`, or log and return the reason not to."""
         check.instance("each update", update, Update)
         sender = f"the update of {reprlib.repr(update.site)}"
-        self._federation._check_fingerprint(sender, update.fingerprint)
+        self._plan.check_fingerprint(sender, update.fingerprint)
         if update.round != self._round:
             check.refuse(f"the round of {sender}", str(self._round), update.round)
         if reason := self._keep(update, is_late):
@@ -64,7 +64,7 @@ class Inbox:
         return reason
 
     def senders(self) -> list[str]:
-        roster = self._federation._roster
+        roster = self._plan.roster
         query = "SELECT site FROM updates WHERE round = ? ORDER BY site"
         return [roster[number] for (number,) in self._db.execute(query, (self._round,))]
 
@@ -85,7 +85,7 @@ class Inbox:
         return block
 
     def _keep(self, update: Update, is_late: bool) -> str | None:
-        if (number := self._federation._numbers.get(update.site)) is None:
+        if (number := self._plan.numbers.get(update.site)) is None:
             return "it is not from a site on the roster"
         if len(update.vector) != self._length:
             return f"it has {len(update.vector)} numbers, not {self._length}"

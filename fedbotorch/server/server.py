@@ -2,11 +2,16 @@
 
 import itertools
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Self
 
-from fedbotorch import _checks as check
-from fedbotorch._store import (
+from fedbotorch import checks as check
+from fedbotorch.errors import BudgetError
+from fedbotorch.federation import Federation
+from fedbotorch.federation.plan import Round
+from fedbotorch.federation.stored import bind, federation_in
+from fedbotorch.formats.store import (
     Database,
     Layout,
     PathLike,
@@ -16,20 +21,16 @@ from fedbotorch._store import (
     now,
     set_facts,
 )
-from fedbotorch.errors import BudgetError
-from fedbotorch.federation import Federation
-from fedbotorch.federation.stored import bind, federation_in, pack, unpack
+from fedbotorch.formats.tensors import pack, unpack
 from fedbotorch.messages import Broadcast, Update
-from fedbotorch.privacy import mechanism
-from fedbotorch.privacy.budget import spent
-from fedbotorch.server import entries, inbox
-from fedbotorch.server.entries import Entry, entries_in, vectors_in
+from fedbotorch.privacy import entries
+from fedbotorch.privacy.budget import REPLACEMENT, spent
+from fedbotorch.privacy.entries import Entry, entries_in, vectors_in
+from fedbotorch.privacy.ledger import Ledger, ledger_of
+from fedbotorch.server import inbox
 from fedbotorch.server.inbox import Inbox, LeftOut
-from fedbotorch.server.ledger import Ledger, ledger_of
 
-LAYOUT = Layout(
-    kind="server store", version=1, tables=f"{entries.TABLE}; {inbox.TABLES}"
-)
+LAYOUT = Layout("server store", steps=(f"{entries.TABLE}; {inbox.TABLES}",))
 # Updates are stored this many at a time, so that a generator of them never runs under
 # the lock, and need not fit in memory.
 _BATCH = 4_096
@@ -65,18 +66,17 @@ class Server:
         if insecure_seed is not None:
             self._seed = check.integer("insecure_seed", insecure_seed)
         self._store = Store(storage, LAYOUT)
-        with self._store.writing() as db:
+        with self._store.opening() as db:
             bind(self._store, db, federation)
             if fact(db, "campaign") is None:
                 set_facts(db, campaign=secrets.token_hex(16))
             self._campaign: str = fact(db, "campaign")
             if ledger is not None:
                 ledger_of(self._store, db, self._given)
-                with ledger._store.writing() as book:
-                    entries.reconcile(self._campaign, db, book)
+                ledger.reconcile(self._campaign, db)
 
     @classmethod
-    def _open(
+    def open(
         cls,
         path: PathLike,
         *,
@@ -114,13 +114,14 @@ class Server:
         It bounds the effect of replacing one site's updates by zeros. With an insecure
         seed it is, like a simulation's, what secret noise would have cost.
         """
-        return spent(self._federation.privacy, [e.charge for e in self._entries()])
+        charges = [entry.nominal_charge for entry in self.entries()]
+        return spent(self._federation.privacy, charges)
 
     @property
     def replacement_epsilon(self) -> float:
         """The ε for replacing one site's data by any other data."""
-        charges = [entry.charge for entry in self._entries()]
-        return spent(self._federation.privacy, charges, sensitivity=2.0)
+        charges = [entry.nominal_charge for entry in self.entries()]
+        return spent(self._federation.privacy, charges, sensitivity=REPLACEMENT)
 
     def submit(self, update: Update) -> bool:
         """Keep an update until its round is released. Repeating a call is harmless.
@@ -132,9 +133,8 @@ class Server:
         Raises:
             FedBoTorchError: If it belongs to another federation, or to no round.
         """
-        return self._submit(
-            check.instance("update", update, Update).round, [update]
-        ) == [None]
+        round_ = check.instance("update", update, Update).round
+        return self.collect(round_, [update]) == [None]
 
     def release(self, round_: int, updates: Iterable[Update] = ()) -> Broadcast:
         """Submit `updates`, then close the round. An absent site counts as zero.
@@ -146,95 +146,79 @@ class Server:
             FedBoTorchError: If an update is for another federation or round. Nothing
                 is then released or spent.
         """
-        round_ = check.integer("round", round_, 0)
-        if round_ >= len(self._federation.schedule):
-            raise BudgetError(
-                f"round {round_} is past the budget: "
-                f"{self._federation._rounds_in_words}"
-            )
+        plan, round_ = self._federation.plan, check.integer("round", round_, 0)
+        if round_ >= len(plan.rounds):
+            raise BudgetError(f"round {round_} is past the budget: {plan.ending}")
         if not isinstance(updates, Iterable):
             check.refuse("updates", "a list of updates", updates)
         updates = iter(updates)
         while batch := list(itertools.islice(updates, _BATCH)):
-            self._submit(round_, batch)
+            self.collect(round_, batch)
         with self._store.writing() as db:
+            noised = partial(self._noised, db, plan.round(round_))
             if ledger := ledger_of(self._store, db, self._given):
-                self._release_through(ledger, db, round_)
+                ledger.pay(self._campaign, round_, db, noised)
             elif vectors_in(db, self._campaign, round_) is None:
-                entries.write(db, *self._noised(db, round_))
-            Inbox(db, self._federation, round_).erase()
+                entries.write(db, *noised())
+            Inbox(db, plan.round(round_)).erase()
             vectors = vectors_in(db, self._campaign, round_)
         assert vectors is not None
         return self._broadcast(round_, vectors)
 
-    def __repr__(self) -> str:
-        return f"<Server: {len(self._federation.sites)} sites, {self._store}>"
-
-    def _submit(self, round_: int, updates: Iterable[Update]) -> list[str | None]:
-        """For each update, why it is left out, or None. It is all or nothing."""
-        self._federation._checked_round(round_)
+    def collect(self, round_: int, updates: Iterable[Update]) -> list[str | None]:
+        """`submit` all or nothing. For each update, why it is left out, or None."""
+        planned = self._federation.plan.round(round_)
         with self._store.writing() as db:
-            box = Inbox(db, self._federation, round_)
+            box = Inbox(db, planned)
             is_late = vectors_in(db, self._campaign, round_) is not None
             return [box.put(update, is_late=is_late) for update in updates]
 
-    def _entries(self) -> list[Entry]:
+    def entries(self) -> list[Entry]:
         """This campaign's releases, oldest first, with their charges and times."""
         with self._store.reading() as db:
             return entries_in(db)
 
-    @property
-    def _insecure(self) -> bool:
-        """Whether any release took its noise from a seed."""
-        return any(entry.insecure for entry in self._entries())
+    def cost(self, releases: Sequence[Entry], *, sensitivity: float = 1.0) -> float:
+        """The ε that really holds for some releases. Seeded noise gives infinity."""
+        charges = [entry.charge for entry in releases]
+        return spent(self._federation.privacy, charges, sensitivity=sensitivity)
 
-    def _submitted(self, round_: int) -> list[str]:
+    @property
+    def insecure(self) -> bool:
+        """Whether any release took its noise from a seed."""
+        return any(entry.insecure for entry in self.entries())
+
+    def submitted(self, round_: int) -> list[str]:
         """For the operator alone: the sites whose update for this round was kept."""
         with self._store.reading() as db:
-            return Inbox(db, self._federation, round_).senders()
+            return Inbox(db, self._federation.plan.round(round_)).senders()
 
-    def _left_out(self) -> list[LeftOut]:
+    def left_out(self) -> list[LeftOut]:
         """For the operator alone: the updates of all rounds that were not kept."""
         with self._store.reading() as db:
             return inbox.left_out_in(db)
 
-    def _broadcast(self, round_: int, vectors: bytes) -> Broadcast:
-        shape = self._federation._broadcast_shape
-        return self._federation._broadcast(round_, unpack(vectors, *shape))
+    def __repr__(self) -> str:
+        return f"<Server: {len(self._federation.sites)} sites, {self._store}>"
 
-    def _noised(self, db: Database, round_: int) -> tuple[Entry, bytes]:
+    def _broadcast(self, round_: int, vectors: bytes) -> Broadcast:
+        planned = self._federation.plan.round(round_)
+        return planned.broadcast(unpack(vectors, *planned.shape))
+
+    def _noised(self, db: Database, round_: Round) -> tuple[Entry, bytes]:
         federation, privacy = self._federation, self._federation.privacy
         secret = secrets.token_hex(32) if self._seed is None else self._seed
-        released = mechanism.release(
-            Inbox(db, federation, round_),
-            federation._aggregation(round_),
-            # Not `federation.noise_multiplier`, which may have been read from a store.
-            federation._calibrated_noise(),
-            key=(secret, "server", round_),
-        )
-        inbox.logger.info("round %d: %.1f%% clipped", round_, 100 * released.clipped)
+        vectors, charge, clipped = round_.release(Inbox(db, round_), secret)
+        inbox.logger.info("round %d: %.1f%% clipped", round_.number, 100 * clipped)
         entry = Entry(
             campaign=self._campaign,
-            round=round_,
+            round=round_.number,
             name=federation.name,
             fingerprint=federation.fingerprint,
-            noise_multiplier=released.charge.noise_multiplier,
-            sample_rate=released.charge.sample_rate,
+            noise_multiplier=charge.noise_multiplier,
+            sample_rate=charge.sample_rate,
             accountant=None if privacy is None else privacy.accountant,
             insecure=self._seed is not None,
             time=now(),
         )
-        return entry, pack(released.vectors)
-
-    def _release_through(self, ledger: Ledger, db: Database, round_: int) -> None:
-        """The ledger commits the charge and the broadcast first, and the store copies.
-
-        After a kill between the two commits, the next call finds them in the ledger.
-        """
-        with ledger._store.writing() as book:
-            entries.reconcile(self._campaign, db, book)
-            if vectors_in(book, self._campaign, round_) is None:
-                entry, vectors = self._noised(db, round_)
-                ledger._check_affords(book, entry)
-                entries.write(book, entry, vectors)
-                entries.write(db, entry, vectors)
+        return entry, pack(vectors)

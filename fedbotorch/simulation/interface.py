@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from contextlib import closing, contextmanager
 from typing import Any
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.federation import Federation
 from fedbotorch.simulation.evaluation import Evaluator
 from fedbotorch.simulation.result import SimulationResult
@@ -80,28 +80,27 @@ def _by_site(name: str, values: object, federation: Federation) -> Mapping[str, 
         return {}
     if not isinstance(values, Mapping):
         check.refuse(name, "a dict by site name", values)
-    roster = dict.fromkeys(federation.sites)
     for site in values:
-        check.one_of(f"each key of {name}", site, roster)
+        check.one_of(f"each key of {name}", site, federation.plan.numbers)
     return values
 
 
-def _checked_budgets(federation: Federation, trials: object) -> list[int]:
+def _checked_budgets(federation: Federation, trials: object) -> dict[str, int]:
     own = _by_site("trials", trials, federation)
-    return [
-        check.integer(
+    return {
+        site: check.integer(
             f"trials[{site!r}]", own.get(site, federation.trials), 1, check.MAX_TRIALS
         )
-        for site in federation._roster
-    ]
+        for site in federation.sites
+    }
 
 
-def _checked_absences(federation: Federation, absent: object) -> list[set[int]]:
+def _checked_absences(federation: Federation, absent: object) -> dict[str, set[int]]:
     missed = _by_site("absent", absent, federation)
-    absences = []
-    for site in federation._roster:
+    absences = {}
+    for site in federation.sites:
         name, rounds = f"absent[{site!r}]", missed.get(site, ())
         if not isinstance(rounds, Iterable):
             check.refuse(name, "a list of rounds", rounds)
-        absences.append({check.integer(f"each round in {name}", r, 0) for r in rounds})
+        absences[site] = {check.integer(f"each round in {name}", r, 0) for r in rounds}
     return absences

@@ -2,17 +2,17 @@
 
 import math
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from fedbotorch._files import export
 from fedbotorch.federation import Federation
+from fedbotorch.formats import export
 from fedbotorch.messages import Broadcast
-from fedbotorch.privacy.budget import Charge, spent
+from fedbotorch.privacy.budget import REPLACEMENT
 from fedbotorch.simulation.tables import best_trials, counted, every_trial
 from fedbotorch.trial import Trial, best_of
 
@@ -36,7 +36,6 @@ class SimulationResult:
     trials: dict[str, list[Trial]]
     broadcasts: list[Broadcast]
     clipped: list[float]
-    _charges: list[Charge] = field(default_factory=list)
 
     @cached_property
     def values(self) -> Tensor:
@@ -54,14 +53,14 @@ class SimulationResult:
     @cached_property
     def best_values(self) -> Tensor:
         """The best score so far, `sites x trials`; NaN until a trial has completed."""
-        sign = self.federation._sign
+        sign = self.federation.plan.sign
         best = (sign * self.values).nan_to_num(-torch.inf).cummax(-1).values
         return sign * best.where(best.isfinite(), torch.nan)
 
     @cached_property
     def best(self) -> dict[str, Trial | None]:
         """Each site's best trial, or None if all of its trials failed."""
-        sign = self.federation._sign
+        sign = self.federation.plan.sign
         return {site: best_of(trials, sign) for site, trials in self.trials.items()}
 
     @property
@@ -70,12 +69,12 @@ class SimulationResult:
 
         It bounds the effect of replacing one site's updates by zeros.
         """
-        return spent(self.federation.privacy, self._charges)
+        return self.federation.plan.cost(len(self.broadcasts))
 
     @property
     def replacement_epsilon(self) -> float:
         """The ε for replacing one site's data by any other data."""
-        return spent(self.federation.privacy, self._charges, sensitivity=2.0)
+        return self.federation.plan.cost(len(self.broadcasts), sensitivity=REPLACEMENT)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write a row for each trial of each site.
@@ -112,6 +111,6 @@ class SimulationResult:
                 counted(sum(map(len, self.trials.values())), "trial"),
                 counted(len(self.broadcasts), "broadcast"),
                 "no privacy" if epsilon == math.inf else f"epsilon = {epsilon:.3g}",
-                f"{'higher' if self.federation._sign > 0 else 'lower'} is better",
+                f"{'higher' if self.federation.plan.sign > 0 else 'lower'} is better",
             ]
         )

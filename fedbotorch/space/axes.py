@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.space.parameters import (
     Choice,
     Float,

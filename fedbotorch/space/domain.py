@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fedbotorch import _random
+from fedbotorch import keyed
 from fedbotorch.space.axes import Axis, ChoiceAxis, DiscreteAxis
 
 # Batches agree only up to rounding, which a grid on continuous columns absorbs.
@@ -44,7 +44,7 @@ class Domain:
         if points is None and math.prod(float(a.size) for a in axes) <= _MAX_LISTED:
             points = self._grid()
         self.points = points
-        multipliers = _random.uniform(("identity",), self.dim) * 2.0**52
+        multipliers = keyed.uniform(("identity",), self.dim) * 2.0**52
         self._multipliers = multipliers.long() * 2 + 1
 
     def _grid(self) -> Tensor:

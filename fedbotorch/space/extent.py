@@ -5,7 +5,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from fedbotorch import _random
+from fedbotorch import keyed
 from fedbotorch.space.domain import Domain
 
 _REFERENCE_POINTS = 2048
@@ -15,11 +15,11 @@ def reference_points(domain: Domain) -> Tensor:
     """The same on every machine, `c x d`."""
     points = domain.points
     if points is None:
-        return domain.snap(_random.sobol(("reference",), _REFERENCE_POINTS, domain.dim))
+        return domain.snap(keyed.sobol(("reference",), _REFERENCE_POINTS, domain.dim))
     if len(points) <= _REFERENCE_POINTS:
         return points
     return points[
-        _random.uniform(("reference",), len(points)).argsort()[:_REFERENCE_POINTS]
+        keyed.uniform(("reference",), len(points)).argsort()[:_REFERENCE_POINTS]
     ]
 
 

@@ -3,7 +3,7 @@
 import logging
 from typing import TYPE_CHECKING
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.space.parameters import Choice, Float, Int, Parameter
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 
 Option = None | bool | int | float | str

@@ -7,9 +7,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
-from fedbotorch.space.axes import axis_of
+from fedbotorch.space.axes import Axis, axis_of
 from fedbotorch.space.domain import Domain
 from fedbotorch.space.from_optuna import parameters_of
 from fedbotorch.space.parameters import Parameter, option_key
@@ -75,12 +75,22 @@ class SearchSpace:
         """The unit cube as `optimize_acqf` takes it, `2 x d` in float64."""
         return torch.tensor([[0.0] * self.dim, [1.0] * self.dim], dtype=torch.float64)
 
+    @property
+    def domain(self) -> Domain:
+        """The valid points of the unit cube, as the algorithms see them."""
+        return self._domain
+
+    @property
+    def axes(self) -> Mapping[str, Axis]:
+        """Each parameter's map to its columns."""
+        return self._axes
+
     def encode(self, params: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> Tensor:
         """Map one setting to `d` numbers in [0, 1], or a list of `n` to `n x d`."""
         if isinstance(params, Mapping):
-            return self._encode([self._checked("params", params)])[0]
+            return self._encode([self.checked("params", params)])[0]
         rows = enumerate(check.ordered("params", params))
-        return self._encode([self._checked(f"params[{i}]", row) for i, row in rows])
+        return self._encode([self.checked(f"params[{i}]", row) for i, row in rows])
 
     def decode(self, X: Tensor) -> Any:
         """Map `d` numbers to the nearest valid setting, or `n x d` to a list."""
@@ -112,7 +122,8 @@ class SearchSpace:
         rows = zip(*by_parameter, strict=True)
         return [dict(zip(self._axes, row, strict=True)) for row in rows]
 
-    def _checked(self, label: str, params: object) -> Params:
+    def checked(self, label: str, params: object) -> Params:
+        """A valid setting in its declared types. A refusal calls it `label`."""
         if not isinstance(params, Mapping):
             check.refuse(label, "a dict from parameter names to values", params)
         if params.keys() != self._axes.keys():
@@ -128,7 +139,7 @@ class SearchSpace:
     def _unique(self, candidates: object) -> list[Params]:
         entries = check.ordered("candidates", candidates)
         check.integer("the number of candidates", len(entries), 1, check.MAX_CANDIDATES)
-        rows = (self._checked(f"candidates[{i}]", e) for i, e in enumerate(entries))
+        rows = (self.checked(f"candidates[{i}]", e) for i, e in enumerate(entries))
         return list({tuple(map(option_key, r.values())): r for r in rows}.values())
 
     def __repr__(self) -> str:

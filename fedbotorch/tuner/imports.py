@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from fedbotorch import _checks as check
-from fedbotorch._files import Row, folded, read_table
-from fedbotorch._store import PathLike, fact
+from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, FormatError
-from fedbotorch.federation.stored import pack
+from fedbotorch.formats import Row, folded, read_table
+from fedbotorch.formats.store import PathLike
+from fedbotorch.formats.tensors import pack
 from fedbotorch.space import Choice, SearchSpace
 from fedbotorch.space.parameters import Option
 from fedbotorch.space.search_space import Params
@@ -23,9 +23,9 @@ _MISSING = ("", "none", "null", "na", "n/a", "#n/a", "nan")
 
 def save(records: Records, trials: Sequence[tuple[Params, Any]]) -> list[Trial]:
     """Import checked settings with their scores: all or none, and each only once."""
-    X = records.federation.space._encode([params for params, _ in trials])
+    X = records.plan.terms.space.encode([params for params, _ in trials])
     notes, saved = json.dumps({"source": "imported"}), []
-    with records.writing() as db:
+    with records.writing():
         known = {(each.params, each.value): each for each in records.imported.values()}
         ids = itertools.count(len(records.all))
         for x, (params, value) in zip(X, trials, strict=True):
@@ -33,9 +33,9 @@ def save(records: Records, trials: Sequence[tuple[Params, Any]]) -> list[Trial]:
             if (key := (text, outcome.value)) not in known:
                 record = Record(next(ids), pack(x), text, notes, imported=True)
                 known[key] = record.finished(outcome)
-                records.save(db, known[key])
+                records.save(known[key])
             saved.append(known[key].trial())
-        check_total(fact(db, "trials"), len(known))
+        check_total(records.budget, len(known))
     return saved
 
 
@@ -62,7 +62,7 @@ def read_trials(
 
 def _params(row: Row, space: SearchSpace) -> Params:
     return {
-        name: space._axes[name].checked(
+        name: space.axes[name].checked(
             name,
             _option(row, name, kind) if isinstance(kind, Choice) else row.number(name),
         )

@@ -1,14 +1,15 @@
 """One worker's loop of ask, run and tell."""
 
+import json
 import logging
 from collections.abc import Callable
 from typing import Any
 
-from fedbotorch._store import fact
-from fedbotorch.errors import ObjectiveError
+from fedbotorch.errors import BudgetError, ObjectiveError
+from fedbotorch.formats.tensors import pack
+from fedbotorch.site import Site
 from fedbotorch.trial import Outcome, Trial, outcome_of
-from fedbotorch.tuner.records import Records
-from fedbotorch.tuner.site import Site
+from fedbotorch.tuner.records import Record, Records
 from fedbotorch.tuner.workers import Workers
 
 logger = logging.getLogger("fedbotorch.tuner")
@@ -16,54 +17,66 @@ logger = logging.getLogger("fedbotorch.tuner")
 Objective = Callable[[dict[str, Any]], Any]
 
 
-def run(site: Site, workers: Workers, objective: Objective, until: int) -> None:
+def start_trial(site: Site, records: Records, worker: str | None) -> Trial:
+    """A new pending trial. Call it inside `records.writing()`."""
+    if records.spent >= (budget := records.budget):
+        raise BudgetError(
+            f"site {records.site!r} has used its {budget} trials, of which "
+            f"{len(records.pending)} are pending. Tuner(trials=) raises the budget"
+        )
+    ((x, params, source),) = site.suggest(records)
+    texts = json.dumps(params), json.dumps({"source": source})
+    return records.save(Record(len(records.all), pack(x), *texts, worker=worker))
+
+
+def run(
+    site: Site, records: Records, workers: Workers, objective: Objective, until: int
+) -> None:
     """Each call is a worker of its own, so that however it ends, its trial is free."""
-    with site.records.writing():
+    with records.writing():
         workers.alive()
         worker = workers.start()
     first_error = None
     try:
-        while trial := _take(site, workers, worker.name, until):
+        while trial := _take(site, records, workers, worker.name, until):
             outcome = outcome_of(objective, trial.params)
-            _finish(site.records, trial.id, outcome)
+            _finish(records, trial.id, outcome)
             if outcome.error is not None:
                 logger.info("trial %d failed", trial.id, exc_info=outcome.error)
                 first_error = first_error or outcome.error
-                _stop_if_broken(site, first_error)
+                _stop_if_broken(records, site.federation.initial, first_error)
     finally:
         worker.end()
 
 
-def _take(site: Site, workers: Workers, name: str, until: int) -> Trial | None:
+def _take(
+    site: Site, records: Records, workers: Workers, name: str, until: int
+) -> Trial | None:
     """A dead worker's trial, or else a new one, or None when there are enough."""
-    records = site.records
-    with records.writing() as db:
+    with records.writing():
         watched = [each for each in records.pending.values() if each.worker]
         alive = workers.alive() if watched else set()
         orphans = [each for each in watched if each.worker not in alive]
-        if records.spent - len(orphans) >= min(until, fact(db, "trials")):
+        if records.spent - len(orphans) >= min(until, records.budget):
             return None
         if orphans:
-            return records.save(db, min(orphans)._replace(worker=name))
-        return site.start_trial(db, name)
+            return records.save(min(orphans)._replace(worker=name))
+        return start_trial(site, records, name)
 
 
 def _finish(records: Records, number: int, outcome: Outcome) -> None:
-    with records.writing() as db:
+    with records.writing():
         # Someone may have told or abandoned it meanwhile.
         if record := records.pending.get(number):
-            records.save(db, record.finished(outcome))
+            records.save(record.finished(outcome))
 
 
-def _stop_if_broken(site: Site, error: Exception) -> None:
-    records = site.records
-    with records.reading() as db:
-        finished = sorted(records.finished.values())
-        initial = min(records.federation.initial, fact(db, "trials"))
+def _stop_if_broken(records: Records, initial: int, error: Exception) -> None:
+    with records.reading():
+        finished, budget = sorted(records.finished.values()), records.budget
     own = [each for each in finished if not each.imported]
-    if len(own) >= initial and all(each.raised for each in own):
-        raise ObjectiveError(
-            f"the objective raised in every initial trial of site {site.name!r}, "
-            f"first {own[0].reason}",
-            result=[each.trial() for each in finished],
+    if len(own) >= min(initial, budget) and all(each.raised for each in own):
+        trials = [each.trial() for each in finished]
+        raise ObjectiveError.from_the_start(
+            records.site, own[0].reason, trials
         ) from error

@@ -1,28 +1,22 @@
 """A site's store, and the copy in memory that follows it."""
 
 import json
-import math
-import struct
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
-from torch import Tensor
-
-from fedbotorch import _checks as check
-from fedbotorch._store import Database, Layout, Store, now
+from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
-from fedbotorch.federation import Federation
-from fedbotorch.federation.stored import unpack
-from fedbotorch.messages import Broadcast
+from fedbotorch.federation.plan import Plan
+from fedbotorch.formats.store import Database, Layout, Store, fact, now
+from fedbotorch.formats.tensors import pack, unpack
+from fedbotorch.messages import Broadcast, Update
+from fedbotorch.site import History, Storage
 from fedbotorch.trial import Outcome, Trial
 
 # Each change to a trial takes the next `revision`. A worker thus reads only what is
 # new, and since a finished trial never changes, all see one order of finishing.
-LAYOUT = Layout(
-    kind="tuner store",
-    version=1,
-    tables="""
+_TABLES = """
     CREATE TABLE trials (
         id INTEGER PRIMARY KEY, revision INTEGER NOT NULL UNIQUE, x BLOB NOT NULL,
         params TEXT NOT NULL, metadata TEXT NOT NULL, imported INTEGER NOT NULL,
@@ -34,15 +28,15 @@ LAYOUT = Layout(
     CREATE TABLE broadcasts (
         id INTEGER PRIMARY KEY, round INTEGER NOT NULL UNIQUE, vectors BLOB NOT NULL,
         time TEXT NOT NULL)
-    """,
-)
+"""
+LAYOUT = Layout("tuner store", steps=(_TABLES,))
 
 
 class Record(NamedTuple):
     """A row of `trials`.
 
     Attributes:
-        x: The exact point that was suggested. Encoding `params` differs by rounding.
+        x: Its exact point, packed.
         worker: Who is running it; None if that is a program that we cannot watch.
         state: As a trial's, or "abandoned".
         raised: Whether it failed by an exception.
@@ -96,43 +90,45 @@ _SAVE = f"""
 """
 
 
-class Records:
-    """The attributes are current inside `reading` and `writing`.
+class Sent(NamedTuple):
+    """An update that the site made, the trials behind it, and when (UTC, ISO 8601)."""
 
-    They only ever take in what was committed, by steps that can be repeated, so an
-    interrupt at any point leaves them right.
+    update: Update
+    trials: int
+    time: str
+
+
+class Records(Storage):
+    """Use it inside `reading` or `writing`, where it is current and one thread's alone.
+
+    The copy only ever takes in what was committed, by steps that can be repeated, so an
+    interrupt at any point leaves it right.
 
     Attributes:
         all: Every trial by its id, as are `pending`, `finished` and `imported`.
         finished: In the order of finishing, with the imported ones.
-        broadcasts: By round.
     """
 
-    def __init__(self, store: Store, federation: Federation) -> None:
-        self.store, self.federation = store, federation
+    _db: Database
+
+    def __init__(self, store: Store, plan: Plan, site: str) -> None:
+        self.store, self.plan, self.site = store, plan, site
         self.all: dict[int, Record] = {}
         self.pending: dict[int, Record] = {}
         self.finished: dict[int, Record] = {}
         self.imported: dict[int, Record] = {}
-        self.broadcasts: dict[int, Broadcast] = {}
-        self._points_and_scores: dict[int, bytes] = {}
+        self._history = History(site, plan.sign)
+        self._broadcasts: dict[int, Broadcast] = {}
         self._last_revision = self._last_broadcast = 0
 
-    @contextmanager
-    def reading(self) -> Iterator[Database]:
-        with self.store.reading() as db:
-            self._catch_up(db)
-            yield db
+    def reading(self) -> AbstractContextManager[Database]:
+        return self._within(self.store.reading())
 
-    @contextmanager
-    def writing(self) -> Iterator[Database]:
-        with self.store.writing() as db:
-            self._catch_up(db)
-            yield db
+    def writing(self) -> AbstractContextManager[Database]:
+        return self._within(self.store.writing())
 
-    @staticmethod
-    def save(db: Database, record: Record) -> Trial:
-        db.execute(_SAVE, (*record, now()))
+    def save(self, record: Record) -> Trial:
+        self._db.execute(_SAVE, (*record, now()))
         return record.trial()
 
     def find(self, trial: Trial | int) -> Record:
@@ -142,49 +138,78 @@ class Records:
         return self.all[number]
 
     @property
+    def budget(self) -> int:
+        return fact(self._db, "trials")
+
+    @property
     def spent(self) -> int:
         """The trials that count against the budget, the pending ones included."""
         return len(self.finished) - len(self.imported) + len(self.pending)
 
-    def tensors(self) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The finished points, `n x d`, their scores, `n`, and `1 x p x d` pending."""
-        dim = self.federation.space.dim
-        rows = unpack(b"".join(self._points_and_scores.values()), -1, dim + 1)
-        waiting = b"".join(self.pending[number].x for number in sorted(self.pending))
-        pending = unpack(waiting, 1, -1, dim) if waiting else None
-        return rows[:, :dim].contiguous(), rows[:, dim].contiguous(), pending
+    def histories(self) -> list[History]:
+        return [self._history]
 
-    def broadcasts_in_order(self) -> list[Broadcast]:
-        return [self.broadcasts[round_] for round_ in sorted(self.broadcasts)]
+    def broadcasts(self) -> dict[int, Broadcast]:
+        return self._broadcasts
 
-    def _catch_up(self, db: Database) -> None:
-        federation = self.federation
-        for revision, *row in db.execute(
+    def add_broadcast(self, broadcast: Broadcast) -> None:
+        self._db.execute(
+            "INSERT INTO broadcasts (round, vectors, time) VALUES (?, ?, ?)",
+            (broadcast.round, pack(broadcast.vectors), now()),
+        )
+
+    def updates(self, round_: int) -> list[Update]:
+        query = "SELECT round, vector FROM updates WHERE round = ?"
+        return [self._update(*row) for row in self._db.execute(query, (round_,))]
+
+    def add_updates(self, updates: Sequence[Update], trials: int) -> None:
+        rows = [(each.round, pack(each.vector), trials, now()) for each in updates]
+        self._db.executemany("INSERT INTO updates VALUES (?, ?, ?, ?)", rows)
+
+    def sent(self) -> list[Sent]:
+        rows = self._db.execute("SELECT * FROM updates ORDER BY round")
+        return [Sent(self._update(*row[:2]), *row[2:]) for row in rows]
+
+    def _update(self, round_: int, vector: bytes) -> Update:
+        return self.plan.round(round_).update(self.site, unpack(vector, -1))
+
+    @contextmanager
+    def _within(
+        self, transaction: AbstractContextManager[Database]
+    ) -> Iterator[Database]:
+        with transaction as self._db:
+            self._catch_up()
+            yield self._db
+
+    def _catch_up(self) -> None:
+        for revision, *row in self._db.execute(
             f"SELECT revision, {_COLUMNS} FROM trials WHERE revision > ? ORDER BY 1",
             (self._last_revision,),
         ).fetchall():
             self._take_in(Record(*row))
             self._last_revision = revision
-        for number, round_, content in db.execute(
+        for number, round_, content in self._db.execute(
             "SELECT id, round, vectors FROM broadcasts WHERE id > ? ORDER BY id",
             (self._last_broadcast,),
         ).fetchall():
-            vectors = unpack(content, *federation._broadcast_shape)
-            self.broadcasts[round_] = federation._broadcast(round_, vectors)
+            planned = self.plan.round(round_)
+            self._broadcasts[round_] = planned.broadcast(
+                unpack(content, *planned.shape)
+            )
             self._last_broadcast = number
 
     def _take_in(self, record: Record) -> None:
+        x = unpack(record.x, self.plan.campaign.domain.dim).tolist()
         self.all[record.id] = record
         if record.state == "pending":
             self.pending[record.id] = record
+            self._history.start(record.id, x)
             return
         self.pending.pop(record.id, None)
         if record.state == "abandoned":
+            self._history.drop(record.id)
             return
         self.finished[record.id] = record
+        self._history.finish(record.id, x, record.value)
         if record.imported:
             self.imported[record.id] = record
-        score = self.federation._sign * (
-            math.nan if record.value is None else record.value
-        )
-        self._points_and_scores[record.id] = record.x + struct.pack("<d", score)

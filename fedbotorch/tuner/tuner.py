@@ -8,17 +8,17 @@ from typing import Any, Self
 
 import torch
 
-from fedbotorch import _checks as check
-from fedbotorch._store import PathLike, Store, existing, fact, set_facts
+from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, StorageError
 from fedbotorch.federation import Federation
 from fedbotorch.federation.stored import bind, federation_in
+from fedbotorch.formats.store import PathLike, Store, existing, fact, set_facts
 from fedbotorch.messages import Broadcast, Update
 from fedbotorch.models.gp import SharedPriorGP
+from fedbotorch.site import Site
 from fedbotorch.trial import Trial, best_of, told
 from fedbotorch.tuner import imports, loop
-from fedbotorch.tuner.records import LAYOUT, Records
-from fedbotorch.tuner.site import Sent, Site, check_prior
+from fedbotorch.tuner.records import LAYOUT, Records, Sent
 from fedbotorch.tuner.workers import Worker, Workers
 
 
@@ -46,17 +46,15 @@ class Tuner:
         trials: int | None = None,
         prior: torch.nn.Module | None = None,
     ) -> None:
-        self._federation = check.instance("federation", federation, Federation)
-        check.one_of("site", site, federation._numbers)
+        self._site = Site(federation, prior)
+        federation.plan.site(site)
         if trials is not None:
             trials = check.integer("trials", trials, 1, check.MAX_TRIALS)
-        if prior is not None:
-            check_prior(prior, federation.space.dim)
         store = Store(storage, LAYOUT)
-        self._records, self._workers = Records(store, federation), Workers(store.path)
-        self._site = Site(self._records, site, prior)
+        self._records = Records(store, federation.plan, site)
+        self._workers = Workers(store.path)
         self._asker: Worker | None = None
-        with store.writing() as db:
+        with store.opening() as db:
             bind(store, db, federation)
             if (owner := fact(db, "site")) is None:
                 set_facts(db, site=site, trials=federation.trials)
@@ -68,23 +66,23 @@ class Tuner:
                 set_facts(db, trials=trials)
 
     @classmethod
-    def _open(cls, path: PathLike, *, trials: int | None = None) -> Self:
+    def open(cls, path: PathLike) -> Self:
         """The tuner of an existing store, which holds its federation and its site."""
         store = existing(path, LAYOUT)
         federation = federation_in(store)
         with store.reading() as db:
             site = fact(db, "site")
-        return cls(federation, site, storage=path, trials=trials)
+        return cls(federation, site, storage=path)
 
     @property
     def federation(self) -> Federation:
         """The agreement that it works under."""
-        return self._federation
+        return self._site.federation
 
     @property
     def site(self) -> str:
         """Its name on the roster."""
-        return self._site.name
+        return self._records.site
 
     @property
     def trials(self) -> list[Trial]:
@@ -101,20 +99,20 @@ class Tuner:
     @property
     def best(self) -> Trial | None:
         """The best complete trial, or None."""
-        return best_of(self.trials, self._federation._sign)
+        return best_of(self.trials, self.federation.plan.sign)
 
     @property
     def remaining(self) -> int:
         """How many more trials `ask` will hand out."""
-        with self._records.reading() as db:
-            return max(0, fact(db, "trials") - self._records.spent)
+        with self._records.reading():
+            return max(0, self._records.budget - self._records.spent)
 
     @property
     def broadcasts(self) -> list[Broadcast]:
         """The broadcasts received, by round."""
         with self._records.reading():
-            held = self._records.broadcasts_in_order()
-        return [replace(each, vectors=each.vectors.clone()) for each in held]
+            held = sorted(self._records.broadcasts().items())
+        return [replace(each, vectors=each.vectors.clone()) for _, each in held]
 
     def ask(self) -> Trial:
         """A new pending trial, away from the other pending ones.
@@ -122,10 +120,10 @@ class Tuner:
         Raises:
             BudgetError: If no trials remain.
         """
-        with self._records.writing() as db:
+        with self._records.writing():
             if self._asker is None or self._asker.process != os.getpid():
                 self._asker = self._workers.start()
-            return self._site.start_trial(db, self._asker.name)
+            return loop.start_trial(self._site, self._records, self._asker.name)
 
     def tell(
         self,
@@ -143,10 +141,10 @@ class Tuner:
             metadata: Notes to keep with it, which JSON must be able to hold.
         """
         outcome = told(value, reason)
-        with self._records.writing() as db:
+        with self._records.writing():
             record = self._records.find(trial)
             if record.state == "pending":
-                return self._records.save(db, record.finished(outcome).noted(metadata))
+                return self._records.save(record.finished(outcome).noted(metadata))
             if record.state == "abandoned":
                 raise ArgumentError(
                     f"trial {record.id} was abandoned; `add` can import its result"
@@ -158,11 +156,11 @@ class Tuner:
 
     def abandon(self, trial: Trial | int) -> None:
         """Drop a pending trial. It teaches the model nothing, and uses no budget."""
-        with self._records.writing() as db:
+        with self._records.writing():
             record = self._records.find(trial)
             if record.id in self._records.finished:
                 raise ArgumentError(f"trial {record.id} has already finished")
-            self._records.save(db, record._replace(state="abandoned"))
+            self._records.save(record._replace(state="abandoned"))
 
     def add(self, params: Mapping[str, Any], value: Any) -> Trial:
         """Import an earlier trial. It uses no budget, and stands in for an initial one.
@@ -170,7 +168,7 @@ class Tuner:
         The same setting with the same score is imported once, so a script that adds
         its trials can be run again.
         """
-        params = self._federation.space._checked("params", params)
+        params = self.federation.space.checked("params", params)
         return imports.save(self._records, [(params, value)])[0]
 
     def add_csv(self, path: PathLike, *, value: str = "value") -> list[Trial]:
@@ -180,7 +178,7 @@ class Tuner:
             path: It has a column for each parameter. Other columns are ignored.
             value: The column of scores. An empty cell is a failed trial.
         """
-        trials = imports.read_trials(path, self._federation.space, value)
+        trials = imports.read_trials(path, self.federation.space, value)
         return imports.save(self._records, trials)
 
     def optimize(self, objective: loop.Objective, *, until: int | None = None) -> None:
@@ -199,22 +197,20 @@ class Tuner:
         if not callable(objective):
             check.refuse("objective", "a function of params", objective)
         until = check.MAX_TRIALS if until is None else check.integer("until", until, 0)
-        loop.run(self._site, self._workers, objective, until)
+        loop.run(self._site, self._records, self._workers, objective, until)
 
     def update(self, round_: int) -> Update:
         """This round's summary of all the trials finished so far, for the server.
 
         It is stored, so asking again gives the same update.
         """
-        round_ = self._federation._checked_round(round_)
-        with self._records.writing() as db:
-            return self._site.update(db, round_)
+        with self._records.writing():
+            return self._site.updates(self._records, round_)[0]
 
     def receive(self, broadcast: Broadcast) -> None:
         """Take in a broadcast. They may come late, in any order, and twice."""
-        self._federation._check_broadcast(broadcast)
-        with self._records.writing() as db:
-            self._site.receive(db, broadcast)
+        with self._records.writing():
+            self._site.receive(self._records, broadcast)
 
     def model(self) -> SharedPriorGP:
         """The BoTorch model of the finished trials, with any shared prior.
@@ -224,24 +220,24 @@ class Tuner:
         So `best_f` is `model.train_Y.max()`, not `best.value`.
         """
         with self._records.reading():
-            return self._site.model()
+            return self._site.model(self._records)
+
+    def ask_detached(self) -> Trial:
+        """`ask` for a program that outlives this one. `optimize` never resumes it."""
+        with self._records.writing():
+            return loop.start_trial(self._site, self._records, None)
+
+    def sent(self) -> list[Sent]:
+        """Every update that this site has made, exactly."""
+        with self._records.reading():
+            return self._records.sent()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, as for a process pool, is one more worker on the same file."""
         if (path := self._records.store.path) is None:
             raise StorageError("a Tuner needs a storage file to be copied or pickled")
         reopen = partial(type(self), storage=path, prior=self._site.prior)
-        return reopen, (self._federation, self.site)
+        return reopen, (self.federation, self.site)
 
     def __repr__(self) -> str:
         return f"<Tuner: site {self.site!r}, {self._records.store}>"
-
-    def _ask_detached(self) -> Trial:
-        """`ask` for a program that outlives this one. `optimize` never resumes it."""
-        with self._records.writing() as db:
-            return self._site.start_trial(db, None)
-
-    def _sent(self) -> list[Sent]:
-        """Every update that this site has made, exactly."""
-        with self._records.reading() as db:
-            return self._site.sent(db)

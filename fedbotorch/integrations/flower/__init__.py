@@ -3,9 +3,9 @@
 `fedbotorch init --flower` writes an app that names these two objects.
 """
 
-from fedbotorch import _checks
+from fedbotorch import checks
 
-_checks.extra("flwr", "flower", "The Flower integration")
+checks.extra("flwr", "flower", "The Flower integration")
 
 from fedbotorch.integrations.flower.client import client_app  # noqa: E402
 from fedbotorch.integrations.flower.server import server_app  # noqa: E402

@@ -45,7 +45,7 @@ def _answer(request: Request, config: NodeConfig) -> RecordDict | Error:
     if request.round is None:
         _run_trials(tuner, config, until=None)
         return wire.answer_with(None)
-    round_ = federation._checked_round(request.round)
+    round_ = federation.plan.round(request.round).number
     # A server that has lost its storage would release the round a second time.
     if any(held.round >= round_ for held in tuner.broadcasts):
         return wire.RELEASED_BEFORE

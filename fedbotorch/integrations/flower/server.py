@@ -3,13 +3,15 @@
 from flwr.app import Context, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, BudgetError, FedBoTorchError
 from fedbotorch.federation import Federation
 from fedbotorch.integrations.flower.gathering import Fleet, Gathering, Node
-from fedbotorch.integrations.flower.settings import RunConfig, sites_by_key
+from fedbotorch.integrations.flower.keys import sites_by_key
+from fedbotorch.integrations.flower.settings import RunConfig
 from fedbotorch.integrations.flower.wire import Request, logger, update_inside
-from fedbotorch.server import Ledger, Server
+from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.server import Server
 
 server_app = ServerApp()
 """Flower's app for the operator. It runs a `Server`, as the run config says.
@@ -58,7 +60,7 @@ def _hold_round(fleet: Fleet, server: Server, round_: int, hours: float) -> None
         update = update_inside(content)
         if node.site not in (None, update.site):
             check.refuse("its site", repr(node.site), update.site)
-        if reason := server._submit(round_, [update])[0]:
+        if reason := server.collect(round_, [update])[0]:
             raise ArgumentError(reason)
         return update.site
 
@@ -66,7 +68,7 @@ def _hold_round(fleet: Fleet, server: Server, round_: int, hours: float) -> None
     hours *= counts[round_ + 1] - counts[round_]
     logger.info("Round %d is open for up to %.3g hours.", round_, hours)
     request = _request(server, round_)
-    senders = Gathering(fleet, request, accept, server._submitted(round_)).run(
+    senders = Gathering(fleet, request, accept, server.submitted(round_)).run(
         3600 * hours
     )
     if not senders:

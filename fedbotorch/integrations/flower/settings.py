@@ -1,4 +1,4 @@
-"""The operator's run config with its folder of keys, and a site's node config."""
+"""The operator's run config, and a site's node config."""
 
 import importlib
 import os
@@ -7,14 +7,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
-
-from fedbotorch import _checks as check
-from fedbotorch._files import naming, read_text
-from fedbotorch.errors import ArgumentError, FormatError
-from fedbotorch.federation import Federation
+from fedbotorch import checks as check
+from fedbotorch.errors import ArgumentError
+from fedbotorch.formats import naming
 
 _OPTIONAL = {"ledger": "", "hours-per-trial": 6, "insecure-seed": ""}
 
@@ -76,34 +71,6 @@ class NodeConfig(NamedTuple):
         if sys.path[:1] != [folder := os.getcwd()]:
             sys.path.insert(0, folder)
         return getattr(importlib.import_module(module), name)
-
-
-def sites_by_key(folder: Path, federation: Federation) -> dict[bytes, str]:
-    """Each `SITE.pub` in `folder`, spelled as Flower reports a node's key."""
-    sites: dict[bytes, str] = {}
-    for path in sorted(folder.glob("*.pub")):
-        text = read_text(path)
-        with naming(path):
-            site = check.one_of("its name", path.stem, federation._numbers)
-            if (owner := sites.setdefault(_public_key(text), site)) != site:
-                raise FormatError(f"it holds the same key as {owner}.pub")
-    if not sites:
-        raise ArgumentError(
-            f"{folder} holds no keys. Put each site's public key there, as SITE.pub"
-        )
-    return sites
-
-
-def _public_key(text: str) -> bytes:
-    try:
-        key = serialization.load_ssh_public_key(text.strip().encode())
-    except (ValueError, UnsupportedAlgorithm):
-        key = None
-    if not isinstance(key, EllipticCurvePublicKey):
-        raise FormatError("it is not a public key from `ssh-keygen -t ecdsa -b 384`")
-    return key.public_bytes(
-        serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
-    )
 
 
 def _required(config: Mapping[str, Any], key: str) -> Any:

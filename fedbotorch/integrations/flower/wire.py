@@ -7,9 +7,9 @@ from typing import Self
 from flwr.app import ConfigRecord, Error, RecordDict
 from flwr.common.constant import ErrorCode
 
-from fedbotorch._files import check_format, naming
-from fedbotorch._files.schema import ListOf, Schema
 from fedbotorch.errors import FormatError
+from fedbotorch.formats import check_format, naming
+from fedbotorch.formats.schema import ListOf, Schema
 from fedbotorch.messages import Update
 
 # Under Flower's logger, so that it shows in `flwr log` and in a node's output.

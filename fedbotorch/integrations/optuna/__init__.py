@@ -1,8 +1,8 @@
 """An Optuna study as one site of a federation."""
 
-from fedbotorch import _checks
+from fedbotorch import checks
 
-_checks.extra("optuna", "optuna", "FederatedSampler")
+checks.extra("optuna", "optuna", "FederatedSampler")
 
 from fedbotorch.integrations.optuna.sampler import FederatedSampler  # noqa: E402
 

@@ -1,57 +1,45 @@
-"""A study's trials as a method takes them."""
+"""A study's trials as a site's history."""
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any
 
-import torch
 from optuna.trial import FrozenTrial, TrialState
-from torch import Tensor
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
-from fedbotorch.integrations.optuna.notes import Notes, Proposal
+from fedbotorch.federation import Federation
+from fedbotorch.site import History
 from fedbotorch.space import SearchSpace
 
-
-class History(NamedTuple):
-    """The finished points, `n x d`, their scores, `n`, and `p x d` pending points."""
-
-    X: Tensor
-    Y: Tensor
-    pending: Tensor
-
-    def holds(self, x: Tensor) -> bool:
-        return bool((torch.cat([self.X, self.pending]) == x).all(-1).any())
-
-    def extends(self, earlier: "History") -> bool:
-        """Whether its finished trials are those of `earlier`, and then perhaps more."""
-        count = len(earlier.X)
-        return self.X[:count].equal(earlier.X) and torch.allclose(
-            self.Y[:count], earlier.Y, rtol=0, atol=0, equal_nan=True
-        )
+# The key of a trial's system attribute that holds its proposal: the fields of a
+# `Suggestion`, and the federation's `fingerprint`.
+PROPOSAL = "fedbotorch:proposal"
+Proposal = dict[str, Any]
 
 
-def read(
-    notes: Notes, trials: Iterable[FrozenTrial], space: SearchSpace, sign: float
-) -> History:
-    points, scores, pending = [], [], []
+def proposal_in(attributes: dict[str, Any], federation: Federation) -> Proposal | None:
+    """The one in a trial's system attributes, unless it came from another study."""
+    found = attributes.get(PROPOSAL, {})
+    return found if found.get("fingerprint") == federation.fingerprint else None
+
+
+def fill(
+    history: History, trials: Iterable[FrozenTrial], federation: Federation
+) -> None:
     for trial in trials:
-        proposal = notes.proposal(trial.system_attrs)
-        x = _point(trial, proposal, space)
+        proposal = proposal_in(trial.system_attrs, federation)
+        x = _point(trial, proposal, federation.space)
         if x is not None and trial.state.is_finished():
-            points.append(x)
-            scores.append(sign * _value(trial))
+            history.finish(trial.number, x, _value(trial))
         elif x is not None:
-            pending.append(x)
+            history.start(trial.number, x)
         elif proposal is not None:
             # It left the space, so it teaches nothing. As a pending point it still
             # keeps the same proposal from being made for ever.
-            pending.append(proposal["x"])
+            history.start(trial.number, proposal["x"])
     name = "the number of the study's trials in the federation's space"
-    check.integer(name, len(points), high=check.MAX_TRIALS)
-    X, Y, P = (torch.tensor(v, dtype=torch.float64) for v in (points, scores, pending))
-    return History(X.reshape(-1, space.dim), Y, P.reshape(-1, space.dim))
+    check.integer(name, len(history), high=check.MAX_TRIALS)
 
 
 def _point(
@@ -73,7 +61,7 @@ def _point(
         return None
 
 
-def _value(trial: FrozenTrial) -> float:
-    """NaN, which ranks last, unless it is complete. A pruned trial has a value too."""
+def _value(trial: FrozenTrial) -> float | None:
+    """None, which ranks last, unless it is complete. A pruned trial has a value too."""
     value = trial.value if trial.state == TrialState.COMPLETE else None
-    return value if value is not None and math.isfinite(value) else math.nan
+    return value if value is not None and math.isfinite(value) else None

@@ -11,13 +11,13 @@ from optuna.samplers import BaseSampler, RandomSampler
 from optuna.search_space import intersection_search_space
 from optuna.trial import FrozenTrial, TrialState
 
-from fedbotorch import _checks as check
-from fedbotorch import _random
+from fedbotorch import checks as check
+from fedbotorch import keyed
 from fedbotorch.federation import Federation
-from fedbotorch.integrations.optuna.site import StudySite, check_single_objective
+from fedbotorch.integrations.optuna.site import StudySite
+from fedbotorch.integrations.optuna.storage import check_single_objective
 from fedbotorch.messages import Broadcast, Update
 from fedbotorch.space.search_space import Params
-from fedbotorch.tuner.site import check_prior
 
 logger = logging.getLogger("fedbotorch.optuna")
 
@@ -44,13 +44,10 @@ class FederatedSampler(BaseSampler):
         independent_sampler: BaseSampler | None = None,
         prior: torch.nn.Module | None = None,
     ) -> None:
-        self._federation = check.instance("federation", federation, Federation)
-        self._name = check.one_of("site", site, federation._numbers)
+        self._site = StudySite(federation, site, prior)
+        self._federation, self._name = federation, site
         if independent_sampler is not None:
             check.instance("independent_sampler", independent_sampler, BaseSampler)
-        if prior is not None:
-            check_prior(prior, federation.space.dim)
-        self._site = StudySite(federation, site, prior)
         self._independent = independent_sampler
         self._warned: set[str] = set()
 
@@ -59,21 +56,22 @@ class FederatedSampler(BaseSampler):
 
         The study records it, so asking again gives the same update.
         """
-        check.instance("study", study, Study)
-        return self._site.update(study, self._federation._checked_round(round_))
+        storage = self._site.storage(check.instance("study", study, Study))
+        with self._site.lock:
+            return self._site.updates(storage, round_)[0]
 
     def receive(self, study: Study, broadcast: Broadcast) -> None:
         """Store a broadcast in the study. They may come late, in any order, twice."""
-        check.instance("study", study, Study)
-        self._federation._check_broadcast(broadcast)
-        self._site.receive(study, broadcast)
+        storage = self._site.storage(check.instance("study", study, Study))
+        with self._site.lock:
+            self._site.receive(storage, broadcast)
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
         # The objective's own distributions, since Optuna refuses any that differ.
         # The federation's other parameters get their values in `sample_independent`.
-        used = intersection_search_space(self._site.notes(study).trials())
+        used = intersection_search_space(self._site.storage(study).trials())
         shared = self._federation.space.parameters
         return {name: used[name] for name in shared if name in used}
 
@@ -107,7 +105,7 @@ class FederatedSampler(BaseSampler):
             trial.number,
             param_name,
         )
-        sampler = self._independent or RandomSampler(int(_random.uniform(key) * 2**32))
+        sampler = self._independent or RandomSampler(int(keyed.uniform(key) * 2**32))
         return sampler.sample_independent(study, trial, param_name, param_distribution)
 
     def before_trial(self, study: Study, trial: FrozenTrial) -> None:

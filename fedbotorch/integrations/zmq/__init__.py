@@ -1,6 +1,6 @@
 """Gossip between machines, over ZeroMQ with CURVE keys."""
 
-from fedbotorch import _checks as check
+from fedbotorch import checks as check
 
 check.extra("zmq", "gossip", "Gossip between machines")
 

@@ -9,9 +9,9 @@ from functools import partial
 import zmq
 from zmq.utils import z85
 
-from fedbotorch import _checks as check
-from fedbotorch._files import check_format, naming, parse_json, read_text
+from fedbotorch import checks as check
 from fedbotorch.errors import FormatError, StorageError
+from fedbotorch.formats import check_format, naming, parse_json, read_text
 
 _FORMAT, _VERSION = "fedbotorch.gossip-key", 1
 

@@ -5,10 +5,10 @@ import re
 
 import networkx as nx
 
-from fedbotorch import _checks as check
-from fedbotorch._files import naming, parse_toml, read_text
-from fedbotorch._files.schema import ListOf, Schema
+from fedbotorch import checks as check
 from fedbotorch.errors import FormatError
+from fedbotorch.formats import naming, parse_toml, read_text
+from fedbotorch.formats.schema import ListOf, Schema
 from fedbotorch.integrations.zmq.keys import checked_key
 
 _ADDRESS = re.compile(r"tcp://([\w.-]+|\[[\da-fA-F:.]+\]):(\d{1,5})", re.ASCII)

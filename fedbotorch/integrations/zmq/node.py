@@ -11,10 +11,10 @@ from typing import Self
 import zmq
 from zmq.auth.thread import ThreadAuthenticator
 
-from fedbotorch import _checks as check
-from fedbotorch._files import naming
+from fedbotorch import checks as check
 from fedbotorch.bandits import Agent
 from fedbotorch.errors import ArgumentError
+from fedbotorch.formats import naming
 from fedbotorch.integrations.zmq.keys import read_key
 from fedbotorch.integrations.zmq.network import Network
 

@@ -1,0 +1,30 @@
+from . import acquisition as acquisition
+from . import bandits as bandits
+from . import integrations as integrations
+from . import models as models
+from . import plots as plots
+from . import privacy as privacy
+from .errors import BudgetError as BudgetError
+from .errors import FedBoTorchError as FedBoTorchError
+from .errors import PrivacyWarning as PrivacyWarning
+from .federation import Federation as Federation
+from .messages import Broadcast as Broadcast
+from .messages import Update as Update
+from .methods import Alone as Alone
+from .methods import FederatedTS as FederatedTS
+from .methods import Method as Method
+from .methods import SharedPrior as SharedPrior
+from .methods import register_method as register_method
+from .privacy import Privacy as Privacy
+from .privacy.ledger import Ledger as Ledger
+from .server import Server as Server
+from .simulation import SimulationResult as SimulationResult
+from .simulation import simulate as simulate
+from .space import Choice as Choice
+from .space import Float as Float
+from .space import Int as Int
+from .space import SearchSpace as SearchSpace
+from .trial import Trial as Trial
+from .tuner import Tuner as Tuner
+
+__version__: str

@@ -1,0 +1,1 @@
+"""Private elimination: its `rules`, one real `peer`, and a simulated `run`."""

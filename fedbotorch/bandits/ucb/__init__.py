@@ -1,0 +1,1 @@
+"""Gossip_UCB and its kin: their `rules`, one real `peer`, and a simulated `run`."""

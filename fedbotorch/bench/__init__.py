@@ -1,0 +1,1 @@
+"""What the demos and benchmarks share: problems, peers, comparisons, the planner."""

@@ -1,0 +1,1 @@
+"""The bandits' benchmarks: instances, real data, and comparisons of policies."""

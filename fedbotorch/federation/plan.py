@@ -1,0 +1,171 @@
+"""What follows from a federation's terms: its rounds, and who is on its roster."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedbotorch import checks as check
+from fedbotorch.errors import ArgumentError, FormatError
+from fedbotorch.federation import document
+from fedbotorch.federation.terms import (
+    Terms,
+    broadcast_shape,
+    calibrated_noise,
+    roster_of,
+)
+from fedbotorch.messages import Broadcast, Update
+from fedbotorch.methods.sites import Campaign, Sites
+from fedbotorch.methods.steps import summaries
+from fedbotorch.models.base import Surface
+from fedbotorch.observations import Observations
+from fedbotorch.privacy import mechanism
+from fedbotorch.privacy.budget import Charge, spent
+
+
+class Plan:
+    """All of it is public, and the same for every party.
+
+    Attributes:
+        rounds: One for each entry of the schedule.
+        roster: The sites by number, which `numbers` gives for each name.
+        campaign: What a method is told of the terms.
+        sign: The factor that makes higher scores better.
+    """
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms, self.roster = terms, roster_of(terms)
+        self.numbers = {site: number for number, site in enumerate(self.roster)}
+        self.sign = 1.0 if terms.direction == "maximize" else -1.0
+        self.campaign = Campaign(
+            domain=terms.space.domain,
+            size=len(terms.sites),
+            initial=terms.initial,
+            seed=terms.seed,
+            noise_multiplier=terms.noise_multiplier,
+        )
+        shape = broadcast_shape(terms.method, terms.space)
+        rate = terms.method.sample_rate if terms.noise_multiplier else 1.0
+        charge = Charge(terms.noise_multiplier, rate)
+        self.rounds = [
+            Round(self, number, after, shape, charge)
+            for number, after in enumerate(terms.schedule)
+        ]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return document.fingerprint(self.terms)
+
+    @property
+    def ending(self) -> str:
+        """For a message about a round past the last."""
+        if not self.rounds:
+            return "this federation shares nothing"
+        return f"this federation's last is round {len(self.rounds) - 1}"
+
+    def round(self, number: int) -> "Round":
+        """The round with this number, or a refusal."""
+        number = check.integer("round", number, 0)
+        if number >= len(self.rounds):
+            raise FormatError(f"there is no round {number}: {self.ending}")
+        return self.rounds[number]
+
+    def site(self, name: str) -> str:
+        """A name on the roster, or a refusal."""
+        return check.one_of("site", name, self.numbers)
+
+    def cost(self, releases: int | None = None, *, sensitivity: float = 1.0) -> float:
+        """The ε of so many releases, by default all, as `spent` gives it."""
+        charges = [each.charge for each in self.rounds[:releases]]
+        return spent(self.terms.privacy, charges, sensitivity=sensitivity)
+
+    def batch(
+        self,
+        names: Sequence[str],
+        observations: Observations,
+        caches: Sequence[dict[str, Any]],
+        prior: Surface | None = None,
+    ) -> Sites:
+        """Some sites as the method takes them."""
+        return Sites(
+            campaign=self.campaign,
+            names=names,
+            numbers=torch.tensor([self.numbers[name] for name in names]),
+            caches=caches,
+            prior=prior,
+            **vars(observations),
+        )
+
+    def check_fingerprint(self, what: str, fingerprint: str | None) -> None:
+        if fingerprint is not None and fingerprint != self.fingerprint:
+            raise FormatError(
+                f"{what} belongs to another federation: its fingerprint starts with "
+                f"{fingerprint[:12]!r}, and this one's with {self.fingerprint[:12]!r}"
+            )
+
+    def checked(self, broadcast: Broadcast) -> Broadcast:
+        """A broadcast of one of these rounds, with the fingerprint, or a refusal."""
+        check.instance("each broadcast", broadcast, Broadcast)
+        self.check_fingerprint("the broadcast", broadcast.fingerprint)
+        round_ = self.round(broadcast.round)
+        check.tensor("a broadcast's vectors", broadcast.vectors, round_.shape)
+        return round_.broadcast(broadcast.vectors)
+
+    def in_order(self, broadcasts: Sequence[Broadcast]) -> list[Broadcast]:
+        """Checked, with one for each round that has any."""
+        given = map(self.checked, check.ordered("broadcasts", broadcasts))
+        by_round = {broadcast.round: broadcast for broadcast in given}
+        return [by_round[number] for number in sorted(by_round)]
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """One release.
+
+    Attributes:
+        after: The trials that a site should have finished before it.
+        shape: That of its broadcast, `P x M`. An update has M numbers.
+        charge: Its noise and its sample rate, from which its ε follows.
+    """
+
+    plan: Plan = field(repr=False)
+    number: int
+    after: int
+    shape: tuple[int, int]
+    charge: Charge
+
+    def aggregation(self) -> mechanism.Aggregation:
+        """Its weights and clip norm. They are not kept, as a roster can be long."""
+        method, campaign = self.plan.terms.method, self.plan.campaign
+        weights, clip_norm = method.aggregation(campaign, self.number)
+        shape = (self.shape[0], campaign.size)
+        weights = check.tensor("the method's weights", weights, shape)
+        if not weights.any():
+            raise ArgumentError("the method's weights must not all be zero")
+        clip_norm = check.positive("the method's clip norm", clip_norm)
+        return mechanism.Aggregation(weights, clip_norm, method.sample_rate)
+
+    def updates(self, sites: Sites) -> list[Update]:
+        """What each of `sites` sends."""
+        vectors = summaries(self.plan.terms.method, sites, self.number)
+        return list(map(self.update, sites.names, vectors))
+
+    def release(self, updates: mechanism.Rows, secret: int | str) -> mechanism.Release:
+        """The roster's `N x M` updates through the mechanism, keyed by `secret`."""
+        # Not the noise in `charge`, which a store may have supplied.
+        noise = calibrated_noise(self.plan.terms)
+        key = (secret, "server", self.number)
+        return mechanism.release(updates, self.aggregation(), noise, key)
+
+    def update(self, site: str, vector: Tensor) -> Update:
+        fingerprint = self.plan.fingerprint
+        return Update(
+            site=site, round=self.number, vector=vector, fingerprint=fingerprint
+        )
+
+    def broadcast(self, vectors: Tensor) -> Broadcast:
+        fingerprint = self.plan.fingerprint
+        return Broadcast(round=self.number, vectors=vectors, fingerprint=fingerprint)

@@ -1,0 +1,57 @@
+"""Tables on their way out: to a CSV file, pandas, a terminal or a notebook."""
+
+import csv
+import html
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from fedbotorch import checks as check
+from fedbotorch.errors import StorageError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def write_csv(
+    path: str | os.PathLike[str], header: Sequence[str], rows: Iterable[Sequence[Any]]
+) -> None:
+    try:
+        # An exception's text can hold a file name that is not Unicode.
+        with check.path("path", path).open(
+            "w", newline="", encoding="utf-8", errors="backslashreplace"
+        ) as file:
+            writer = csv.writer(file)
+            writer.writerow(map(_as_text, header))
+            writer.writerows(map(_as_text, row) for row in rows)
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def data_frame(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> "pd.DataFrame":
+    check.extra("pandas", "tutorials", "to_pandas")
+    import pandas as pd
+
+    return pd.DataFrame(list(rows), columns=header)
+
+
+def text_table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
+
+
+def html_table(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the header."""
+
+    def line(tag: str, row: Sequence[str]) -> str:
+        cells = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
+        return f"<tr>{cells}</tr>"
+
+    body = "".join(line("td", row) for row in rows[1:])
+    return f"<table><thead>{line('th', rows[0])}</thead><tbody>{body}</tbody></table>"
+
+
+def _as_text(cell: Any) -> Any:
+    """Keep a spreadsheet from running a name as a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@"))
+    return f"'{cell}" if is_formula else cell

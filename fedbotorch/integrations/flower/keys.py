@@ -1,0 +1,76 @@
+"""The operator's folder of node keys, and making keys for a deployment on loopback."""
+
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+    load_ssh_public_key,
+)
+
+from fedbotorch import checks as check
+from fedbotorch.errors import ArgumentError, FormatError
+from fedbotorch.federation import Federation
+from fedbotorch.formats import naming, read_text
+
+
+def sites_by_key(folder: Path, federation: Federation) -> dict[bytes, str]:
+    """Each `SITE.pub` in `folder`, spelled as Flower reports a node's key."""
+    sites: dict[bytes, str] = {}
+    for path in sorted(folder.glob("*.pub")):
+        text = read_text(path)
+        with naming(path):
+            site = check.one_of("its name", path.stem, federation.plan.numbers)
+            if (owner := sites.setdefault(_public_key(text), site)) != site:
+                raise FormatError(f"it holds the same key as {owner}.pub")
+    if not sites:
+        raise ArgumentError(
+            f"{folder} holds no keys. Put each site's public key there, as SITE.pub"
+        )
+    return sites
+
+
+def _public_key(text: str) -> bytes:
+    try:
+        key = load_ssh_public_key(text.strip().encode())
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, ec.EllipticCurvePublicKey):
+        raise FormatError("it is not a public key from `ssh-keygen -t ecdsa -b 384`")
+    return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
+
+def write_certificate(certificate: Path, private: Path, host: str) -> None:
+    """It lasts a day and signs itself, so it is also the root that the nodes trust."""
+    key = _write_private(private, PrivateFormat.PKCS8)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, host)])
+    now, day = datetime.now(UTC), timedelta(days=1)
+    addresses = x509.SubjectAlternativeName([x509.IPAddress(ip_address(host))])
+    builder = x509.CertificateBuilder(
+        name, name, key.public_key(), x509.random_serial_number(), now - day, now + day
+    )
+    signed = builder.add_extension(addresses, critical=False).sign(key, hashes.SHA256())
+    certificate.write_bytes(signed.public_bytes(Encoding.PEM))
+
+
+def write_node_key(private: Path) -> Path:
+    """What `ssh-keygen -t ecdsa -b 384` writes. Returns the public key's file."""
+    key = _write_private(private, PrivateFormat.OpenSSH).public_key()
+    public = private.with_name(f"{private.name}.pub")
+    public.write_bytes(key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH))
+    return public
+
+
+def _write_private(path: Path, form: PrivateFormat) -> ec.EllipticCurvePrivateKey:
+    key = ec.generate_private_key(ec.SECP384R1())
+    path.touch(0o600)
+    path.write_bytes(key.private_bytes(Encoding.PEM, form, NoEncryption()))
+    return key

@@ -1,0 +1,135 @@
+"""A study as a site's storage. It holds all of the sampler's state."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from optuna import Study
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial
+
+from fedbotorch.errors import ArgumentError, StorageError
+from fedbotorch.federation import Federation
+from fedbotorch.formats import check_format, naming
+from fedbotorch.formats.store import now
+from fedbotorch.integrations.optuna.history import PROPOSAL, Proposal, fill, proposal_in
+from fedbotorch.messages import Broadcast, Update
+from fedbotorch.site import History, Storage, Suggestion
+
+_FORMAT, _VERSION = "fedbotorch.study", 1
+_PIN = "fedbotorch:site"
+_UPDATE = "fedbotorch:update:{}"
+_BROADCAST = "fedbotorch:broadcast:{}"
+
+
+class StudyStorage(Storage):
+    """A study as it stands at the first look, which pins it to the site.
+
+    It reads Optuna's storage directly, as Optuna's samplers do, since Hyperband hands a
+    sampler a view of the study that hides the other brackets and all attributes.
+
+    Args:
+        but: A trial to leave out of the history.
+    """
+
+    def __init__(
+        self,
+        study: Study,
+        federation: Federation,
+        site: str,
+        but: FrozenTrial | None = None,
+    ) -> None:
+        check_single_objective(study)
+        self._study, self._federation, self._site = study, federation, site
+        self._storage, self._id = study._storage, study._study_id
+        self._left_out = None if but is None else but.number
+        self._parsed: dict[str, Broadcast] = {}
+        self._attributes: dict[str, Any] | None = None
+
+    def trials(self) -> list[FrozenTrial]:
+        self._notes()
+        return self._storage.get_all_trials(self._id, deepcopy=False)
+
+    @cached_property
+    def history(self) -> History:
+        is_maximized = self._study.direction == StudyDirection.MAXIMIZE
+        history = History(self._site, 1.0 if is_maximized else -1.0)
+        others = (trial for trial in self.trials() if trial.number != self._left_out)
+        fill(history, others, self._federation)
+        return history
+
+    def histories(self) -> list[History]:
+        return [self.history]
+
+    def broadcasts(self) -> dict[int, Broadcast]:
+        self._parsed = {
+            text: self._parsed.get(text) or Broadcast.from_json(text)
+            for text in self._broadcast_texts()
+        }
+        return {broadcast.round: broadcast for broadcast in self._parsed.values()}
+
+    def add_broadcast(self, broadcast: Broadcast) -> None:
+        note = {"message": broadcast.to_json(), "time": now()}
+        self._note(_BROADCAST.format(broadcast.round), note)
+
+    def updates(self, round_: int) -> list[Update]:
+        note = self._notes().get(_UPDATE.format(round_))
+        return [Update.from_json(note["message"])] if note else []
+
+    def add_updates(self, updates: Sequence[Update], trials: int) -> None:
+        (update,) = updates
+        note = {"message": update.to_json(), "trials": trials, "time": now()}
+        self._note(_UPDATE.format(update.round), note)
+
+    def proposal(self, trial: FrozenTrial) -> Proposal | None:
+        attributes = self._storage.get_trial_system_attrs(trial._trial_id)
+        return proposal_in(attributes, self._federation)
+
+    def propose(self, trial: FrozenTrial, suggestion: Suggestion) -> None:
+        proposal = suggestion._asdict() | {"fingerprint": self._federation.fingerprint}
+        self._storage.set_trial_system_attr(trial._trial_id, PROPOSAL, proposal)
+
+    def reuse(self, earlier: "StudyStorage") -> None:
+        """Take over the work of an earlier look, perhaps at another study."""
+        self._parsed = earlier._parsed
+        # The method's cache holds only while trials and broadcasts are added.
+        has_heard_all = self._parsed.keys() <= set(self._broadcast_texts())
+        if self.history.extends(earlier.history) and has_heard_all:
+            self.history.cache = earlier.history.cache
+
+    def _broadcast_texts(self) -> list[str]:
+        keys = map(_BROADCAST.format, range(len(self._federation.schedule)))
+        return [note["message"] for note in map(self._notes().get, keys) if note]
+
+    def _notes(self) -> dict[str, Any]:
+        """The study's user attributes."""
+        if self._attributes is None:
+            self._attributes = dict(self._storage.get_study_user_attrs(self._id))
+            self._pin(f"study {self._study.study_name!r}", self._site)
+        return self._attributes
+
+    def _pin(self, study: str, site: str) -> None:
+        own = {"fingerprint": self._federation.fingerprint, "site": site}
+        if _PIN not in self._notes():
+            self._note(_PIN, {"format": _FORMAT, "version": _VERSION, **own})
+        pin = self._notes()[_PIN]
+        with naming(f"cannot read {study}"):
+            check_format(pin, _FORMAT, _VERSION)
+        if pin["fingerprint"] != own["fingerprint"]:
+            raise StorageError(
+                f"{study} belongs to another federation. Give a new campaign a new "
+                "study, and carry the trials over with new.add_trials(old.trials)"
+            )
+        if pin["site"] != site:
+            raise StorageError(f"{study} belongs to site {pin['site']!r}, not {site!r}")
+
+    def _note(self, key: str, note: dict[str, Any]) -> None:
+        self._notes()[key] = note
+        self._storage.set_study_user_attr(self._id, key, note)
+
+
+def check_single_objective(study: Study) -> None:
+    if (count := len(study.directions)) > 1:
+        raise ArgumentError(
+            f"FederatedSampler tunes one objective, and this study has {count}"
+        )

@@ -1,0 +1,89 @@
+"""The default method: a few private releases that inform every later trial."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from fedbotorch import checks as check
+from fedbotorch.messages import Broadcast
+from fedbotorch.methods.base import Method
+from fedbotorch.methods.local import ACQUISITIONS, local_choice, local_model
+from fedbotorch.methods.shared_prior.basis import Basis
+from fedbotorch.methods.shared_prior.evidence import weigh
+from fedbotorch.methods.shared_prior.prior import Prior
+from fedbotorch.methods.shared_prior.summary import summary
+from fedbotorch.methods.sites import Campaign, Sites
+from fedbotorch.models.gp import SharedPriorGP
+from fedbotorch.models.prior import BlendedPrior, PriorMean
+from fedbotorch.space.domain import Domain
+
+# The trials past the initial ones after which the server releases.
+_RELEASES = (0, 1, 4)
+_basis = lru_cache(maxsize=8)(Basis)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedPrior(Method):
+    """Sites pool where their good scores lie, and each uses that as its GP's mean.
+
+    There are three rounds. The prior fades when the broadcasts look like noise, and a
+    site whose own trials contradict it learns to ignore it.
+
+    Args:
+        acquisition: `"ei"` for expected improvement, or `"ts"` for Thompson sampling.
+    """
+
+    acquisition: str = "ei"
+
+    def __post_init__(self) -> None:
+        check.one_of("acquisition", self.acquisition, ACQUISITIONS)
+
+    def schedule(self, initial: int, trials: int) -> tuple[int, ...]:
+        return tuple(initial + past for past in _RELEASES if initial + past < trials)
+
+    def broadcast_shape(self, domain: Domain) -> tuple[int, int]:
+        return 1, len(_basis(domain).variances)
+
+    def summarise(self, sites: Sites, round_: int) -> Tensor:
+        return summary(_basis(sites.campaign.domain), sites.X, sites.Y)
+
+    def suggest(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> Tensor:
+        return local_choice(sites, self.site_model(sites, broadcasts), self.acquisition)
+
+    def site_model(
+        self, sites: Sites, broadcasts: Sequence[Broadcast]
+    ) -> SharedPriorGP:
+        if not broadcasts:
+            return local_model(sites)
+        new = _prior_of(sites.campaign, broadcasts)
+        prior = new if sites.prior is None else BlendedPrior(sites.prior, new)
+        version = tuple(broadcast.round for broadcast in broadcasts)
+        return local_model(sites, prior, version)
+
+    def broadcast_prior(
+        self, campaign: Campaign, broadcasts: Sequence[Broadcast]
+    ) -> PriorMean:
+        return PriorMean(_prior_of(campaign, broadcasts))
+
+
+def _prior_of(campaign: Campaign, broadcasts: Sequence[Broadcast]) -> Prior:
+    released = tuple((b.round, tuple(b.vectors[0].tolist())) for b in broadcasts)
+    return _prior_of_numbers(campaign, released)
+
+
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)
+def _prior_of_numbers(
+    campaign: Campaign, released: tuple[tuple[int, tuple[float, ...]], ...]
+) -> Prior:
+    basis = _basis(campaign.domain)
+    # Later rounds rest on more trials, so they weigh a little more.
+    weights = basis.variances.new_tensor([round_ + 1 for round_, _ in released]).sqrt()
+    weights /= weights.sum()
+    vectors = weights.new_tensor([vector for _, vector in released])
+    average = weights @ vectors.reshape(-1, len(basis.variances))
+    noise = (weights * campaign.noise_multiplier / campaign.size).square().sum()
+    return Prior(basis, weigh(basis, average, noise.item(), campaign.size))

@@ -1,0 +1,171 @@
+"""The privacy that all campaigns on the same data have spent."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from fedbotorch import checks as check
+from fedbotorch.errors import BudgetError, FedBoTorchError, StorageError
+from fedbotorch.formats.store import (
+    Database,
+    Layout,
+    PathLike,
+    Store,
+    existing,
+    fact,
+    set_facts,
+)
+from fedbotorch.privacy.budget import compose
+from fedbotorch.privacy.entries import (
+    TABLE,
+    Entry,
+    entries_in,
+    reconcile,
+    vectors_in,
+    write,
+)
+
+LAYOUT = Layout("ledger", steps=(TABLE,))
+
+
+class Ledger:
+    """Adds up the cost of campaigns on the same data, under a lifetime cap.
+
+    Give it to each campaign's `Server`. The cap and δ are fixed when the file is made;
+    `Ledger(path)` alone opens an existing file.
+
+    Args:
+        path: An SQLite file. None keeps the ledger in memory.
+        epsilon: The cap. A server refuses the release that would pass it. Without one
+            the ledger only keeps count.
+        delta: The δ at which all campaigns together are stated.
+    """
+
+    def __init__(
+        self,
+        path: PathLike | None,
+        *,
+        epsilon: float | None = None,
+        delta: float | None = None,
+    ) -> None:
+        given = {
+            "epsilon": None if epsilon is None else check.positive("epsilon", epsilon),
+            "delta": None if delta is None else check.fraction("delta", delta),
+        }
+        if delta is not None:
+            self._store = Store(path, LAYOUT)
+        elif path is not None and check.path("path", path).exists():
+            self._store = existing(path, LAYOUT)
+        else:
+            check.refuse("delta", f"given to make a new ledger ({path})", delta)
+        with self._store.opening() as db:
+            if fact(db, "id") is None:
+                check.fraction("delta", delta)
+                set_facts(db, id=secrets.token_hex(16), **given)
+            self._id, self._epsilon, self._delta = (fact(db, k) for k in ("id", *given))
+            for name, value in given.items():
+                if value not in (None, stored := getattr(self, name)):
+                    raise StorageError(
+                        f"{self._store} was made with {name}={stored}, which cannot "
+                        f"be changed to {value}"
+                    )
+
+    @property
+    def path(self) -> Path | None:
+        """Its file, or None."""
+        return self._store.path
+
+    @property
+    def epsilon(self) -> float | None:
+        """The lifetime cap, or None. See `spent` for the cost so far."""
+        return self._epsilon
+
+    @property
+    def delta(self) -> float:
+        """The δ of the cap, and of `spent`."""
+        return self._delta
+
+    @property
+    def spent(self) -> float:
+        """The ε of all releases together.
+
+        It is infinite after one without privacy, or with an insecure seed.
+        """
+        return self.cost(self.entries())
+
+    def __repr__(self) -> str:
+        return f"<Ledger: {self._store}, epsilon={self._epsilon}, delta={self._delta}>"
+
+    def entries(self) -> list[Entry]:
+        """The releases of every campaign, oldest first."""
+        with self._store.reading() as db:
+            return entries_in(db)
+
+    def cost(self, entries: Sequence[Entry], *, sensitivity: float = 1.0) -> float:
+        """The ε of some releases together, at this ledger's δ."""
+        # "prv" is at most "rdp", which is at most "moments". So a campaign never costs
+        # more here than it does by its own accountant.
+        accountant = "prv" if any(e.accountant == "prv" for e in entries) else "rdp"
+        charges = [entry.charge for entry in entries]
+        return compose(charges, self._delta, accountant, sensitivity=sensitivity)
+
+    def reconcile(self, campaign: str, server: Database) -> None:
+        """Give a server's store and the ledger what only the other has recorded."""
+        with self._store.writing() as db:
+            reconcile(campaign, server, db)
+
+    def pay(
+        self,
+        campaign: str,
+        round_: int,
+        server: Database,
+        release: Callable[[], tuple[Entry, bytes]],
+    ) -> None:
+        """Charge for `release()` and put it in a server's store, unless either has it.
+
+        The ledger commits first. After a kill between the two commits, the next call
+        finds the charge and the broadcast here.
+        """
+        with self._store.writing() as db:
+            reconcile(campaign, server, db)
+            if vectors_in(db, campaign, round_) is None:
+                entry, vectors = release()
+                self._check_affords(db, entry)
+                write(db, entry, vectors)
+                write(server, entry, vectors)
+
+    def _check_affords(self, db: Database, entry: Entry) -> None:
+        if self._epsilon is None:
+            return
+        if (cost := self.cost([*entries_in(db), entry])) > self._epsilon:
+            cause = (
+                ", as its noise comes from an insecure seed" if entry.insecure else ""
+            )
+            raise BudgetError(
+                f"round {entry.round} would bring the ledger's epsilon to {cost:.4g}"
+                f"{cause}, past its cap of {self._epsilon:g}. Nothing was released; "
+                "the sites can go on alone"
+            )
+
+
+def ledger_of(store: Store, db: Database, given: Ledger | None) -> Ledger | None:
+    """A server's store remembers its ledger, so leaving it out cannot lift the cap."""
+    ledger, known = given, fact(db, "ledger")
+    if ledger is None and known is not None:
+        try:
+            ledger = Ledger(known["path"])
+        except FedBoTorchError as error:
+            raise StorageError(
+                f"{store} is charged to the ledger {known['path']}, which cannot be "
+                "opened. If it has moved, give it as the ledger"
+            ) from error
+    if ledger is None:
+        return None
+    if known is not None and known["id"] != ledger._id:
+        raise StorageError(
+            f"{store} is charged to the ledger that was at {known['path']}, and "
+            f"{ledger._store} is another"
+        )
+    if ledger.path and known != (own := {"id": ledger._id, "path": str(ledger.path)}):
+        set_facts(db, ledger=own)
+    return ledger

@@ -1,0 +1,1 @@
+"""One HTML page for a privacy reviewer."""

@@ -1,0 +1,73 @@
+"""Where a server and a ledger stand, for their operator."""
+
+from pathlib import Path
+from typing import Any
+
+from fedbotorch.errors import StorageError
+from fedbotorch.privacy.budget import REPLACEMENT
+from fedbotorch.privacy.entries import Entry
+from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.server.server import Server
+
+
+def reconciled(path: Path, insecure_seed: int | None = None) -> Server:
+    """A store's server, with any release that only its ledger has, as after a crash."""
+    server = Server.open(path)
+    try:
+        ledger = server.ledger
+    except StorageError as error:
+        raise StorageError(f"{error}, with `server init --ledger`") from error
+    federation = server.federation
+    return Server(federation, storage=path, ledger=ledger, insecure_seed=insecure_seed)
+
+
+def status(server: Server) -> dict[str, Any]:
+    """What `server status --json` prints."""
+    federation, ledger, entries = server.federation, server.ledger, server.entries()
+    times = {entry.round: entry.time for entry in entries}
+    return {
+        "name": federation.name,
+        "fingerprint": federation.fingerprint,
+        "sites": list(federation.sites),
+        "epsilon": server.cost(entries),
+        "replacement_epsilon": server.cost(entries, sensitivity=REPLACEMENT),
+        "planned_epsilon": federation.plan.cost(),
+        "delta": None if federation.privacy is None else federation.privacy.delta,
+        "insecure": server.insecure,
+        "rounds": [
+            {
+                "round": each.number,
+                "after_trials": each.after,
+                "released": times.get(each.number),
+                "submitted": server.submitted(each.number),
+            }
+            for each in federation.plan.rounds
+        ],
+        "left_out": [each._asdict() for each in server.left_out()],
+        "ledger": None if ledger is None else ledger_status(ledger),
+    }
+
+
+def ledger_status(ledger: Ledger) -> dict[str, Any]:
+    """What `server ledger --json` prints. A campaign's own ε is at the ledger's δ."""
+    entries = ledger.entries()
+    by_campaign: dict[str, list[Entry]] = {}
+    for entry in entries:
+        by_campaign.setdefault(entry.campaign, []).append(entry)
+    return {
+        "file": str(ledger.path),
+        "epsilon": ledger.cost(entries),
+        "cap": ledger.epsilon,
+        "delta": ledger.delta,
+        "campaigns": [
+            {
+                "id": campaign,
+                "name": own[0].name,
+                "fingerprint": own[0].fingerprint,
+                "releases": len(own),
+                "epsilon": ledger.cost(own),
+                "insecure": any(entry.insecure for entry in own),
+            }
+            for campaign, own in by_campaign.items()
+        ],
+    }

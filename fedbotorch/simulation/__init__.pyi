@@ -1,0 +1,2 @@
+from .interface import simulate as simulate
+from .result import SimulationResult as SimulationResult

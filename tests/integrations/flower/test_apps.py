@@ -1,0 +1,233 @@
+"""The apps' logic. test_processes.py runs them on a real SuperLink."""
+
+import sys
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import torch
+from flwr.app import Error, Message, RecordDict
+from flwr.common.constant import ErrorCode
+from flwr.supercore.task_identity import TaskIdentity
+
+import fedbotorch as fb
+from fedbotorch.integrations.flower import gathering, wire
+from tests.integrations.flower.grid import HOUR, Network
+from tests.integrations.flower.helpers import (
+    SITES,
+    agree,
+    assert_as_simulated,
+    federation_of,
+)
+from tests.integrations.flower.training import IN_EXCEPTION, objective
+
+
+@pytest.fixture
+def training(monkeypatch):
+    module = SimpleNamespace(**{site: partial(objective, site) for site in SITES})
+    monkeypatch.setitem(sys.modules, "training", module)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    return module
+
+
+@pytest.fixture
+def connect(tmp_path, monkeypatch, training):
+    for name in ("_task_id", "_run_id", "_node_id"):
+        monkeypatch.setattr(TaskIdentity, name, 1)
+
+    def connect(**terms):
+        # Initial trials need no model, which keeps these tests quick.
+        quick = {"trials": 3, "schedule": (1, 2)}
+        network = Network(tmp_path, federation_of(**(terms or quick)))
+        monkeypatch.setattr(gathering, "time", network.time)
+        return network
+
+    return connect
+
+
+def failing(code):
+    return lambda message: Message(Error(code, "from Flower"), reply_to=message)
+
+
+def senders(network):
+    return [
+        set(network.server.submitted(round_))
+        for round_ in range(len(network.federation.schedule))
+    ]
+
+
+@pytest.mark.parametrize("method", ["shared-prior", "fts-de", "random"])
+def test_a_run_gives_what_the_simulator_gives(connect, tmp_path, method):
+    network = connect(method=method)
+    network.run(**({"keys": "none"} if method == "fts-de" else {}))
+    assert_as_simulated(network.federation, tmp_path)
+
+
+def test_without_a_seed_the_noise_is_secret(connect):
+    network = connect()
+    network.run(insecure_seed="")
+    assert not network.server.insecure
+    assert senders(network) == [set(SITES)] * 2
+
+
+def test_a_node_off_the_roster_is_never_asked(connect, caplog):
+    network = connect()
+    network.add_node("stranger", "oslo")
+    network.nodes["oslo"].online = False
+    network.run()
+    assert not network.nodes["stranger"].requests
+    assert senders(network) == [{"lyon", "graz"}] * 2
+    assert caplog.text.count("not on the roster") == 1
+
+
+def test_a_key_speaks_for_its_own_site_alone(connect):
+    network = connect()
+    oslo, lyon, _ = network.nodes.values()
+    lyon.online, oslo.config["site"] = False, "lyon"
+    forged = wire.answer_with(fb.Tuner(network.federation, "lyon").update(1))
+    oslo.script[1] = lambda message: Message(forged, reply_to=message)
+    network.run()
+    assert oslo.replies[0].error == wire.OTHER_SITE
+    assert senders(network) == [{"graz"}] * 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"round": 1}, {"fingerprint": "other"}, {"vector": torch.ones(2)}, None],
+    ids=str,
+)
+def test_a_wrong_update_is_left_out_and_the_round_completes(connect, change):
+    network = connect(trials=1, schedule=(1,))
+    update = fb.Tuner(network.federation, "oslo").update(0)
+    content = wire.answer_with(replace(update, **change)) if change else RecordDict()
+    network.nodes["oslo"].script[0] = lambda message: Message(content, reply_to=message)
+    network.run()
+    assert senders(network) == [{"lyon", "graz"}]
+    assert network.now < 6 * HOUR
+
+
+def test_the_deadline_grows_with_the_trials_of_a_round(connect):
+    network = connect(trials=5, schedule=(2, 3))
+    network.nodes["graz"].script = dict.fromkeys(range(3), lambda _: None)
+    network.run(hours_per_trial=7)
+    assert network.now == 5 * 7 * HOUR
+    lifetimes = [m.metadata.ttl // HOUR for m in network.nodes["graz"].requests]
+    assert lifetimes == [14, 7, 14]
+    assert senders(network) == [{"oslo", "lyon"}] * 2
+
+
+def test_a_node_that_restarts_within_a_round_is_asked_again(connect):
+    network = connect()
+    graz = network.nodes["graz"]
+    graz.script[0] = lambda _: None
+    network.events[3] = lambda: setattr(graz, "connection", 1)
+    network.run()
+    assert senders(network) == [set(SITES)] * 2
+
+
+def test_a_site_that_missed_every_round_catches_up_in_a_later_run(connect):
+    network = connect()
+    network.nodes["graz"].online = False
+    network.run()
+    released = network.server.broadcasts
+    network.nodes["graz"].online = True
+    network.run()
+    assert network.tuner("graz").broadcasts == network.server.broadcasts == released
+    assert [len(network.tuner(site).trials) for site in SITES] == [3, 3, 3]
+
+
+@pytest.mark.parametrize(("crashes", "takes_part"), [(2, True), (3, False)])
+def test_a_crashed_process_gets_three_attempts(connect, crashes, takes_part):
+    network = connect()
+    crash = failing(ErrorCode.CLIENT_APP_CRASHED)
+    network.nodes["graz"].script = dict.fromkeys(range(crashes), crash)
+    network.run()
+    assert ["graz" in each for each in senders(network)] == [takes_part, True]
+
+
+def test_a_new_run_keeps_the_updates_and_rounds_of_a_killed_one(connect, tmp_path):
+    network = connect()
+    ledger = fb.Ledger(tmp_path / "ledger.db", delta=1e-5)
+    network.nodes["graz"].script[1] = lambda _: None
+    network.events[3] = sys.exit
+    with pytest.raises(SystemExit):
+        network.run(ledger=str(ledger.path))
+    network.run()
+    assert [len(node.requests) for node in network.nodes.values()] == [3, 3, 4]
+    assert [entry.round for entry in ledger.entries()] == [0, 1]
+    assert_as_simulated(network.federation, tmp_path)
+
+
+def test_past_the_ledgers_cap_the_sites_finish_alone(connect, tmp_path):
+    network = connect()
+    cap = 1.01 * fb.privacy.epsilon(1.0, 1.0, 1, 1e-5)
+    ledger = fb.Ledger(tmp_path / "ledger.db", epsilon=cap, delta=1e-5)
+    network.run(ledger=str(ledger.path), insecure_seed="")
+    assert len(network.server.broadcasts) == 1
+    assert [len(network.tuner(site).trials) for site in SITES] == [3, 3, 3]
+
+
+def test_a_site_refuses_other_terms_whatever_the_run_config_says(connect, tmp_path):
+    network = connect()
+    stricter = fb.Privacy(noise_multiplier=2.0, delta=1e-5)
+    agree(federation_of(3, (1, 2), stricter), tmp_path / "graz")
+    network.run()
+    graz = network.nodes["graz"]
+    assert [reply.error for reply in graz.replies] == [wire.OTHER_FEDERATION] * 3
+    assert senders(network) == [{"oslo", "lyon"}] * 2
+    # The run config has keys of the same names.
+    del graz.config["federation"]
+    assert graz.app(graz.requests[0], network.config).error == wire.FAILED
+    assert not (tmp_path / "graz" / "site.db").exists()
+
+
+def test_a_server_that_lost_its_storage_gets_no_second_round(connect):
+    network = connect()
+    network.run()
+    (network.operator / "server.db").unlink()
+    with pytest.raises(fb.FedBoTorchError, match="no site sent an update for round 0"):
+        network.run()
+    assert network.nodes["oslo"].replies[-1].error == wire.RELEASED_BEFORE
+    assert network.server.epsilon == 0
+
+
+def test_a_replys_form_does_not_depend_on_the_trials(connect, training, caplog):
+    def broken(params):
+        raise RuntimeError(IN_EXCEPTION)
+
+    training.oslo, training.lyon = broken, lambda params: 1.0
+    training.graz = lambda params: params["x"]
+    network = connect(trials=4, initial=3, schedule=(3,))
+    network.run()
+    forms = [
+        [
+            {
+                (name, key): len(text)
+                for name, record in reply.content.items()
+                for key, text in record.items()
+            }
+            for reply in node.replies
+        ]
+        for node in network.nodes.values()
+    ]
+    assert forms[0] == forms[1] == forms[2]
+    assert [list(form) for form in forms[0]] == [[("fedbotorch", "update")], []]
+    assert IN_EXCEPTION in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"train": "train.py"}, 'train must be "module:function"'),
+        ({"train": "training:absent"}, "no attribute 'absent'"),
+        ({"federation": "absent.toml"}, "cannot read absent.toml"),
+        ({"site": ""}, "site must be a non-empty string"),
+    ],
+)
+def test_a_sites_fault_is_named_in_its_own_log_alone(connect, caplog, change, cause):
+    network = connect(trials=1, schedule=(1,))
+    network.nodes["oslo"].config |= change
+    network.run()
+    assert all(reply.error == wire.FAILED for reply in network.nodes["oslo"].replies)
+    assert cause in caplog.text

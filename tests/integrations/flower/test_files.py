@@ -1,0 +1,138 @@
+"""The app, the configs and the keys, as users write and keep them."""
+
+import importlib.util
+import io
+import json
+import shutil
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+from flwr.app import ConfigRecord, RecordDict
+from flwr.cli.build import build_fab_from_disk
+from flwr.cli.config_utils import load_and_validate
+from flwr.cli.supernode.register import try_load_public_key
+from flwr.common.config import parse_config_args
+from typer.testing import CliRunner
+
+import fedbotorch as fb
+from fedbotorch import cli
+from fedbotorch.integrations import flower
+from fedbotorch.integrations.flower import wire
+from fedbotorch.integrations.flower.keys import sites_by_key, write_node_key
+from fedbotorch.integrations.flower.settings import NodeConfig, RunConfig
+from fedbotorch.integrations.flower_app import write_app
+from tests.helpers import SAMPLES
+from tests.integrations.flower.helpers import federation_of
+
+FOLDER = SAMPLES / "flower-v1"
+
+
+def run_config(folder, name="pyproject.toml"):
+    text = (folder / name).read_text(encoding="utf-8")
+    return tomllib.loads(text)["tool"]["flwr"]["app"]["config"]
+
+
+def test_init_writes_an_app_that_flower_accepts(tmp_path, monkeypatch):
+    folder = tmp_path / 'Zürich "a" \\ 🙂'
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    assert CliRunner().invoke(cli.app, ["init", "--flower"]).exit_code == 0
+    _, warnings = load_and_validate(folder / "pyproject.toml")
+    assert not warnings
+    config = RunConfig.read(run_config(folder))
+    assert fb.Federation.load(config.federation).privacy is not None
+    assert config[1:] == (folder / "server.db", folder / "keys", None, 6, None)
+    node = parse_config_args(["node.toml"]) | {"site": 0}
+    assert NodeConfig.read(node)[:2] == ("0", Path("federation.toml"))
+
+
+@pytest.mark.filterwarnings("ignore:GitWildMatchPattern")
+def test_the_app_carries_none_of_the_operators_other_files(tmp_path):
+    written = write_app(tmp_path, tmp_path / "federation.toml")
+    assert written == [tmp_path / "pyproject.toml", tmp_path / "node.toml"]
+    assert write_app(tmp_path, tmp_path / "federation.toml") == written
+    for name in ("update-oslo.json", "train.py", "notes.md"):
+        (tmp_path / name).write_text("{}")
+    with zipfile.ZipFile(io.BytesIO(build_fab_from_disk(tmp_path))) as bundle:
+        assert set(bundle.namelist()) == {"pyproject.toml", ".info/CONTENT"}
+
+
+@pytest.mark.parametrize("name", ["pyproject.toml", "node.toml"])
+def test_no_file_is_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(fb.FedBoTorchError, match=f"{name} exists"):
+        write_app(tmp_path, tmp_path / "federation.toml")
+    assert {p.name: p.read_text() for p in tmp_path.iterdir()} == {name: "mine"}
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"storage": "server.db"}, "storage must be an absolute path"),
+        ({"storage": ""}, "storage must be a file's path"),
+        ({"keys": ""}, "keys must be a file's path"),
+        ({"keys": None}, "keys is missing"),
+        ({"hours-per-trial": 0}, "hours-per-trial must be above 0"),
+        ({"insecure-seed": False}, "insecure-seed must be an integer"),
+        ({"leger": "/ledger.db"}, "did you mean 'ledger'"),
+    ],
+)
+def test_a_wrong_run_config_is_refused(change, cause):
+    config = run_config(FOLDER, "app.toml") | change
+    with pytest.raises(fb.FedBoTorchError, match=f"the run config: .*{cause}"):
+        RunConfig.read({k: v for k, v in config.items() if v is not None})
+
+
+def test_a_key_from_ssh_keygen_is_read_as_flower_reads_it(tmp_path):
+    text = (FOLDER / "oslo.pub").read_text()
+    (tmp_path / "oslo.pub").write_bytes(f"\ufeff{text.strip()}\r\n\r\n".encode())
+    expected = {try_load_public_key(FOLDER / "oslo.pub"): "oslo"}
+    assert sites_by_key(tmp_path, federation_of()) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({}, "holds no keys"),
+        ({"olso": "key.pub"}, "did you mean 'oslo'"),
+        ({"oslo": "key.pub", "lyon": "key.pub"}, "same key as lyon.pub"),
+        ({"oslo": "key"}, "not a public key"),
+    ],
+)
+def test_a_wrong_folder_of_keys_is_refused(tmp_path, files, cause):
+    write_node_key(tmp_path / "key")
+    (keys := tmp_path / "keys").mkdir()
+    for site, source in files.items():
+        shutil.copy(tmp_path / source, keys / f"{site}.pub")
+    with pytest.raises(fb.FedBoTorchError, match=cause):
+        sites_by_key(keys, federation_of())
+
+
+def content(name, **changes):
+    records = json.loads((FOLDER / name).read_text())
+    return RecordDict({k: ConfigRecord(v | changes) for k, v in records.items()})
+
+
+def test_version_1_still_opens():
+    request = wire.Request.inside(content("request.json"))
+    assert (request.round, request.site) == (1, "oslo")
+    assert fb.Broadcast.from_json(*request.broadcasts).vectors.tolist() == [[0.5, -2]]
+    assert wire.update_inside(content("reply.json")).vector.tolist() == [0.25, 0]
+    assert RunConfig.read(run_config(FOLDER, "app.toml")).keys == Path("/srv/keys")
+    node = NodeConfig.read(parse_config_args([str(FOLDER / "node.toml")]))
+    assert node == ("oslo", Path("federation.toml"), Path("site.db"), "train:train")
+
+
+def test_a_request_of_a_later_version_is_refused():
+    with pytest.raises(fb.FedBoTorchError, match="upgrade fedbotorch"):
+        wire.Request.inside(content("request.json", version=2))
+
+
+def test_a_missing_extra_names_the_install_command(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(fb.FedBoTorchError, match=r"pip install .*\[flower\]"):
+        importlib.reload(flower)
+    result = CliRunner().invoke(cli.app, ["flower", "demo"])
+    assert "[flower]" in result.output

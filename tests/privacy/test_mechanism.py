@@ -1,0 +1,126 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import fedbotorch as fb
+from fedbotorch import keyed
+from fedbotorch.privacy.budget import Charge
+from fedbotorch.privacy.mechanism import Aggregation, clipped_sum, release
+from tests.helpers import PRIVACY, SQUARE
+
+
+def aggregation(method, sites, round_=0):
+    federation = fb.Federation(
+        SQUARE, sites, 60, privacy=PRIVACY, method=method, schedule=range(1, 61)
+    )
+    return federation.plan.round(round_).aggregation()
+
+
+@given(
+    sites=st.integers(1, 12),
+    regions=st.integers(1, 7),
+    round_=st.integers(0, 45),
+    rate=st.floats(0.05, 1),
+    clip=st.floats(0.1, 50),
+    exponent=st.integers(-300, 300) | st.integers(-1, 3),
+    seed=st.integers(0, 1000),
+)
+def test_zeroing_a_site_moves_the_sum_by_at_most_the_sensitivity(
+    sites, regions, round_, rate, clip, exponent, seed
+):
+    method = fb.FederatedTS(regions=regions, sample_rate=rate, clip_norm=clip)
+    rule = aggregation(method, sites, round_)
+    updates = keyed.normal((seed,), sites, 5) * 10.0**exponent
+    kept = keyed.uniform((seed, "kept"), sites) < 0.8
+    stated = clip * rule.weights.max().item() / rate
+    assert rule.sensitivity == pytest.approx(stated)
+    for site in range(sites):
+        twin = updates.index_fill(0, torch.tensor(site), 0)
+        moved = clipped_sum(updates, rule, kept)[0] - clipped_sum(twin, rule, kept)[0]
+        assert moved.norm() <= stated * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("method", [fb.FederatedTS(), "shared-prior"])
+@pytest.mark.parametrize("size", [1e9, 1e300])
+def test_a_huge_update_attains_the_sensitivity_under_equal_weights(method, size):
+    rule = aggregation(method, 8, round_=39)
+    updates = torch.zeros(8, 3, dtype=torch.float64)
+    updates[2] = size
+    total, clipped = clipped_sum(updates, rule, torch.ones(8, dtype=torch.bool))
+    assert total.norm().item() == pytest.approx(rule.sensitivity)
+    assert clipped == 1 / 8
+
+
+def test_the_noise_is_normal_independent_and_of_the_stated_size():
+    # Box 1 has seven sites, so the largest weight is 1/7.
+    rule = aggregation(fb.FederatedTS(sample_rate=0.35, clip_norm=22), 29)
+    zeros = torch.zeros(29, 5000)
+    first, second = (release(zeros, rule, 1.5, (0, round_)) for round_ in range(2))
+    noise = torch.cat([first.vectors, second.vectors]) / (1.5 * 22 / 7 / 0.35)
+    assert first.charge == Charge(noise_multiplier=1.5, sample_rate=0.35)
+    assert noise.std().item() == pytest.approx(1, abs=0.012)
+    assert stats.kstest(noise.flatten(), "norm").pvalue > 0.01
+    assert (noise.corrcoef() - torch.eye(8)).abs().max() < 0.05
+
+
+def test_sites_are_kept_independently_at_the_sample_rate_and_rescaled():
+    rule = Aggregation(torch.ones(1, 50, dtype=torch.float64), 1.0, 0.2)
+    rounds = [release(torch.eye(50), rule, 1e-6, (r,)).vectors for r in range(400)]
+    shares = torch.cat(rounds).round()
+    assert set(shares.unique().tolist()) == {0, 5}
+    counts = shares.sum(-1) / 5
+    assert counts.mean().item() == pytest.approx(50 * 0.2, abs=0.5)
+    assert counts.var().item() == pytest.approx(50 * 0.2 * 0.8, rel=0.25)
+
+
+def test_an_empty_subsample_releases_the_same_noise_as_a_silent_roster():
+    rule = Aggregation(torch.ones(1, 3, dtype=torch.float64), 1.0, 1e-9)
+    empty = release(torch.ones(3, 100), rule, 1.0, (0,)).vectors
+    assert torch.equal(empty, release(torch.zeros(3, 100), rule, 1.0, (0,)).vectors)
+    assert empty.std().item() == pytest.approx(1e9, rel=0.3)
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf])
+@pytest.mark.parametrize("noise", [0.0, 1.0])
+def test_an_update_that_is_not_finite_counts_as_zero(bad, noise):
+    rule = aggregation(fb.FederatedTS(sample_rate=1), 4)
+    updates, twin = torch.ones(4, 3), torch.ones(4, 3)
+    updates[1, 0], twin[1] = bad, 0
+    released, expected = (
+        release(u, rule, noise, (0,)).vectors for u in (updates, twin)
+    )
+    assert torch.equal(released, expected)
+
+
+def test_released_numbers_lie_on_a_public_grid_with_unsigned_zeros():
+    rule = Aggregation(torch.ones(1, 1, dtype=torch.float64), 1.0, 1.0)
+    vectors = release(torch.full((1, 50_000), 1e-3), rule, 1.1, (0,)).vectors
+    assert torch.equal(vectors * 1024, (vectors * 1024).round())
+    assert not torch.equal(vectors * 512, (vectors * 512).round())
+    zeros = vectors[vectors == 0]
+    assert len(zeros)
+    assert not zeros.signbit().any()
+
+
+@pytest.mark.parametrize("noise", [1e-320, 1e300])
+def test_noise_that_float64_cannot_carry_is_refused(noise):
+    with pytest.raises(fb.FedBoTorchError, match="noise_multiplier"):
+        release(torch.ones(4, 3), aggregation("fts", 4), noise, (0,))
+
+
+def test_without_privacy_the_release_is_the_plain_weighted_mean():
+    updates = 1e3 * keyed.normal((0,), 6, 4)
+    vectors = release(updates, aggregation("fts", 6), 0.0, (0,)).vectors
+    assert torch.allclose(vectors[0], updates.mean(0))
+
+
+def test_the_weights_of_distributed_exploration_follow_the_paper():
+    for round_, a in [(0, 16), (9, 16), (10, 15.5), (24, 8.5), (39, 1), (59, 1)]:
+        weights = aggregation("fts-de", 6, round_).weights
+        own = torch.tensor([math.exp(a if n % 4 == 1 else 1) for n in range(6)])
+        assert torch.allclose(weights[1].float(), own / own.sum())
+        assert torch.allclose(weights.sum(-1), weights.new_ones(4))

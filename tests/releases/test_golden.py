@@ -1,0 +1,79 @@
+"""Numbers that the first release computed, for fixed inputs."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+import fedbotorch as fb
+from tests.helpers import LISTED, METHODS, MIXED, SAMPLES, bowl, run, tried
+
+GOLDEN = json.loads((SAMPLES / "golden-v1.json").read_text())
+SPACES = {"mixed": MIXED, "listed": LISTED}
+each_space = pytest.mark.parametrize("space", SPACES)
+
+
+def federation_over(space, method="shared-prior"):
+    privacy = fb.Privacy(epsilon=3, delta=1e-5)
+    return fb.Federation(SPACES[space], 30, 30, privacy=privacy, method=method)
+
+
+def update_of(space, method, trials):
+    tuner = fb.Tuner(federation_over(space, method), "7")
+    for params, value in trials:
+        tuner.add(params, value)
+    return tuner.update(1).vector.tolist()
+
+
+def prior_of(space, vectors, settings):
+    broadcasts = [
+        fb.Broadcast(round=round_, vectors=torch.tensor([each], dtype=torch.float64))
+        for round_, each in enumerate(vectors)
+    ]
+    prior = federation_over(space).prior(broadcasts)
+    values = prior(SPACES[space].encode(settings))
+    return [prior.trust.item(), *prior.lengthscale_shifts.tolist(), *values.tolist()]
+
+
+def suggestions_of(space, method):
+    def objective(site, params):
+        return None if params["x"] > 0.9 else bowl(site, params)
+
+    privacy = fb.Privacy(noise_multiplier=0.3, delta=1e-5)
+    result = run(method, objective, SPACES[space], 6, 10, privacy=privacy, seed=3)
+    return [list(params.values()) for params in tried(result)["4"]]
+
+
+@each_space
+@pytest.mark.parametrize("method", METHODS)
+def test_the_fingerprint(space, method):
+    expected = GOLDEN[space]["fingerprints"][method]
+    assert federation_over(space, method).fingerprint == expected
+
+
+@each_space
+@pytest.mark.parametrize("method", ["shared-prior", "fts-de"])
+def test_the_update_of_fixed_trials(space, method):
+    """The scores have ties, a failure, a far leader, a divergence and a late crowd."""
+    update = update_of(space, method, GOLDEN[space]["trials"])
+    assert update == pytest.approx(GOLDEN[space]["updates"][method], abs=1e-9)
+
+
+@each_space
+def test_the_prior_of_fixed_broadcasts(space):
+    golden = GOLDEN[space]
+    settings = [params for params, _ in golden["trials"]]
+    assert 0.1 < golden["prior"][0] < 0.95
+    found = prior_of(space, golden["broadcasts"], settings)
+    assert found == pytest.approx(golden["prior"], abs=1e-7)
+
+
+@each_space
+@pytest.mark.parametrize("method", METHODS)
+def test_the_suggestions_of_fixed_seeds(space, method):
+    """No promise covers these, so a better local model or search may replace them."""
+    expected = json.loads((Path(__file__).parent / "suggestions.json").read_text())
+    found = suggestions_of(space, method)
+    for setting, released in zip(found, expected[space][method], strict=True):
+        assert setting == pytest.approx(released, abs=1e-5)

@@ -1,0 +1,201 @@
+import hashlib
+import os
+import re
+from html.parser import HTMLParser
+from pathlib import Path
+
+import networkx as nx
+import pytest
+
+import fedbotorch as fb
+from fedbotorch.privacy.budget import upper_bound
+from tests.cli.commands import agree, cli, in_an_empty_folder, refusal, send, train  # noqa: F401
+
+
+class Report(HTMLParser):
+    """A store's page: its tags, its text, and the cells of its tables' rows."""
+
+    def __init__(self, store):
+        super().__init__()
+        self.tags, self.rows, self.text, self._in_cell = [], [], "", False
+        cli(f"report {store} --force")
+        self.source = Path("report.html").read_text(encoding="utf-8")
+        self.feed(self.source)
+        self.text = " ".join(self.text.split())
+        self.top = self.text[: self.text.index("Made by")]
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+        if tag == "tr":
+            self.rows.append([])
+        elif tag in ("td", "th"):
+            self.rows[-1].append("")
+            self._in_cell = True
+
+    def handle_endtag(self, tag):
+        self._in_cell &= tag not in ("td", "th")
+
+    def handle_data(self, text):
+        self.text += text
+        if self._in_cell:
+            self.rows[-1][-1] += text
+
+
+def cost(releases, noise=1.0):
+    return upper_bound(fb.privacy.epsilon(noise, 1.0, releases, 1e-5))
+
+
+def digest(path):
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+
+
+def serve(store="s.db", rounds=2, options=""):
+    cli("server ledger l.db --delta 1e-5")
+    cli(f"server init {store} terms.json --ledger l.db")
+    for round_ in range(rounds):
+        cli(f"server release {store} {round_} --out {round_}.json --force {options}")
+
+
+def test_a_servers_report_gives_the_promise_and_each_release():
+    agree()
+    serve()
+    page = Report("s.db")
+    assert f"private with ε = {cost(2)} and δ = 1e-05" in page.text
+    assert f"The terms allow ε = {cost(3)}" in page.text
+    assert f"the same holds with ε = {cost(2, noise=0.5)}" in page.text
+    assert "What it does not cover" in page.text
+    assert "No privacy" not in page.text
+    assert [[row[0], *row[2:]] for row in page.rows[1:3]] == [
+        ["0", "1", "1", cost(1), digest("0.json")],
+        ["1", "1", "1", cost(2), digest("1.json")],
+    ]
+
+
+def test_a_servers_report_does_not_depend_on_what_the_sites_sent():
+    federation = agree()
+    send(federation, "a", 0)
+    update = fb.Update.from_json(Path("a-0.json").read_text())
+    odd = [
+        fb.Update(site="b", round=0, vector=1e9 * update.vector),
+        fb.Update(site="stranger", round=0, vector=update.vector),
+    ]
+    fb.Server(federation, storage="busy.db").release(0, [update, *odd])
+    fb.Server(federation, storage="idle.db").release(0)
+    times_and_digests = r"[-\d]{10} [:\d]{8}|[0-9a-f]{64}"
+    busy, idle = (
+        re.sub(times_and_digests, "", Report(store).source)
+        for store in ("busy.db", "idle.db")
+    )
+    assert busy == idle
+
+
+def test_a_sites_report_holds_exactly_what_it_sent_and_no_trial():
+    agree()
+    serve(rounds=1)
+    cli("site init a.db terms.json a")
+    assert "has made no update" in Report("a.db").text
+    train("a", 1)
+    x = cli("site ask a.db").stdout.split()[4]
+    cli("site tell a.db 1 0.987654")
+    cli("site update a.db 0 --out u.json")
+    cli("site receive a.db 0.json")
+    page = Report("a.db")
+    assert Path("u.json").read_text().strip() in page.text
+    assert digest("u.json") in page.text
+    assert page.rows[1] == ["0", "1", "1", cost(1), digest("0.json")]
+    assert f"private with ε = {cost(3)}" in page.text
+    assert x not in page.text
+    assert "0.987654" not in page.text
+    assert os.name != "posix" or Path("report.html").stat().st_mode & 0o077 == 0
+
+
+def test_a_ledgers_report_adds_up_campaigns():
+    for name in ("spring", "autumn"):
+        agree(name=name)
+        serve(f"{name}.db")
+    page = Report("l.db")
+    assert f"private with ε = {cost(4)}" in page.text
+    assert [(row[0], row[-1]) for row in page.rows[1:5] + page.rows[6:]] == [
+        *zip(["spring"] * 2 + ["autumn"] * 2, map(cost, (1, 2, 3, 4)), strict=True),
+        ("spring", cost(2)),
+        ("autumn", cost(2)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("terms", "options", "stores", "cause"),
+    [
+        ({}, "--insecure-seed 1", "sl", "insecure seed"),
+        ({"privacy": None}, "", "sla", "noise"),
+        ({"privacy": fb.Privacy(noise_multiplier=1e-9, delta=1e-5)}, "", "sla", "too"),
+    ],
+)
+def test_no_privacy_is_said_at_the_top(terms, options, stores, cause):
+    agree(**terms)
+    serve(options=options)
+    cli("site init a.db terms.json a")
+    for store in stores:
+        page = Report(f"{store}.db")
+        assert re.search(f"No privacy.*{cause}", page.top)
+        assert "differentially private" not in page.text
+    agree(name="careful")
+    serve("careful.db")
+    assert "No privacy for this data" in Report("careful.db").top
+
+
+def test_a_large_delta_is_pointed_out():
+    with pytest.warns(fb.PrivacyWarning):
+        agree(privacy=fb.Privacy(noise_multiplier=1.0, delta=0.1))
+    serve(rounds=1)
+    assert "exposed outright" in Report("s.db").text
+
+
+def test_nothing_shared_and_nothing_released_raise_no_alarm():
+    agree()
+    serve(rounds=0)
+    agree(method="alone", privacy=None)
+    cli("site init a.db terms.json a")
+    for store, words in [("s", "released yet"), ("l", "None so"), ("a", "is shared")]:
+        page = Report(f"{store}.db")
+        assert words in page.text
+        assert "No privacy" not in page.text
+
+
+def test_each_total_in_a_long_list_is_an_upper_bound():
+    federation = agree(trials=60, schedule=range(1, 54))
+    server = fb.Server(federation, storage="s.db")
+    for round_ in range(53):
+        server.release(round_)
+    totals = [row[4] for row in Report("s.db").rows[1:54]]
+    assert totals[:3] + totals[-1:] == [cost(2), cost(2), cost(4), cost(53)]
+
+
+def test_names_stay_text_and_the_page_needs_nothing_else():
+    name = "</title></pre><script src='x'>&amp;{{ 1 }}"
+    space = fb.SearchSpace({name: fb.Choice([name, 1]), "x": fb.Float(0, 1)})
+    federation = agree(space=space, sites=[name, "b"], name=name)
+    serve(options="--insecure-seed 1")
+    tuner = fb.Tuner(federation, name, storage="a.db")
+    tuner.update(0)
+    for store in ("s.db", "l.db", "a.db"):
+        page = Report(store)
+        assert name in page.text
+        assert "script" not in [tag for tag, _ in page.tags]
+        attributes = {key for _, each in page.tags for key in each}
+        assert not attributes & {"src", "href", "style"}
+        assert not re.search(r"url\(|@import|://", page.source)
+
+
+def test_what_a_report_refuses():
+    agree()
+    serve(rounds=0)
+    assert "does not exist" in refusal("report nowhere.db")
+    assert "terms.json" in refusal("report terms.json")
+    assert "--force" in refusal("report s.db --out terms.json")
+    assert "database" in refusal("report s.db --out l.db --force")
+
+
+def test_a_bandit_agents_store_is_refused_by_its_kind():
+    terms = {"horizon": 10, "epsilon": 1.0, "storage": "agent.db"}
+    fb.bandits.Agent(nx.path_graph(2), 0, 2, **terms)
+    assert "got 'agent store'" in refusal("report agent.db")

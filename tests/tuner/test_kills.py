@@ -1,0 +1,196 @@
+"""Real processes on real files, killed with SIGKILL."""
+
+import itertools
+import json
+import multiprocessing
+import os
+import random
+import signal
+import sqlite3
+import time
+
+import pytest
+import torch
+
+import fedbotorch as fb
+from tests.helpers import bowl
+from tests.parties import campaign, federation, stored_parties, train
+
+pytestmark = [
+    pytest.mark.processes,
+    pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL"),
+]
+
+
+@pytest.fixture
+def start():
+    """Start a function in a process, forked from one that has loaded torch."""
+    context, started = multiprocessing.get_context("forkserver"), []
+    modules = ["tuner", "server", "formats.message_schema"]
+    context.set_forkserver_preload(
+        ["pytest", "sympy", *(f"fedbotorch.{module}" for module in modules)]
+    )
+
+    def start(function, *args):
+        started.append(context.Process(target=function, args=args))
+        started[-1].start()
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.join()
+
+
+def note(log, entry):
+    with log.open("a") as file:
+        file.write(json.dumps(entry) + "\n")
+
+
+def notes(log):
+    lines = log.read_text().split("\n")[:-1] if log.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def wait_for(log, count, process):
+    deadline = time.monotonic() + 120
+    while len(notes(log)) < count and process.is_alive():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def whole_campaign(method, folder, log):
+    torch.set_num_threads(1)
+
+    def objective(site, params):
+        note(log, [site, params])
+        return bowl(site, params)
+
+    campaign(
+        *stored_parties(federation(method=method), folder, insecure_seed=5), objective
+    )
+
+
+@pytest.mark.parametrize("method", ["shared-prior", "fts-de"])
+def test_a_run_killed_at_random_equals_an_uninterrupted_one(start, tmp_path, method):
+    terms, chance = federation(method=method), random.Random(0)
+    for life in range(100):
+        log = tmp_path / f"{life}.log"
+        process = start(whole_campaign, method, tmp_path, log)
+        wait_for(log, 1, process)
+        time.sleep(chance.uniform(0, 0.02 * (1 + life)))
+        process.kill()
+        process.join()
+        assert process.exitcode in (0, -signal.SIGKILL)
+        tuners, server = stored_parties(terms, tmp_path)
+        told = [[tuner.site, t.params] for tuner in tuners for t in tuner.trials]
+        assert all(call in told for call in notes(log)[:-1])
+        if process.exitcode == 0:
+            break
+    assert process.exitcode == 0
+    assert life >= 2
+    calm = fb.Server(terms, insecure_seed=5)
+    expected = campaign([fb.Tuner(terms, site) for site in terms.sites], calm)
+    assert {tuner.site: tuner.trials for tuner in tuners} == expected
+    assert server.broadcasts == calm.broadcasts
+    assert len(server.ledger.entries()) == len(terms.schedule)
+    assert not list(tmp_path.glob("*-worker-*"))
+
+
+def release_round(folder):
+    ledger = fb.Ledger(folder / "ledger.db", delta=1e-5)
+    server = fb.Server(federation(), storage=folder / "server.db", ledger=ledger)
+    return server, server.release(
+        0, [fb.Update(site="oslo", round=0, vector=torch.ones(6))]
+    )
+
+
+def release_until_killed(folder, statements):
+    """Die just before SQLite runs the statement with this number."""
+    connect, count = sqlite3.connect, itertools.count()
+
+    def trace(statement):
+        if not statement.startswith(("PRAGMA", "SELECT")) and next(count) == statements:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def traced(*args, **options):
+        db = connect(*args, **options)
+        db.set_trace_callback(trace)
+        return db
+
+    sqlite3.connect = traced
+    release_round(folder)
+
+
+def test_a_server_killed_at_any_statement_spends_once(start, tmp_path):
+    states = set()
+    for statements in itertools.count():
+        (folder := tmp_path / str(statements)).mkdir()
+        process = start(release_until_killed, folder, statements)
+        process.join()
+        assert process.exitcode in (0, -signal.SIGKILL)
+        charged = fb.Ledger(folder / "ledger.db", delta=1e-5).entries()
+        stored = fb.Server(federation(), storage=folder / "server.db").broadcasts
+        states.add((len(charged), len(stored)))
+        with fb.Ledger(folder / "ledger.db")._store.reading() as db:
+            sealed = db.execute("SELECT vectors FROM releases").fetchall()
+        server, broadcast = release_round(folder)
+        assert sealed in ([], [(broadcast.vectors.numpy().tobytes(),)])
+        assert stored in ([], [broadcast])
+        assert len(server.ledger.entries()) == 1
+        if process.exitcode == 0:
+            break
+    # Charged and not yet stored is reached; stored and not charged never is.
+    assert states == {(0, 0), (1, 0), (1, 1)}
+
+
+def racing_server(folder, log):
+    note(log, release_round(folder)[1].to_json())
+
+
+def test_server_processes_on_one_file_give_one_broadcast(start, tmp_path):
+    for process in [start(racing_server, tmp_path, tmp_path / "log") for _ in range(4)]:
+        process.join()
+    server, broadcast = release_round(tmp_path)
+    assert notes(tmp_path / "log") == [broadcast.to_json()] * 4
+    assert len(server.ledger.entries()) == 1
+
+
+def work(path, log, together, seconds=0.0):
+    torch.set_num_threads(1)
+
+    def objective(params):
+        note(log, params)
+        while len(notes(log)) < together:
+            time.sleep(0.01)
+        time.sleep(seconds)
+        return train(params)
+
+    tuner_on(path).optimize(objective)
+
+
+def tuner_on(path):
+    return fb.Tuner(federation(method="alone", trials=12), "oslo", storage=path)
+
+
+def test_worker_processes_get_different_points_within_one_budget(start, tmp_path):
+    path, log = tmp_path / "oslo.db", tmp_path / "log"
+    for process in [start(work, path, log, 3) for _ in range(3)]:
+        process.join()
+        assert process.exitcode == 0
+    trials = tuner_on(path).trials
+    assert len(notes(log)) == len({tuple(t.params.values()) for t in trials}) == 12
+    assert all(trial.value == train(trial.params) for trial in trials)
+
+
+def test_a_workers_trial_is_its_own_until_it_dies(start, tmp_path):
+    path, log = tmp_path / "oslo.db", tmp_path / "log"
+    process = start(work, path, log, 1, 600)
+    wait_for(log, 1, process)
+    tuner = tuner_on(path)
+    tuner.optimize(train)
+    assert [trial.params for trial in tuner.pending] == notes(log)
+    process.kill()
+    process.join()
+    tuner.optimize(train)
+    assert (len(tuner.trials), tuner.trials[0].params) == (12, notes(log)[0])
