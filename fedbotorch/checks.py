@@ -127,7 +127,9 @@ def one_of(name: str, value: object, known: Collection[str]) -> str:
     if isinstance(value, str) and value in known:
         return value
     hint = nearest_hint(value, known)
-    listed = ", ".join(map(repr, list(known)[:10])) + ", ..." * (len(known) > 10)
+    listed = ", ".join(map(repr, list(known)[:10])) + (
+        ", ..." if len(known) > 10 else ""
+    )
     raise ArgumentError(
         f"{name} must be one of {listed}, got {reprlib.repr(value)}{hint}"
     )

@@ -74,6 +74,11 @@ class Update(_Message):
         round: The round, from 0.
         vector: The site's summary, `M` in float64.
         fingerprint: Its federation's. JSON needs it.
+
+    Examples:
+        >>> update = fb.Update(site="a", round=0, vector=torch.ones(3), fingerprint="f")
+        >>> fb.Update.from_json(update.to_json()) == update
+        True
     """
 
     _KIND = "update"
@@ -95,6 +100,11 @@ class Broadcast(_Message):
         round: The round, from 0.
         vectors: The released aggregates, `P x M` in float64.
         fingerprint: Its federation's. JSON needs it.
+
+    Examples:
+        >>> broadcast = fb.Broadcast(round=0, vectors=torch.ones(1, 3), fingerprint="f")
+        >>> fb.Broadcast.from_json(broadcast.to_json()).vectors.shape
+        torch.Size([1, 3])
     """
 
     _KIND = "broadcast"

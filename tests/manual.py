@@ -8,6 +8,7 @@ PAGES = {
     page.name: page.read_text(encoding="utf-8")
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 }
+PUBLIC = re.findall(r"::: (\S+)", PAGES["api.md"])
 
 
 def blocks(page, language):

@@ -14,10 +14,21 @@ from fedbotorch.space.domain import Domain
 _TIE = 1e-9
 # Pairs of a candidate and a trial in one call, so that its matrices stay in the cache.
 _CHUNK = 80_000
-_NEARBY = 48
+# Candidates from everywhere: a base, more for each column, and a limit.
+_SPREAD_BASE, _SPREAD_PER_COLUMN, _MAX_SPREAD = 64, 32, 1024
+# Stretching them by this much at each end puts a few on the faces, where optima lie.
+_STRETCH = 0.02
+# Variations of the best trials, and the range of log10 of how far they move.
+_NEARBY, _LOG_REACHES = 48, (-2.3, -0.7)
+# No small move changes a choice, so a variation draws some parameters afresh. These
+# are the chances for a number and for a choice, times the number of parameters.
+_AFRESH = (0.2, 0.7)
 # How many candidates climb, from everywhere and from nearby.
 _STARTS = (2, 1)
 _STEPS = 7
+_MAX_FIRST_STRIDE = 0.2
+# A stride's factor after an overshoot, and its growth while the slope keeps its sign.
+_BACK_OFF, _GROWTH = 0.4, 0.2
 _PROBE = 2.0**-16
 
 
@@ -41,7 +52,7 @@ def maximize(
 
     everywhere = _spread(domain, key)
     nearby, reach = _around_best(domain, everywhere, tried, scores, key)
-    spacing = min(0.2, 0.5 * len(everywhere) ** (-1 / domain.dim))
+    spacing = min(_MAX_FIRST_STRIDE, 0.5 * len(everywhere) ** (-1 / domain.dim))
     groups = [(everywhere, torch.full_like(everywhere[:, 0], spacing)), (nearby, reach)]
     points, values, starts, strides = [], [], [], []
     for (candidates, stride), count in zip(groups, _STARTS, strict=True):
@@ -88,10 +99,10 @@ def _screen(surface: Surface, candidates: Tensor, tried: Tensor) -> Tensor:
 
 
 def _spread(domain: Domain, key: keyed.Key) -> Tensor:
-    count = min(64 + 32 * domain.dim, 1024)
+    count = min(_SPREAD_BASE + _SPREAD_PER_COLUMN * domain.dim, _MAX_SPREAD)
     points = keyed.sobol((*key, "everywhere"), count, domain.dim)
-    # Stretching puts a few points on the faces, where optima often lie.
-    return domain.snap(torch.where(domain.numeric, 1.04 * points - 0.02, points))
+    stretched = (1 + 2 * _STRETCH) * points - _STRETCH
+    return domain.snap(torch.where(domain.numeric, stretched, points))
 
 
 def _around_best(
@@ -104,14 +115,13 @@ def _around_best(
         torch.tensor([0, 1, 0, 2]).repeat(_NEARBY // 4).clamp_max(tried.shape[1] - 1)
     )
     centres = tried.take_along_dim(ranking[:, ranks, None], -2)
-    reach = torch.logspace(-2.3, -0.7, _NEARBY, dtype=torch.float64)
+    reach = torch.logspace(*_LOG_REACHES, _NEARBY, dtype=torch.float64)
     moved = centres + reach[:, None] * keyed.normal(
         (*key, "nearby"), _NEARBY, domain.dim
     )
-    # No small move changes a choice, so some parameters are drawn afresh.
     parameters = len(domain.columns)
     chance = keyed.uniform((*key, "afresh"), _NEARBY, parameters)[:, domain.owner]
-    afresh = chance * parameters < torch.where(domain.numeric, 0.2, 0.7)
+    afresh = chance * parameters < torch.where(domain.numeric, *_AFRESH)
     return domain.snap(torch.where(afresh, donors[:_NEARBY], moved)), reach
 
 
@@ -139,7 +149,9 @@ def _climb(
         rise = heights[..., 1:] - heights[..., :1]
         direction = rise.sign() * (rise.abs() > _TIE) * (inwards @ axes.mT)
         agreement = direction * previous
-        strides = strides * torch.where(agreement < 0, 0.4, 1 + 0.2 * agreement)
+        strides = strides * torch.where(
+            agreement < 0, _BACK_OFF, 1 + _GROWTH * agreement
+        )
         position = (position + (strides * direction) @ axes).clamp(0, 1)
         point, previous = domain.snap(position), direction
     return [*points, point], [*values, surface(point)]

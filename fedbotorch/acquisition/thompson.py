@@ -25,6 +25,13 @@ class ThompsonSampling(AcquisitionFunction):
     Args:
         model: A model from `fedbotorch.models`.
         seed: Keys the draws. Without it they follow torch's global generator.
+
+    Examples:
+        >>> X = torch.linspace(0, 1, 9, dtype=torch.float64)[:, None]
+        >>> model = fb.models.SharedPriorGP(X, -(X - 0.5).abs(), prior=None)
+        >>> acquisition = fb.acquisition.ThompsonSampling(model, seed=0)
+        >>> X[acquisition(X[:, None]).argmax()].tolist()
+        [0.5]
     """
 
     def __init__(self, model: FactoredModel, *, seed: int | None = None) -> None:
@@ -58,6 +65,14 @@ class FederatedThompsonSampling(AcquisitionFunction):
         vectors: A broadcast's vectors, `P x M`.
         columns: The columns that the P boxes cut; by default all. A federation cuts
             those of its `Float` and `Int` parameters, if it has any.
+
+    Examples:
+        >>> X = torch.linspace(0, 1, 9, dtype=torch.float64)[:, None]
+        >>> features = fb.models.RandomFeatures(dim=1)
+        >>> vectors = features(X.new_tensor([[0.25]]))
+        >>> acquisition = fb.acquisition.FederatedThompsonSampling(features, vectors)
+        >>> X[acquisition(X[:, None]).argmax()].tolist()
+        [0.25]
     """
 
     vectors: Tensor

@@ -48,6 +48,19 @@ class Agent:
         arms: Their names or numbers.
         horizon: As given.
         epsilon: The cost to one reward. It is infinity if the noise is off or seeded.
+
+    Examples:
+        >>> import networkx as nx
+        >>> graph = nx.path_graph(["oslo", "lyon"])
+        >>> terms = {"arms": ["old", "new"], "horizon": 200, "epsilon": 10.0}
+        >>> oslo, lyon = (fb.bandits.Agent(graph, site, **terms) for site in graph)
+        >>> for step in range(200):
+        ...     for agent, neighbour in [(oslo, lyon), (lyon, oslo)]:
+        ...         arm = agent.choose()
+        ...         agent.observe(arm, 0.9 if arm == "new" else 0.1)
+        ...         neighbour.receive(agent.message(neighbour.site))
+        >>> oslo.best, lyon.best
+        ('new', 'new')
     """
 
     def __init__(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from fedbotorch.bandits.settings import Labels
-from fedbotorch.formats.export import data_frame, text_table, write_csv
+from fedbotorch.formats.export import counted, data_frame, text_table, write_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -84,7 +84,7 @@ class BanditResult:
         lines = [text_table(rows)]
         if len(self.sites) > _SHOWN:
             lines.append(f"and {len(self.sites) - _SHOWN:,} more sites")
-        runs = f"{len(self.regret):,} run" + "s" * (len(self.regret) > 1)
+        runs = counted(len(self.regret), "run")
         title = f"{self.label}: {runs} of {self.steps[-1]:,} steps"
         lines.insert(0, f"{title}, λ₂ = {self.lambda2:.4f}")
         if not math.isnan(self.found):
@@ -98,7 +98,7 @@ class BanditResult:
     def label(self) -> str:
         """The policy, with its ε if it is private."""
         is_private = 0 < self.epsilon < math.inf
-        return self.policy + f", ε = {self.epsilon:g}" * is_private
+        return f"{self.policy}, ε = {self.epsilon:g}" if is_private else self.policy
 
     def _rows(self) -> tuple[list[str], list[list[Any]]]:
         header = ["run", "site", "regret", "choice", *(f"pulls {a}" for a in self.arms)]

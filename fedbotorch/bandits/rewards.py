@@ -30,6 +30,12 @@ class Rewards:
         arms: Likewise.
         means: `sites x arms` in float64, against which regret is measured. NaN if they
             are unknown.
+
+    Examples:
+        >>> rows = [("oslo", "old", 0), ("oslo", "old", 1), ("oslo", "new", 1)]
+        >>> rewards = fb.bandits.Rewards.from_rows(rows)
+        >>> rewards.arms, rewards.means.tolist()
+        (('new', 'old'), [[1.0, 0.5]])
     """
 
     sites: Labels
@@ -132,7 +138,7 @@ def _labels(sites: Names, arms: Names) -> tuple[Labels, Labels]:
 
 
 def _by_value(name: str) -> tuple[bool, int, str]:
-    return not name.isdecimal(), len(name) * name.isdecimal(), name
+    return not name.isdecimal(), len(name) if name.isdecimal() else 0, name
 
 
 def _table(means: Any) -> Tensor:

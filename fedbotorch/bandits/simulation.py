@@ -60,6 +60,13 @@ def simulate(
             The default suits the graph, and is at least 1,000.
         width: A factor on a UCB policy's confidence width. It does not affect privacy.
         progress: Called with the work done and the total.
+
+    Examples:
+        >>> import networkx as nx
+        >>> means = [[0.9, 0.0, 0.8], [0.0, 0.9, 0.8]]
+        >>> result = fb.bandits.simulate(means, nx.path_graph(2), epsilon=1.0)
+        >>> result.choices.tolist()
+        [[2, 2]]
     """
     if not isinstance(rewards, Rewards):
         rewards = Rewards.from_means(rewards)
@@ -132,10 +139,11 @@ def _run(
     regret, curve, pulls, choices = map(np.concatenate, zip(*batches, strict=True))
     if settings.policy in GOSSIPING:
         messages = [2 * Exchanges(scenario, each).count() for each in range(runs)]
-    else:
+    elif settings.policy == "central-ucb":
         # The server hears from each site, and answers it.
-        is_central = settings.policy == "central-ucb"
-        messages = [2 * int(scenario.lifetimes.sum()) * is_central] * runs
+        messages = [2 * int(scenario.lifetimes.sum())] * runs
+    else:
+        messages = [0] * runs
     means = scenario.rewards.means
 
     def tensor(values: Any) -> torch.Tensor:

@@ -12,7 +12,10 @@ LAYOUT = store.Layout("agent store", steps=("",))
 
 
 class AgentStore:
-    """Whoever opened the file last may write it, so no two agents release a reward."""
+    """Only the agent that opened the file last may write it.
+
+    Two agents on one file would each noise the same rewards, and so spend ε twice.
+    """
 
     def __init__(
         self,

@@ -12,6 +12,9 @@ from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 
 MAX_AGENTS = 5_000
+# The default timeout allows each edge on the longest path so many turns, and the agent
+# with the fewest neighbours so many. A star's leaves are near, but seldom speak.
+_MIN_TIMEOUT, _TURNS_PER_HOP, _TURNS_PER_AGENT = 1000, 4, 30
 
 
 class Topology:
@@ -63,5 +66,5 @@ class Topology:
         edges = self.graph.size()
         paths = csgraph.shortest_path(nx.adjacency_matrix(self.graph), unweighted=True)
         fewest = max(1, min(degree for _, degree in self.graph.degree))
-        # The last term is for stars, whose leaves are near, but seldom speak.
-        return max(1000, 4 * edges * int(paths.max()), 30 * edges // fewest)
+        crossing = _TURNS_PER_HOP * edges * int(paths.max())
+        return max(_MIN_TIMEOUT, crossing, _TURNS_PER_AGENT * edges // fewest)

@@ -45,6 +45,15 @@ class Federation(terms.Terms):
 
     Attributes:
         noise_multiplier: The server's noise over the sensitivity; 0.0 if it adds none.
+
+    Examples:
+        >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
+        >>> privacy = fb.Privacy(epsilon=3.0, delta=1e-5)
+        >>> federation = fb.Federation(space, ["oslo", "lyon"], 20, privacy=privacy)
+        >>> federation.schedule
+        (5, 6, 9)
+        >>> fb.Federation.from_json(federation.to_json()) == federation
+        True
     """
 
     def __init__(

@@ -95,7 +95,7 @@ def arguments(document: Document) -> dict[str, Any]:
                 check.refuse("name", "that of one parameter only", table.name)
             parameters[table.name] = table.parameter()
     with naming("privacy"):
-        privacy = file.privacy and Privacy(**file.privacy.given())
+        privacy = None if file.privacy is None else Privacy(**file.privacy.given())
     terms = ("name", "sites", "trials", "initial", "direction", "schedule", "seed")
     return {
         **{key: getattr(file, key) for key in terms},

@@ -35,6 +35,10 @@ def data_frame(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> "pd.Data
     return pd.DataFrame(list(rows), columns=header)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def text_table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)

@@ -29,6 +29,15 @@ class Method(ABC):
 
     Attributes:
         sample_rate: The chance that a private server uses an update.
+
+    Examples:
+        >>> class Centre(fb.Method):
+        ...     def suggest(self, sites, broadcasts):
+        ...         return torch.full((len(sites), sites.campaign.domain.dim), 0.5)
+        >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
+        >>> federation = fb.Federation(space, 2, 6, privacy=None, method=Centre())
+        >>> fb.simulate(federation, lambda site, params: 0.0).trials["0"][-1].params
+        {'x': 0.5}
     """
 
     sample_rate: float = 1.0

@@ -22,6 +22,9 @@ ACQUISITIONS = ("ei", "ts")
 _REFIT_GROWTH = 1.1
 # Large against any acquisition value, so that a likely failure is chosen last.
 _FAILURE_PENALTY = 1e3
+# A point is avoided where its chance of success is this far below the site's overall
+# rate, and below the ceiling. So failures at random rule out no region.
+_SUCCESS_MARGIN, _SUCCESS_CEILING = 0.1, 0.5
 
 
 def local_model(
@@ -31,7 +34,9 @@ def local_model(
 
     Pending points enter at the posterior mean, so that the search looks elsewhere.
     """
-    model = _fitted(sites, warped, sites.prior if prior is None else prior, version)
+    model = _fitted(
+        sites, "scores", warped, sites.prior if prior is None else prior, version
+    )
     if sites.step == sites.finished:
         return model
     believed, _ = model.marginals()(pending := sites.taken[:, sites.finished :])
@@ -61,11 +66,13 @@ def choose(sites: Sites, surface: Surface) -> Tensor:
 
 
 def _avoiding_failures(sites: Sites, surface: Surface) -> Surface:
-    """Ranking failures last is not enough: a converged search probes them again."""
-    model = _fitted(sites, _succeeded, prior=None, version=None)
+    """`surface`, less a penalty where a second GP expects trials to fail.
+
+    Ranking failures last is not enough: a converged search probes them again.
+    """
+    model = _fitted(sites, "successes", _succeeded, prior=None, version=None)
     marginals = model.marginals()
-    # Below the site's overall rate, so that failures at random rule out no region.
-    threshold = (model.offset - 0.1).clamp_max(0.5)
+    threshold = (model.offset - _SUCCESS_MARGIN).clamp_max(_SUCCESS_CEILING)
     return lambda X: (
         surface(X) - _FAILURE_PENALTY * (threshold - marginals(X)[0]).relu()
     )
@@ -77,11 +84,12 @@ def _succeeded(scores: Tensor) -> Tensor:
 
 def _fitted(
     sites: Sites,
+    key: str,
     targets: Callable[[Tensor], Tensor],
     prior: Surface | None,
     version: Hashable,
 ) -> SharedPriorGP:
-    """One batched model of `targets(scores)`.
+    """One batched model of `targets(scores)`, whose fit is cached under `key`.
 
     Its hyperparameters come from the first `_fitted_count(n)` trials alone. The cache
     thus saves time and changes no result.
@@ -91,7 +99,7 @@ def _fitted(
         Y = targets(batch.Y[:, :count])[..., None]
         return SharedPriorGP(batch.X[:, :count], Y, prior, hyperparameters=logs)
 
-    key, stamp = targets.__name__, (_fitted_count(sites.finished), version)
+    stamp = (_fitted_count(sites.finished), version)
     stale = torch.tensor([cache.get(key, [None])[0] != stamp for cache in sites.caches])
     if stale.any():
         refitting = sites.select(stale)

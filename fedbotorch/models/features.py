@@ -13,6 +13,9 @@ from torch import Tensor, nn
 from fedbotorch import checks as check
 from fedbotorch import keyed
 
+# The default for one column. It grows with the root of their number.
+_LENGTHSCALE = 0.15
+
 
 class RandomFeatures(nn.Module):
     """Features φ of unit norm with φ(x)ᵀφ(y) ≈ exp(−‖x − y‖² / 2ℓ²).
@@ -25,6 +28,11 @@ class RandomFeatures(nn.Module):
         count: The number of features, M.
         lengthscale: ℓ. The default, 0.15·√dim, suits the unit cube.
         seed: Keys the frequencies and phases.
+
+    Examples:
+        >>> phi = fb.models.RandomFeatures(dim=2, count=100)(torch.zeros(5, 2))
+        >>> phi.shape, round(phi[0].norm().item(), 3)
+        (torch.Size([5, 100]), 1.0)
     """
 
     frequencies: Tensor
@@ -44,7 +52,7 @@ class RandomFeatures(nn.Module):
         self.count = check.integer("count", count, 1)
         key = (check.integer("seed", seed), "features")
         if lengthscale is None:
-            lengthscale = 0.15 * math.sqrt(self.dim)
+            lengthscale = _LENGTHSCALE * math.sqrt(self.dim)
         lengthscale = check.positive("lengthscale", lengthscale)
         # Each frequency serves twice, a quarter turn apart. That makes the kernel
         # stationary and the norm constant.
@@ -84,6 +92,13 @@ class RandomFeatureKernel(Kernel):
         features: φ. The kernel keeps its own copy.
         **kwargs: As for any GPyTorch kernel: `ard_num_dims`, `batch_shape`,
             `active_dims`, `lengthscale_prior`, `lengthscale_constraint`.
+
+    Examples:
+        >>> features = fb.models.RandomFeatures(dim=1)
+        >>> X = torch.linspace(0, 1, 9, dtype=torch.float64)[:, None]
+        >>> gram = fb.models.RandomFeatureKernel(features)(X).to_dense()
+        >>> torch.allclose(gram, features(X) @ features(X).T)
+        True
     """
 
     has_lengthscale = True

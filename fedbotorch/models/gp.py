@@ -16,7 +16,11 @@ from fedbotorch.models.base import FactoredModel, Surface, inverse_root
 from fedbotorch.models.matern import JITTER, Matern52Kernel, fit_hyperparameters
 
 _PATH_FREQUENCIES = 96
+# The mean and the spread of β, the prior's coefficient, at full agreement.
 _SLOPE, _SLOPE_STD = 1.1, 1.0
+# The log odds that a site agrees with the prior: before it has data, and what each
+# further trial adds at a correlation of 1.
+_AGREEMENT_LOG_ODDS, _LOG_ODDS_PER_TRIAL = 1.8, 1.2
 
 
 class _Factors(NamedTuple):
@@ -44,6 +48,12 @@ class SharedPriorGP(FactoredModel[_Factors]):
             The model keeps its own copy.
         hyperparameters: `batch x d + 2`, in place of a fit: the logs of the
             lengthscales, and of the standardised signal and noise variances.
+
+    Examples:
+        >>> X = torch.linspace(0, 1, 9, dtype=torch.float64)[:, None]
+        >>> model = fb.models.SharedPriorGP(X, X.square(), prior=lambda X: X[..., 0])
+        >>> round(model.posterior(X.new_tensor([[0.7]])).mean.item(), 2)
+        0.49
     """
 
     offset: Tensor
@@ -111,7 +121,8 @@ class SharedPriorGP(FactoredModel[_Factors]):
         check.tensor("prior(train_X)", shape, tuple(X.shape[:-1]))
         shape = shape - shape.mean(-1, keepdim=True)
         correlation = cosine_similarity(shape[..., None], self._residuals(0.0), dim=-2)
-        return (1.8 + 1.2 * (X.shape[-2] - 1) * correlation).sigmoid()
+        evidence = _LOG_ODDS_PER_TRIAL * (X.shape[-2] - 1) * correlation
+        return (_AGREEMENT_LOG_ODDS + evidence).sigmoid()
 
     def _residuals(self, mean: Tensor | float) -> Tensor:
         return (self.train_Y - self.offset[..., None]) / self.scale[..., None] - mean

@@ -48,6 +48,13 @@ class BayesianLinearModel(FactoredModel[_Factors]):
         train_Y: `batch x n x 1`.
         features: φ, with M features. The model keeps its own copy.
         noise: The variance of an observation's noise.
+
+    Examples:
+        >>> X = torch.linspace(0, 1, 9, dtype=torch.float64)[:, None]
+        >>> features = fb.models.RandomFeatures(dim=1, count=40)
+        >>> model = fb.models.BayesianLinearModel(X, (6 * X).sin(), features)
+        >>> model.sample_weights(3, seed=0).shape
+        torch.Size([3, 40])
     """
 
     noise: Tensor

@@ -17,7 +17,18 @@ from fedbotorch.space.domain import distances
 _ROOT_5 = math.sqrt(5)
 # The noise floor, which keeps every Gram matrix well within float64.
 JITTER = 1e-6
+# The hyperprior's medians, and the spreads of their logs. A lengthscale's median is for
+# one column, and grows with the root of their number.
+_LENGTHSCALE, _LENGTHSCALE_SPREAD = 0.22, 0.7
+_SIGNAL, _SIGNAL_SPREAD = 2.3, 0.4
+_NOISE, _NOISE_SPREAD = 0.003, 2.2
+# A factor common to the lengthscales lets one column inform the others.
+_COMMON_SPREAD = 0.5
 _NEWTON_STEPS = 5
+# The first step's trust region, in units of the prior's spread, and how it shrinks.
+_FIRST_RADIUS, _SHRINKAGE = 3.0, 0.7
+# Rounding the logs to this grid hides the rounding in which batches differ.
+_GRID = 1024
 # A fit works on Gram matrices of about this many numbers, which stay in the cache.
 _BLOCK = 2**17
 
@@ -89,11 +100,10 @@ def hyperprior(dim: int) -> tuple[Tensor, Tensor]:
     Returns:
         Its mean, `d + 2`, and its precision, `d + 2 x d + 2`.
     """
-    medians = [0.22 * math.sqrt(dim)] * dim + [2.3, 0.003]
-    stds = torch.tensor([0.7] * dim + [0.4, 2.2], dtype=torch.float64)
-    covariance = stds.square().diag()
-    # A factor common to the lengthscales lets one column inform the others.
-    covariance[:dim, :dim] += 0.5**2
+    medians = [_LENGTHSCALE * math.sqrt(dim)] * dim + [_SIGNAL, _NOISE]
+    spreads = [_LENGTHSCALE_SPREAD] * dim + [_SIGNAL_SPREAD, _NOISE_SPREAD]
+    covariance = torch.tensor(spreads, dtype=torch.float64).square().diag()
+    covariance[:dim, :dim] += _COMMON_SPREAD**2
     return covariance.new_tensor(medians).log(), covariance.inverse()
 
 
@@ -121,8 +131,7 @@ def fit_hyperparameters(
         for part in (X, residuals, trend)
     )
     logs = torch.cat(list(map(partial(_newton, mean, precision), *blocks)))
-    # A coarse grid hides the rounding in which batches of other sizes differ.
-    return (logs * 1024).round().reshape(*batch, dim + 2) / 1024
+    return (logs * _GRID).round().reshape(*batch, dim + 2) / _GRID
 
 
 def _newton(
@@ -134,8 +143,7 @@ def _newton(
         gradient, information = likelihood_slope(logs, X, residuals, fixed)
         gradient = gradient - (logs - mean) @ precision
         move = torch.linalg.solve(information + precision, gradient)
-        # A shrinking trust region, in units of the prior's spread.
-        radius = 3.0 * 0.7**step
+        radius = _FIRST_RADIUS * _SHRINKAGE**step
         length = ((move @ precision) * move).sum(-1, keepdim=True).sqrt()
         logs = logs + move * (radius / length).clamp_max(1)
     return logs

@@ -4,20 +4,91 @@ Scores are `batch x n`, higher being better and NaN a failed trial.
 """
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from fedbotorch import checks as check
 
-# How far the best score may stand above the next, in ranges of the others.
-_MAX_LEAD = 10.0
-# The widest step between neighbouring warped scores, and the step down to a failure.
-_MAX_GAP = 1.0
-_FAILURE_GAP = 0.2
-# A jump by this factor is a glitch or a divergence, and its size means nothing.
-_CLIFF = 1e3
-_EARLY_TRIALS = 12
+
+@dataclass(frozen=True, kw_only=True)
+class Warp:
+    """The map that `warp` describes, with its constants.
+
+    Attributes:
+        max_lead: The most that the best score may lead by, in ranges of the others.
+        max_gap: The widest step between neighbouring warped scores.
+        failure_gap: The step down to a failure.
+        cliff: A jump by this factor is a glitch or a divergence, whatever its size.
+        early_trials: How many trials set the unit.
+        median_unit: The unit, in their median distances behind the best score.
+        largest_unit: Its limit, in the second smallest of those distances.
+    """
+
+    max_lead: float
+    max_gap: float
+    failure_gap: float
+    cliff: float
+    early_trials: int
+    median_unit: float
+    largest_unit: float
+
+    def __call__(self, scores: Tensor) -> Tensor:
+        ordered, order = scores.nan_to_num(-math.inf).sort(descending=True, stable=True)
+        done = ordered.isfinite()
+        ordered = ordered.where(done, 0.0)
+        # Dividing by a power of two is exact, and keeps differences from overflowing.
+        exponent = ordered.abs().amax(-1, keepdim=True).frexp().exponent
+        ordered = ordered / torch.exp2((exponent - 1).clamp_min(-1000).to(ordered))
+
+        gaps = (-ordered.diff(prepend=ordered[..., :1])).where(done, 0.0)
+        rest = gaps[..., 2:].sum(-1, keepdim=True)
+        lead = gaps[..., 1:2]
+        capped = lead.minimum(self.max_lead * rest).where(
+            lead < self.cliff * rest, rest
+        )
+        gaps[..., 1:2] = capped.where(rest > 0, lead)
+        behind = gaps.cumsum(-1)
+
+        is_early = done & (scores.isfinite().cumsum(-1) <= self.early_trials).gather(
+            -1, order
+        )
+        logs = (behind / self._unit(behind, is_early)).clamp_max(1e300).log1p()
+        steps = logs.diff(prepend=logs[..., :1])
+        steps = steps.clamp_max(self.max_gap).where(
+            steps < math.log(self.cliff), self.failure_gap
+        )
+        result = -steps.cumsum(-1) - self.failure_gap * ~done
+        return torch.empty_like(result).scatter_(-1, order, result)
+
+    def _unit(self, behind: Tensor, is_early: Tensor) -> Tensor:
+        """A typical distance behind the best score, `batch x 1`.
+
+        Later trials crowd the optimum. A unit that shrank with them would make
+        every other basin look hopeless, so only the early ones count.
+        """
+        early = behind.where(is_early & (behind > 0), math.nan)
+        median = early.nanquantile(0.5, -1, keepdim=True)
+        # Where most early trials diverged, the few good ones set the scale.
+        second = (
+            early.nan_to_num(math.inf).sort().values[..., :2].amax(-1, keepdim=True)
+        )
+        unit = torch.minimum(self.median_unit * median, self.largest_unit * second)
+        fallback = behind[..., -1:]
+        return unit.where(unit > 0, fallback.where(fallback > 0, 1.0))
+
+
+# The local model's. No message depends on it, so it may be tuned.
+warped = Warp(
+    max_lead=10.0,
+    max_gap=1.0,
+    failure_gap=0.2,
+    cliff=1e3,
+    early_trials=12,
+    median_unit=1.5,
+    largest_unit=10.0,
+)
 
 
 def warp(train_Y: Tensor) -> Tensor:
@@ -40,44 +111,6 @@ def warp(train_Y: Tensor) -> Tensor:
     scores = train_Y.detach()[..., 0].double()
     result = warped(scores.where(scores.isfinite(), math.nan))[..., None]
     return result.to(train_Y) if train_Y.is_floating_point() else result
-
-
-def warped(scores: Tensor) -> Tensor:
-    ordered, order = scores.nan_to_num(-math.inf).sort(descending=True, stable=True)
-    done = ordered.isfinite()
-    ordered = ordered.where(done, 0.0)
-    # Dividing by a power of two is exact, and keeps differences from overflowing.
-    exponent = ordered.abs().amax(-1, keepdim=True).frexp().exponent
-    ordered = ordered / torch.exp2((exponent - 1).clamp_min(-1000).to(ordered))
-
-    gaps = (-ordered.diff(prepend=ordered[..., :1])).where(done, 0.0)
-    rest = gaps[..., 2:].sum(-1, keepdim=True)
-    lead = gaps[..., 1:2]
-    capped = lead.minimum(_MAX_LEAD * rest).where(lead < _CLIFF * rest, rest)
-    gaps[..., 1:2] = capped.where(rest > 0, lead)
-    behind = gaps.cumsum(-1)
-
-    is_early = done & (scores.isfinite().cumsum(-1) <= _EARLY_TRIALS).gather(-1, order)
-    logs = (behind / _unit(behind, is_early)).clamp_max(1e300).log1p()
-    steps = logs.diff(prepend=logs[..., :1])
-    steps = steps.clamp_max(_MAX_GAP).where(steps < math.log(_CLIFF), _FAILURE_GAP)
-    result = -steps.cumsum(-1) - _FAILURE_GAP * ~done
-    return torch.empty_like(result).scatter_(-1, order, result)
-
-
-def _unit(behind: Tensor, is_early: Tensor) -> Tensor:
-    """A typical distance behind the best score, `batch x 1`.
-
-    Later trials crowd the optimum. A unit that shrank with them would make every
-    other basin look hopeless, so only the early ones count.
-    """
-    early = behind.where(is_early & (behind > 0), math.nan)
-    median = early.nanquantile(0.5, -1, keepdim=True)
-    # Where most early trials diverged, the few good ones set the scale.
-    second = early.nan_to_num(math.inf).sort().values[..., :2].amax(-1, keepdim=True)
-    unit = torch.minimum(1.5 * median, 10 * second)
-    fallback = behind[..., -1:]
-    return unit.where(unit > 0, fallback.where(fallback > 0, 1.0))
 
 
 def normal_ranks(scores: Tensor) -> Tensor:

@@ -130,7 +130,7 @@ def _label(series: Series, *, is_one_of_several: bool) -> str:
         return f"{name}, ε = {series.epsilon:.3g}"
     if series.epsilon:
         return f"{name}, no privacy"
-    return name + ", nothing shared" * is_one_of_several
+    return f"{name}, nothing shared" if is_one_of_several else name
 
 
 def _epsilon_axis(ax: "Axes", epsilons: Sequence[float]) -> None:

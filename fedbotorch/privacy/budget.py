@@ -28,6 +28,12 @@ class Privacy:
         delta: The chance that the bound fails. Keep it far below 1 / sites.
         noise_multiplier: Fixes the noise instead. The cost is then reported.
         accountant: `"rdp"`, `"prv"` or `"moments"`; see `fedbotorch.privacy.epsilon`.
+
+    Examples:
+        >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
+        >>> privacy = fb.Privacy(epsilon=3.0, delta=1e-5)
+        >>> round(fb.Federation(space, 30, 20, privacy=privacy).noise_multiplier, 2)
+        2.59
     """
 
     epsilon: float | None = None

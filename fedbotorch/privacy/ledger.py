@@ -39,6 +39,16 @@ class Ledger:
         epsilon: The cap. A server refuses the release that would pass it. Without one
             the ledger only keeps count.
         delta: The δ at which all campaigns together are stated.
+
+    Examples:
+        >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
+        >>> privacy = fb.Privacy(epsilon=3.0, delta=1e-5)
+        >>> federation = fb.Federation(space, 30, 20, privacy=privacy)
+        >>> ledger = fb.Ledger(None, epsilon=5.0, delta=1e-5)
+        >>> for campaign in range(2):
+        ...     broadcast = fb.Server(federation, ledger=ledger).release(0)
+        >>> round(ledger.spent, 2)
+        2.39
     """
 
     def __init__(
@@ -149,7 +159,10 @@ class Ledger:
 
 
 def ledger_of(store: Store, db: Database, given: Ledger | None) -> Ledger | None:
-    """A server's store remembers its ledger, so leaving it out cannot lift the cap."""
+    """The ledger that a server's store is charged to, if any.
+
+    The store remembers it, so leaving it out later cannot lift the cap.
+    """
     ledger, known = given, fact(db, "ledger")
     if ledger is None and known is not None:
         try:

@@ -13,6 +13,8 @@ from fedbotorch.privacy.budget import Charge
 
 # Updates are summed this many at a time, so that memory does not grow with the roster.
 _BLOCK = 1_024
+# A release is rounded to about this many steps for each standard deviation of noise.
+_GRID_STEPS = 1_024
 
 
 class Rows(Protocol):
@@ -94,7 +96,7 @@ def release(
     noised = total + std * keyed.normal((*key, "noise"), *total.shape)
     # The low bits of floating-point noise reveal the sum, so they are dropped.
     # Adding 0.0 drops the sign of a zero too.
-    grid = 2.0 ** round(math.log2(std / 1024))
+    grid = 2.0 ** round(math.log2(std / _GRID_STEPS))
     return Release(
         vectors=(noised / grid).round() * grid + 0.0,
         charge=Charge(noise_multiplier, aggregation.sample_rate),

@@ -149,7 +149,7 @@ PAGES = {"server store": of_server, "ledger": of_ledger, "tuner store": of_site}
 
 
 def _alarms(federation: Federation) -> list[str]:
-    """The accountants give no bound for a mere trace of noise either."""
+    """An alarm if the terms ask for no noise, or for too little to give any bound."""
     if math.isfinite(federation.plan.cost()):
         return []
     is_trace = federation.privacy is not None

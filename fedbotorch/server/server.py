@@ -48,6 +48,18 @@ class Server:
         ledger: Adds this campaign's cost to that of others. `storage` remembers it.
         insecure_seed: For tests: makes the noise that of `simulate(seed=)`, in place
             of the operating system's entropy. It is recorded as no privacy.
+
+    Examples:
+        >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
+        >>> privacy = fb.Privacy(epsilon=3.0, delta=1e-5)
+        >>> federation = fb.Federation(space, ["oslo", "lyon"], 20, privacy=privacy)
+        >>> server, tuner = fb.Server(federation), fb.Tuner(federation, "oslo")
+        >>> tuner.optimize(lambda params: params["x"], until=federation.schedule[0])
+        >>> server.submit(tuner.update(0))
+        True
+        >>> tuner.receive(server.release(0))
+        >>> round(server.epsilon, 2)
+        1.63
     """
 
     def __init__(

@@ -42,6 +42,14 @@ def simulate(
         FedBoTorchError: If all of a site's initial trials raise, or the executor
             can run no more. Its cause is the first exception, and its `result` holds
             the trials so far.
+
+    Examples:
+        >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
+        >>> privacy = fb.Privacy(epsilon=3.0, delta=1e-5)
+        >>> federation = fb.Federation(space, sites=20, trials=10, privacy=privacy)
+        >>> result = fb.simulate(federation, lambda site, p: (p["x"] - 0.3) ** 2)
+        >>> round(result.best["7"].params["x"], 1), round(result.epsilon, 2)
+        (0.3, 3.0)
     """
     check.instance("federation", federation, Federation)
     if not callable(objective):

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from fedbotorch.federation import Federation
 from fedbotorch.formats import export
+from fedbotorch.formats.export import counted
 from fedbotorch.messages import Broadcast
 from fedbotorch.privacy.budget import REPLACEMENT
-from fedbotorch.simulation.tables import best_trials, counted, every_trial
+from fedbotorch.simulation.tables import best_trials, every_trial
 from fedbotorch.trial import Trial, best_of
 
 if TYPE_CHECKING:
@@ -30,6 +31,13 @@ class SimulationResult:
         broadcasts: One for each round.
         clipped: For each round, the share of sites above the clip norm. It is for the
             server's operator, and is not covered by the guarantee.
+
+    Examples:
+        >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
+        >>> federation = fb.Federation(space, sites=3, trials=8, privacy=None)
+        >>> result = fb.simulate(federation, lambda site, params: params["x"])
+        >>> result.best_values.shape, len(result.broadcasts), result.epsilon
+        (torch.Size([3, 8]), 2, inf)
     """
 
     federation: Federation

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+from fedbotorch.formats.export import counted
 from fedbotorch.trial import Trial
 
 Trials = Mapping[str, Sequence[Trial]]
@@ -50,10 +51,6 @@ def best_trials(
     }
     more = " and ".join(counted(n, noun) for noun, n in hidden.items() if n > 0)
     return rows, more and f"and {more}; to_pandas() and to_csv(path) have every trial"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
 
 
 def _cells(values: Iterable[Any]) -> list[str]:

@@ -20,6 +20,11 @@ class Float:
     Args:
         log: Search on a log scale, which needs `low > 0`.
         step: Allow only `low`, `low + step`, and so on up to `high`.
+
+    Examples:
+        >>> space = fb.SearchSpace({"lr": fb.Float(1e-4, 1.0, log=True)})
+        >>> round(space.decode([0.5])["lr"], 6)
+        0.01
     """
 
     low: float
@@ -45,6 +50,10 @@ class Int:
     Args:
         log: Search on a log scale, which needs `low > 0`.
         step: Allow only `low`, `low + step`, and so on up to `high`.
+
+    Examples:
+        >>> fb.SearchSpace({"width": fb.Int(16, 48, step=16)}).decode([0.5])
+        {'width': 32}
     """
 
     low: int
@@ -65,7 +74,12 @@ class Int:
 
 @dataclass(frozen=True)
 class Choice:
-    """One of several unordered `options`: strings, numbers, bools or None."""
+    """One of several unordered `options`: strings, numbers, bools or None.
+
+    Examples:
+        >>> fb.SearchSpace({"norm": fb.Choice(["batch", None])}).encode({"norm": None})
+        tensor([0., 1.], dtype=torch.float64)
+    """
 
     options: Sequence[Option]
 

@@ -27,6 +27,13 @@ class SearchSpace:
         parameters: A `Float`, `Int` or `Choice` for each name.
         candidates: Restricts the search to these settings. Each suggestion then
             equals one of them exactly. A repeated entry counts once.
+
+    Examples:
+        >>> space = fb.SearchSpace({"x": fb.Float(0, 4), "act": fb.Choice(["a", "b"])})
+        >>> space.encode({"x": 1.0, "act": "b"}).tolist()
+        [0.25, 0.0, 1.0]
+        >>> space.decode([0.5, 0.9, 0.2])
+        {'x': 2.0, 'act': 'a'}
     """
 
     def __init__(

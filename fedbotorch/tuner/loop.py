@@ -32,7 +32,10 @@ def start_trial(site: Site, records: Records, worker: str | None) -> Trial:
 def run(
     site: Site, records: Records, workers: Workers, objective: Objective, until: int
 ) -> None:
-    """Each call is a worker of its own, so that however it ends, its trial is free."""
+    """Ask, run and tell until there are `until` trials.
+
+    Each call is a new worker, so if it is cut short, the next takes over its trial.
+    """
     with records.writing():
         workers.alive()
         worker = workers.start()

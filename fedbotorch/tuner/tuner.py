@@ -35,6 +35,17 @@ class Tuner:
         trials: A budget of its own, in place of the federation's. It is stored.
         prior: An earlier campaign's `federation.prior(broadcasts)`, over the same
             space. It costs no privacy. It is not stored, so give it again to resume.
+
+    Examples:
+        >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
+        >>> federation = fb.Federation(space, ["oslo"], trials=10, privacy=None)
+        >>> tuner = fb.Tuner(federation, "oslo")
+        >>> trial = tuner.ask()
+        >>> tuner.tell(trial, (trial.params["x"] - 0.3) ** 2).state
+        'complete'
+        >>> tuner.optimize(lambda params: (params["x"] - 0.3) ** 2)
+        >>> round(tuner.best.params["x"], 1), tuner.remaining
+        (0.3, 0)
     """
 
     def __init__(

@@ -3,12 +3,12 @@ import math
 import random
 import shutil
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 
 import networkx as nx
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import fedbotorch as fb
@@ -257,13 +257,29 @@ def test_any_value_in_any_place_is_taken_or_refused_whole(policy):
         parent[key] = kept
 
 
-@given(st.binary(max_size=9), st.integers(0, 300))
-def test_any_bytes_are_taken_or_refused(junk, at):
-    good = (SAMPLES / "gossip-elimination-v1.json").read_bytes()
-    oslo = agent()
-    with suppress(fb.FedBoTorchError):
-        oslo.receive(good[:at] + junk + good[at + len(junk) :])
-    assert oslo.steps == 0
+GOOD = (SAMPLES / "gossip-elimination-v1.json").read_bytes()
+
+
+@given(
+    st.binary(max_size=9) | st.text("0123456789", max_size=2).map(str.encode),
+    st.integers(0, len(GOOD)),
+)
+@example(b"", 0)
+@example(b"\xff", 0)
+def test_any_bytes_are_taken_whole_or_change_nothing(junk, at):
+    oslo, message = agent(), GOOD[:at] + junk + GOOD[at + len(junk) :]
+    before = json.dumps(oslo._peer.state())
+    try:
+        oslo.receive(message)
+    except fb.FedBoTorchError:
+        assert message != GOOD
+        assert json.dumps(oslo._peer.state()) == before
+        return
+    body, state = json.loads(message)["body"], oslo._peer.state()
+    assert state["beats"] == body["beats"]
+    (piece,) = body["records"]
+    records = list(zip(piece["arms"], piece["sums"], strict=True))
+    assert state["logs"][piece["origin"]] == ([] if piece["start"] else records)
 
 
 @pytest.mark.parametrize("policy", KINDS)

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -161,3 +162,7 @@ def test_a_plugin_brings_its_method_to_the_commands(monkeypatch):
     cli("--plugin our_method site init a.db terms.json a")
     train("a", 1)
     assert len(json.loads(cli("site update a.db 0").stdout)["vector"]) == 7
+
+
+def test_version():
+    assert cli("--version").stdout == f"fedbotorch {version('fedbotorch')}\n"

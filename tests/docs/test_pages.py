@@ -1,13 +1,16 @@
 import inspect
 import re
+import subprocess
+import sys
 
+import griffe
 import pytest
 import typer
 
 import fedbotorch as fb
 from fedbotorch.cli import app
 from tests.helpers import SQUARE
-from tests.manual import PAGES, ROOT, blocks, execute
+from tests.manual import PAGES, PUBLIC, ROOT, blocks, execute
 
 
 @pytest.fixture(autouse=True)
@@ -17,7 +20,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 def test_the_api_page_lists_exactly_the_exported_names_and_each_has_a_docstring():
     engines = [getattr(fb.integrations, name) for name in ("optuna", "flower", "zmq")]
-    exported = set()
+    exported = {}
     for module in (
         fb,
         fb.models,
@@ -27,18 +30,30 @@ def test_the_api_page_lists_exactly_the_exported_names_and_each_has_a_docstring(
         fb.plots,
         *engines,
     ):
-        assert not hasattr(module, "nothing_of_the_kind")
         for name in module.__all__:
-            value = getattr(module, name)
-            assert value.__doc__
-            if not inspect.ismodule(value):
-                exported.add(f"{module.__name__}.{name}")
-    listed = re.findall(r"::: (\S+)", PAGES["api.md"])
-    assert set(listed) == exported - {"fedbotorch.privacy.Privacy"}
+            if not inspect.ismodule(value := getattr(module, name)):
+                exported[f"{module.__name__}.{name}"] = value
+    assert set(PUBLIC) == exported.keys() - {"fedbotorch.privacy.Privacy"}
+    # A dataclass makes up a docstring, so ask the source.
+    package = griffe.load("fedbotorch", search_paths=[ROOT], resolve_aliases=True)
+    assert [
+        n for n in PUBLIC if not package[n.removeprefix("fedbotorch.")].docstring
+    ] == []
 
 
-def test_completion_offers_every_public_module():
-    assert {*fb.__all__, "plots", "integrations"} <= set(dir(fb))
+def test_completion_offers_the_released_names_before_any_is_loaded():
+    program = "import fedbotorch as fb; print(*dir(fb)); print(*fb.__all__)"
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    offered, starred = (set(line.split()) for line in printed.splitlines())
+    top_level = {name.split(".")[1] for name in PUBLIC}
+    assert offered == top_level
+    assert starred == top_level - {"integrations", "plots"}
+
+
+def test_a_misspelt_name_is_an_attribute_error():
+    for module in (fb, fb.integrations):
+        with pytest.raises(AttributeError, match="Tunner"):
+            _ = module.Tunner
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])

@@ -18,6 +18,7 @@ from tests.helpers import LISTED, METHODS, MIXED, SAMPLES, SQUARE
 from tests.parties import federation
 
 FOLDER = SAMPLES / "sites-v1"
+FLAG = {"name": "flag", "type": "choice", "options": [True, False]}
 TOML = (FOLDER / "federation.toml").read_text(encoding="utf-8")
 KINDS = {
     kind: (FOLDER / f"{kind.__name__.lower()}.json").read_text()
@@ -87,6 +88,10 @@ def test_an_update_that_is_not_finite_is_still_json():
         (fb.Update, {"vector": [0, "1"]}, r"vector\[1\] must be a valid number"),
         (fb.Broadcast, {"vectors": [[1], [1, 2]]}, "differ in length"),
         (fb.Broadcast, {"vectors": []}, "P x M"),
+        (fb.Federation, {"sites": ["a", 1]}, "sites must be a list of names, or a"),
+        (fb.Federation, {"privacy": {}}, r"privacy\.delta is missing"),
+        (fb.Federation, {"parameters": [FLAG] * 101}, "parameters must be at most 100"),
+        (fb.Federation, {"candidates": [{}] * 100_001}, "at most 100,000, got 100001"),
     ],
 )
 def test_a_wrong_message_is_refused_by_name(kind, changes, message):

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 import fedbotorch as fb
-from fedbotorch.acquisition.improvement import away_from_corners
+from fedbotorch.acquisition import improvement
 from fedbotorch.methods.sites import Sites
 from fedbotorch.methods.steps import current_model, next_points
 from tests.helpers import LISTED, METHODS, MIXED, SQUARE, run, sample_data
@@ -65,13 +65,34 @@ def test_an_earlier_prior_is_used_alone_and_then_beside_the_new_one():
     assert_close(both, (earlier(X) + later(X)) / (earlier.trust + later.trust))
 
 
-def test_only_numbers_beyond_two_pay_for_lying_at_their_bounds():
-    numbers = {name: fb.Float(0, 1) for name in "abcd"}
+def test_only_numbers_beyond_two_pay_for_lying_near_their_bounds():
+    numbers = {name: fb.Float(0, 1) for name in "abcde"}
     space = fb.SearchSpace(numbers | {"on": fb.Int(0, 1), "c2": fb.Choice([1, 2])})
-    X = torch.ones(3, space.dim, dtype=torch.float64)
-    X[0, :4], X[1, :2] = 0.5, 0.5
-    surface = away_from_corners(lambda X: 0 * X[..., 0], space.domain)
-    assert surface(X).tolist() == pytest.approx([0, 0, -0.8])
+    settings = space.decode(sample_data(300, dim=space.dim)[0])
+    X = space.encode(settings)
+    surface = improvement.away_from_corners(lambda X: X[..., 0], space.domain)
+    # The formula of docs/methods.md.
+    costs = [
+        0.4 * max(0, sum((2 * p[n] - 1) ** 2 for n in numbers) - 2) for p in settings
+    ]
+    assert 50 < costs.count(0) < 250
+    assert (X[:, 0] - surface(X)).tolist() == pytest.approx(costs)
+
+
+def test_the_discount_keeps_early_trials_out_of_the_corners(monkeypatch):
+    space = fb.SearchSpace({name: fb.Float(0, 1) for name in "abcdef"})
+
+    def loss(site, params):
+        return sum((value - 0.4) ** 2 for value in params.values())
+
+    def share_in_corners():
+        result = run("alone", loss, space, sites=12, trials=10)
+        X = space.encode([t.params for own in result.trials.values() for t in own[5:]])
+        return ((2 * X - 1).square().sum(-1) > 3).double().mean()
+
+    discounted = share_in_corners()
+    monkeypatch.setattr(improvement, "_CORNER_COST", 0.0)
+    assert discounted < share_in_corners() / 2
 
 
 def test_an_optimum_in_a_corner_of_six_parameters_is_still_reached():

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import fedbotorch as fb
-from tests.helpers import LISTED, METHODS, MIXED, SAMPLES, bowl, run, tried
+from tests.helpers import LISTED, METHODS, MIXED, SAMPLES, bowl, run, sample_data, tried
 
 GOLDEN = json.loads((SAMPLES / "golden-v1.json").read_text())
 SPACES = {"mixed": MIXED, "listed": LISTED}
@@ -77,3 +77,14 @@ def test_the_suggestions_of_fixed_seeds(space, method):
     found = suggestions_of(space, method)
     for setting, released in zip(found, expected[space][method], strict=True):
         assert setting == pytest.approx(released, abs=1e-5)
+
+
+def test_tuning_the_local_models_warp_changes_no_message(monkeypatch):
+    local, trials = fb.models.scores.warped, GOLDEN["mixed"]["trials"]
+    before = fb.models.warp(Y := sample_data(9)[1])
+    monkeypatch.setitem(vars(local), "median_unit", 0.1)
+    assert not torch.allclose(fb.models.warp(Y), before)
+    expected = GOLDEN["mixed"]["updates"]["shared-prior"]
+    assert update_of("mixed", "shared-prior", trials) == pytest.approx(
+        expected, abs=1e-9
+    )

@@ -15,7 +15,7 @@ import typer
 import fedbotorch as fb
 from fedbotorch.cli import app
 from tests.helpers import SAMPLES, SQUARE, run, sample_data
-from tests.manual import PAGES
+from tests.manual import PAGES, PUBLIC
 
 RELEASES = sorted(SAMPLES.glob("interface-v*.json"))
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
@@ -51,10 +51,21 @@ def own_classes(kind):
     return [base for base in kind.__mro__ if base.__module__.startswith("fedbotorch")]
 
 
+def shown(kind):
+    """The members that the API page picks for a class, or None if it shows all."""
+    for each in own_classes(kind):
+        entry = rf"::: \S+\.{each.__name__}\n.*members: \[(.*?)\]"
+        if listed := re.search(entry, PAGES["api.md"]):
+            return set(listed[1].split(", "))
+    return None
+
+
 def members(kind, made):
-    """Those that this project defines, with the arguments of the methods."""
+    """The public ones that this project defines, with the arguments of the methods."""
     own = own_classes(kind)
-    names = {n for base in own for n in (*vars(base), *inspect.get_annotations(base))}
+    names = {name for base in own for name in vars(base)}
+    names &= shown(kind) or names
+    names |= {name for base in own for name in inspect.get_annotations(base)}
     for instance in made:
         if type(instance) is kind:
             source = "".join(map(inspect.getsource, own))
@@ -104,8 +115,7 @@ def commands(command, line):
 
 def interface():
     made = instances()
-    names = re.findall(r"::: (\S+)", PAGES["api.md"])
-    found = {name: described(pkgutil.resolve_name(name), made) for name in names}
+    found = {name: described(pkgutil.resolve_name(name), made) for name in PUBLIC}
     return found | dict(commands(typer.main.get_command(app), "fedbotorch"))
 
 

@@ -6,13 +6,13 @@ import multiprocessing
 import os
 import random
 import signal
-import sqlite3
 import time
 
 import pytest
 import torch
 
 import fedbotorch as fb
+from tests.formats.later_release import die_before_statement
 from tests.helpers import bowl
 from tests.parties import campaign, federation, stored_parties, train
 
@@ -106,19 +106,7 @@ def release_round(folder):
 
 
 def release_until_killed(folder, statements):
-    """Die just before SQLite runs the statement with this number."""
-    connect, count = sqlite3.connect, itertools.count()
-
-    def trace(statement):
-        if not statement.startswith(("PRAGMA", "SELECT")) and next(count) == statements:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    def traced(*args, **options):
-        db = connect(*args, **options)
-        db.set_trace_callback(trace)
-        return db
-
-    sqlite3.connect = traced
+    die_before_statement(statements)
     release_round(folder)
 
 

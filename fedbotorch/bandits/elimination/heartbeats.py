@@ -14,8 +14,9 @@ class Heartbeats:
     """One run's knowledge, which does not depend on the rewards.
 
     Attributes:
-        heard: `sites x sites`. The latest step of the column's that the row knows of.
-        news: `sites x sites`. The step at which it learnt that.
+        heard: `sites x sites`. Entry i, j is the step of j's last heartbeat that
+            has reached i.
+        news: `sites x sites`. The step at which that heartbeat reached i.
     """
 
     def __init__(self, scenario: Scenario, run: int) -> None:
@@ -44,13 +45,16 @@ class Heartbeats:
         return self._islands[len(living)]
 
     def jump(self, now: int, safe: int, until: int) -> int:
-        """Go towards `until` for as long as no one times out within an island.
+        """Advance from `now` towards `until`, without replaying every exchange.
 
-        A flood, a span in which all of an island hear from each other, overwrites all
-        that came before it, and puts off every timeout. So only the last is replayed.
+        An island is a group of agents that can still reach each other, and a flood is a
+        span of steps in which each of them hears from all the others. After a flood
+        nothing earlier matters to `heard` or `news`, so only the exchanges from the
+        last flood on are replayed. It stops early where an agent might time out.
 
         Args:
-            safe: A step up to which no one times out. No one may die before `until`.
+            safe: A step up to which it is known that no agent times out.
+            until: No agent may die before this step.
 
         Returns:
             The step reached.

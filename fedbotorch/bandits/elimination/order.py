@@ -24,7 +24,8 @@ class PullOrder(NamedTuple):
 
     def after(self, steps: np.ndarray) -> np.ndarray:
         """The pulls after each of `steps` more steps, `len(steps) x arms`."""
-        # The pulls rise like water, at a steady rate between two corners.
+        # Arms with the fewest pulls take turns, so they rise level by level. The set of
+        # rising arms changes only at a corner: a level that is an arm's pulls or cap.
         corners = np.sort(np.concatenate(self))
         filled, rising = self._at(corners)
         spent = (filled - self.pulls).sum(-1)
@@ -35,13 +36,13 @@ class PullOrder(NamedTuple):
         return filled[last] + rising * (rounds[:, None] + extra)
 
     def steps_to(self, counts: np.ndarray) -> np.ndarray:
-        """Steps until each arm rises to each count, or `NEVER`: `counts x arms`."""
+        """Steps until each arm has each count of pulls, or `NEVER`: `counts x arms`."""
         filled, rising = self._at(counts - 1)
         spent = (filled - self.pulls).sum(-1, keepdims=True)
         return np.where(rising, spent + rising.cumsum(-1), NEVER)
 
     def _at(self, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The pulls when the water stands at each level, and the arms that rise on."""
+        """For each level, the pulls with all arms raised to it, and which rise next."""
         levels = levels[:, None]
         filled = np.maximum(np.minimum(levels, self.caps), self.pulls)
         return filled, (self.pulls <= levels) & (levels < self.caps)

@@ -91,7 +91,10 @@ class Elimination:
         return Stage(epoch + 1, leader, active, needs)
 
     def caps(self, stage: Stage) -> np.ndarray:
-        """The pulls at which each arm rests. No reward drawn while waiting is lost."""
+        """The most pulls of each arm in a stage.
+
+        The leader has no cap: an agent pulls it while it waits for the others' records.
+        """
         caps = np.zeros(self.settings.arms, dtype=np.int64)
         caps[list(stage.active)] = self.rungs[stage.epoch] if stage.epoch else NEVER
         caps[stage.leader] = NEVER

@@ -71,7 +71,7 @@ class _Run:
         # The step of each record, sites x rungs x arms. Future ones follow the plan.
         self.due = np.stack([self.plans[0].steps_to(rules.rungs)] * size)
         self.due[:, 0] = 0
-        # The step by which the column has released all that the row's stage needs.
+        # Entry i, j is the step by which j has released all that i's stage needs.
         self.ready = np.full((size, size), self.due[0, 1].max())
         # The step at which each agent must look again, even with no exchange.
         self.alarms = np.ones(size, dtype=np.int64)

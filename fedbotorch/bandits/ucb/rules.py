@@ -26,7 +26,8 @@ class UCB:
 
     Attributes:
         pulls: n, the agent's own.
-        floors: ñ − N, where ñ is the most pulls that it has heard of. Below, it lags.
+        floors: ñ − N, where ñ is the most pulls of the arm that it has heard of. An arm
+            with fewer own pulls than that lags, and is pulled first.
         means: X̃, its own sample means, as its counter released them.
         estimates: θ, its estimates of the global means.
     """

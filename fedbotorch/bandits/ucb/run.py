@@ -18,7 +18,7 @@ _BLOCK = 2**19
 
 
 class SeededDraws:
-    """The lots and the noise of some runs, which protect no one."""
+    """Seeded draws for some runs: lots that order lagging arms, and insecure noise."""
 
     def __init__(self, settings: Settings, seed: int, runs: range) -> None:
         self._ranks = settings.ranks

@@ -54,7 +54,7 @@ def _answer(request: Request, config: NodeConfig) -> RecordDict | Error:
 
 
 def _run_trials(tuner: Tuner, config: NodeConfig, until: int | None) -> None:
-    """Whatever the trials come to, the reply keeps its form."""
+    """Failures are only logged here, so that the reply reveals none to the server."""
     try:
         tuner.optimize(config.load_train(), until=until)
     except ObjectiveError:

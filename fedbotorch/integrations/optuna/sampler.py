@@ -34,6 +34,18 @@ class FederatedSampler(BaseSampler):
         independent_sampler: Chooses the parameters that are not in the federation's
             space. By default they are drawn at random.
         prior: An earlier campaign's `federation.prior(broadcasts)`, as for `Tuner`.
+
+    Examples:
+        >>> import optuna
+        >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
+        >>> federation = fb.Federation(space, ["oslo"], trials=10, privacy=None)
+        >>> sampler = fb.integrations.optuna.FederatedSampler(federation, "oslo")
+        >>> study = optuna.create_study(sampler=sampler)
+        >>> study.optimize(lambda trial: trial.suggest_float("x", 0, 1), n_trials=5)
+        >>> broadcast = fb.Server(federation).release(0, [sampler.update(study, 0)])
+        >>> sampler.receive(study, broadcast)
+        >>> "fedbotorch:broadcast:0" in study.user_attrs
+        True
     """
 
     def __init__(

@@ -19,6 +19,13 @@ class Alone(Method):
 
     Args:
         acquisition: `"ei"` for expected improvement, or `"ts"` for Thompson sampling.
+
+    Examples:
+        >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
+        >>> federation = fb.Federation(space, 2, 8, privacy=None, method=fb.Alone())
+        >>> result = fb.simulate(federation, lambda site, params: params["x"])
+        >>> result.broadcasts, result.epsilon
+        ([], 0.0)
     """
 
     acquisition: str = "ei"

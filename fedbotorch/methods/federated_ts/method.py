@@ -27,6 +27,11 @@ _DECAYS: dict[str, Callable[[int], float]] = {
 }
 _MAX_REGIONS = 1_000
 _MAX_FEATURES = 4_096
+# The paper's weights: a box's own sites lead by e^15 for 10 rounds, and by nothing 30
+# rounds later.
+_LOG_LEAD, _LEADING_ROUNDS, _FADING_ROUNDS = 15, 10, 30
+# An update's norm is near √M, and the default clip norm leaves this much room.
+_CLIP_ROOM = 1.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +52,14 @@ class FederatedTS(Method):
             1.1·√(M·P), clips few updates whatever the objective's scale.
         decay: The chance of following the broadcast in round t = 1, 2, ...:
             `"linear"` is 1/(t+1), `"quadratic"` 1/t² and `"sqrt"` 1/√t.
+
+    Examples:
+        >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
+        >>> method = fb.FederatedTS(regions=2, features=50)
+        >>> federation = fb.Federation(space, 10, 8, privacy=None, method=method)
+        >>> result = fb.simulate(federation, lambda site, params: params["x"])
+        >>> federation.schedule, result.broadcasts[0].vectors.shape
+        ((5, 6, 7), torch.Size([2, 50]))
     """
 
     regions: int = 4
@@ -123,12 +136,14 @@ class FederatedTS(Method):
         return model.draw_weights(sites.draws("update", round_))[..., 0]
 
     def aggregation(self, campaign: Campaign, round_: int) -> tuple[Tensor, float]:
-        # A box's own sites lead by e^15 for 10 rounds, and by nothing 30 rounds later.
-        lead = 15 * min(1, max(0, (39 - round_) / 30))
+        left = _LEADING_ROUNDS + _FADING_ROUNDS - (round_ + 1)
+        lead = _LOG_LEAD * min(1, max(0, left / _FADING_ROUNDS))
         weights = torch.ones(self.regions, campaign.size, dtype=torch.float64)
         sites = torch.arange(campaign.size)
         weights[sites % self.regions, sites] = math.exp(lead)
-        clip_norm = self.clip_norm or 1.1 * math.sqrt(self.features * self.regions)
+        clip_norm = self.clip_norm or _CLIP_ROOM * math.sqrt(
+            self.features * self.regions
+        )
         return weights.div_(weights.sum(-1, keepdim=True)), clip_norm
 
     def _features(self, campaign: Campaign) -> RandomFeatures:

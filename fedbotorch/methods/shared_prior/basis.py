@@ -12,6 +12,8 @@ from fedbotorch.space.extent import graded_columns, reference_points
 _DEGREE = 6
 _MAX_FUNCTIONS = 64
 _MIN_VARIANCE = 1e-3
+# A main effect with more variance than this is kept, however large the space.
+_LEADING_VARIANCE = 0.2
 # How fast the variance falls with the degree, and how much of it pairs get.
 _DECAY = 0.78
 _PAIR = 0.25
@@ -115,8 +117,7 @@ def _largest_products(
     products = variances[first] * variances[second]
     products[first > 0] *= _PAIR / max(parameters - 1, 1)
     # Functions of equal variance stay or go together, so no tie is ever broken.
-    # A large space keeps its leading main effects, however many they are.
-    limit = max(_MAX_FUNCTIONS, int((variances > 0.2).sum()))
+    limit = max(_MAX_FUNCTIONS, int((variances > _LEADING_VARIANCE).sum()))
     ranked = products.sort(descending=True).values
     floor = max(_MIN_VARIANCE, ranked[limit].item() if limit < len(ranked) else 0)
     kept = (products > floor * (1 + 1e-9)) | (is_contrast[second] & (first == 0))

@@ -34,6 +34,16 @@ class SharedPrior(Method):
 
     Args:
         acquisition: `"ei"` for expected improvement, or `"ts"` for Thompson sampling.
+
+    Examples:
+        >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
+        >>> method = fb.SharedPrior(acquisition="ts")
+        >>> federation = fb.Federation(space, 20, 6, privacy=None, method=method)
+        >>> result = fb.simulate(federation, lambda site, p: (p["x"] - 0.3) ** 2)
+        >>> prior = federation.prior(result.broadcasts)
+        >>> good, bad = prior(space.encode([{"x": 0.3}, {"x": 0.9}])).tolist()
+        >>> good > 0 > bad
+        True
     """
 
     acquisition: str = "ei"
