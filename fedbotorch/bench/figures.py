@@ -10,6 +10,8 @@ from fedbotorch.bench.comparison import Curves
 from fedbotorch.bench.problems import synthetic
 from fedbotorch.plots import drawing
 
+Results = Mapping[str, Sequence[Curves]]
+
 _ROUNDS = "trials after the initial ones"
 _TRADE_OFF = {
     "title": "privacy against utility",
@@ -17,7 +19,7 @@ _TRADE_OFF = {
 }
 
 
-def save(path: Path, metric: str, results: Mapping[str, Sequence[Curves]]) -> None:
+def save(path: Path, metric: str, results: Results) -> None:
     """One row for each problem: progress by round, and privacy against utility."""
     figure = Figure(figsize=(14, 4.2 * len(results)), layout="constrained")
     rows = figure.subplots(len(results), 2, squeeze=False)
@@ -35,9 +37,9 @@ def save(path: Path, metric: str, results: Mapping[str, Sequence[Curves]]) -> No
     figure.savefig(path, dpi=130)
 
 
-def save_sweeps(path: Path, curves: Sequence[Curves]) -> None:
+def save_sweeps(path: Path, metric: str, results: Results) -> None:
     """The synthetic experiment, with a panel for the methods and for each sweep."""
-    series = _series(curves)
+    series = _series(*results.values())
     (base,) = (each for each in series if each.name == synthetic.BASE)
 
     def sweep(letter: str) -> list[drawing.Series]:
@@ -50,7 +52,8 @@ def save_sweeps(path: Path, curves: Sequence[Curves]) -> None:
     *axes, last = figure.subplots(2, 3).flat
     for ax, (title, shown) in zip(axes, panels.items(), strict=True):
         drawing.progress(ax, shown)
-        ax.set(title=title, xlabel=_ROUNDS, ylabel="regret, best so far", yscale="log")
+        ax.set(title=title, xlabel=_ROUNDS, ylabel=f"{metric}, best so far")
+        ax.set_yscale("log")
         ax.sharey(axes[0])
     by_noise = [each._replace(name=base.name) for each in sweep("z")]
     drawing.trade_off(last, [*by_noise, *others])

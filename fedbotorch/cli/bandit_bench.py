@@ -60,8 +60,9 @@ def against_connectivity(
         for case in cases(policies, epsilons, own)
         for name in split(graphs)
     ]
-    options = {"horizon": horizon, "runs": runs}
-    compare(instance, rewards, lineup, plot, as_json, sweep="lambda2", **options)
+    compare(
+        instance, rewards, lineup, plot, as_json, "lambda2", horizon=horizon, runs=runs
+    )
 
 
 @app.command("bandit-epsilon")
@@ -79,8 +80,9 @@ def against_epsilon(
 
     rewards, graph = instances.instance(instance)
     lineup = cases(policies, epsilons, graph)
-    options = {"horizon": horizon, "runs": runs}
-    compare(instance, rewards, lineup, plot, as_json, sweep="epsilon", **options)
+    compare(
+        instance, rewards, lineup, plot, as_json, "epsilon", horizon=horizon, runs=runs
+    )
 
 
 @app.command("bandit-noise")
@@ -120,12 +122,11 @@ def real_data(
     plot: Plot = None,
     as_json: output.AsJson = False,
 ) -> None:
-    from fedbotorch.bench.bandits import data as bandit_data
-    from fedbotorch.bench.bandits import instances
+    from fedbotorch.bench.bandits import datasets, instances
     from fedbotorch.bench.comparison import use_one_thread
 
     use_one_thread()
     name = str(context.info_name).removeprefix("bandit-")
-    rewards = getattr(bandit_data, name)(data)
+    rewards = getattr(datasets, name)(data)
     lineup = cases(policies, epsilons, instances.graph("ring", len(rewards.sites)))
     compare(name, rewards, lineup, plot, as_json, horizon=horizon, runs=runs)

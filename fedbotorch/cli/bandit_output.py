@@ -41,7 +41,6 @@ def compare(
     lineup: Sequence["Case"],
     plot: Path | None,
     as_json: bool,
-    *,
     sweep: str | None = None,
     **options: Any,
 ) -> None:

@@ -20,7 +20,7 @@ from fedbotorch.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from fedbotorch.bench.comparison import Contender, Curves, Problem
+    from fedbotorch.bench.comparison import Contender, Problem
 
 app = typer.Typer(help="Compare methods over seeds.", no_args_is_help=True)
 app.callback()(load_plugins)
@@ -119,12 +119,7 @@ def synthetic(
     problems = {"synthetic": partial(problem, sites=sites, rounds=rounds)}
     contenders = [(entry, seeds) for entry in entries(sites)]
     base = [entry.label for entry, _ in contenders].index(BASE)
-    check_plot(plot)
-    results = _run_and_print("regret", problems, contenders, workers, as_json, base)
-    if plot:
-        from fedbotorch.bench import figures
-
-        figures.save_sweeps(plot, results["synthetic"])
+    _report("regret", problems, contenders, workers, plot, as_json, base)
 
 
 @app.command("activity", help="Each subject of har.npz tunes a logistic regression.")
@@ -162,26 +157,13 @@ def _report(
     workers: int,
     plot: Path | None,
     as_json: bool,
+    sweeps_around: int | None = None,
 ) -> None:
-    check_plot(plot)
-    results = _run_and_print(metric, problems, contenders, workers, as_json)
-    if plot:
-        from fedbotorch.bench import figures
-
-        figures.save(plot, metric, results)
-
-
-def _run_and_print(
-    metric: str,
-    problems: Mapping[str, Callable[[int], "Problem"]],
-    contenders: Sequence[tuple["Contender", int]],
-    workers: int,
-    as_json: bool,
-    baseline: int = 0,
-) -> dict[str, list["Curves"]]:
+    """The baseline is the first contender, or the one that the sweeps are around."""
     from fedbotorch.bench.comparison import compare
 
     # Whatever can be refused is refused before the long part.
+    check_plot(plot)
     for problem in problems.values():
         problem(0)
     with output.progress_bars() as add_bar:
@@ -189,9 +171,14 @@ def _run_and_print(
             name: compare(problem, contenders, workers=workers, progress=add_bar(name))
             for name, problem in problems.items()
         }
+    baseline = sweeps_around or 0
     if as_json:
         bench_output.print_json(metric, results, baseline)
     else:
         for name, curves in results.items():
             bench_output.print_curves(f"{name}, {metric}", curves, baseline)
-    return results
+    if plot:
+        from fedbotorch.bench import figures
+
+        save = figures.save if sweeps_around is None else figures.save_sweeps
+        save(plot, metric, results)

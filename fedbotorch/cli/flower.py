@@ -7,6 +7,7 @@ import typer
 
 from fedbotorch import checks as check
 from fedbotorch.cli import output
+from fedbotorch.formats.export import cell
 from fedbotorch.privacy.budget import DELTA, upper_bound
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ def _print(server: "Server", tuners: list["Tuner"], as_json: bool) -> None:
         f"Each site's best of {trials} trials, read from its own storage",
         ["site", "log-loss", *server.federation.space.parameters],
         [
-            [site, *map(_cell, [trial.value, *trial.params.values()])]
+            [site, *(cell(each, 3) for each in (trial.value, *trial.params.values()))]
             for site, trial in best.items()
         ],
     )
@@ -74,7 +75,3 @@ def _print(server: "Server", tuners: list["Tuner"], as_json: bool) -> None:
         f"with δ = {DELTA:g}. With so few sites the noise hides\nmost of what they "
         "share; `fedbotorch demo` shows what many sites gain."
     )
-
-
-def _cell(value: object) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)

@@ -54,6 +54,12 @@ def print_data(data: dict[str, Any]) -> None:
     typer.echo(json.dumps(_finite(data), allow_nan=False))
 
 
+def show(
+    data: dict[str, Any], as_json: bool, in_words: Callable[[dict[str, Any]], None]
+) -> None:
+    (print_data if as_json else in_words)(data)
+
+
 def print_facts(facts: Mapping[str, str]) -> None:
     width = max(map(len, facts))
     for label, text in facts.items():

@@ -90,7 +90,10 @@ def release(
     ] = None,
 ) -> None:
     """Close a round and write its broadcast. A repeat gives the same, at no cost."""
-    server = _reconciled(store, insecure_seed)
+    files.check_store(store, "server init")
+    from fedbotorch.server.status import reconciled
+
+    server = reconciled(store, insecure_seed)
     is_new = round_ not in (entry.round for entry in server.entries())
     if is_new:
         writing.check_target(out, force=force)
@@ -124,14 +127,11 @@ def broadcasts(
 @app.command()
 def status(store: Store, as_json: output.AsJson = False) -> None:
     """Show the privacy spent and who has submitted. For the operator alone."""
-    server = _reconciled(store)
-    from fedbotorch.server.status import status
+    files.check_store(store, "server init")
+    from fedbotorch.server.status import reconciled, status
 
-    state = status(server)
-    if as_json:
-        output.print_data(state)
-    else:
-        server_views.print_status(state)
+    state = status(reconciled(store))
+    output.show(state, as_json, server_views.print_status)
     if state["insecure"]:
         output.warn(server_views.INSECURE)
 
@@ -157,17 +157,7 @@ def ledger(
     from fedbotorch.server.status import ledger_status
 
     state = ledger_status(Ledger(file, epsilon=epsilon, delta=delta))
-    if as_json:
-        output.print_data(state)
-    else:
-        server_views.print_ledger(state)
-
-
-def _reconciled(store: Path, insecure_seed: int | None = None) -> "Server":
-    files.check_store(store, "server init")
-    from fedbotorch.server.status import reconciled
-
-    return reconciled(store, insecure_seed)
+    output.show(state, as_json, server_views.print_ledger)
 
 
 def _open(store: Path) -> "Server":

@@ -195,10 +195,7 @@ def status(store: Store, as_json: output.AsJson = False) -> None:
     from fedbotorch.tuner.status import status
 
     state = status(tuner)
-    if as_json:
-        output.print_data(state)
-    else:
-        site_views.print_status(state)
+    output.show(state, as_json, site_views.print_status)
 
 
 def _open(store: Path) -> "Tuner":

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from fedbotorch.cli import output
+from fedbotorch.formats.export import cell
 from fedbotorch.privacy.entries import campaign_label
 from fedbotorch.trial import Trial
 
@@ -26,16 +27,13 @@ def print_trial(trial: Trial, as_json: bool) -> None:
 
 
 def print_trials(tuner: "Tuner", trials: Sequence[Trial]) -> None:
-    def cell(value: object) -> str:
-        return f"{value:.6g}" if isinstance(value, float) else str(value)
-
     names = list(tuner.federation.space.parameters)
     rows = [
         [
             str(trial.id),
             trial.state,
-            "" if trial.value is None else cell(trial.value),
-            *(cell(trial.params[name]) for name in names),
+            "" if trial.value is None else cell(trial.value, 6),
+            *(cell(trial.params[name], 6) for name in names),
             trial.reason or str(trial.metadata.get("source", "")),
         ]
         for trial in trials

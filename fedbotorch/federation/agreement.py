@@ -70,24 +70,27 @@ class Federation(terms.Terms):
         seed: int = 0,
         name: str | None = None,
     ) -> None:
-        checked = terms.checked(
-            space,
-            sites,
-            trials,
-            privacy,
-            initial,
-            direction,
-            method,
-            schedule,
-            seed,
-            name,
+        check.instance("space", space, SearchSpace)
+        trials = check.integer("trials", trials, 1, check.MAX_TRIALS)
+        initial = terms.checked_initial(initial, trials)
+        if privacy is not None and not isinstance(privacy, Privacy):
+            check.refuse("privacy", "Privacy(epsilon=..., delta=...) or None", privacy)
+        method, sites = terms.checked_method(method, space), terms.checked_sites(sites)
+        check.settle(
+            self,
+            space=space,
+            sites=sites,
+            trials=trials,
+            privacy=privacy,
+            initial=initial,
+            direction=check.one_of("direction", direction, ("minimize", "maximize")),
+            method=method,
+            schedule=terms.checked_schedule(schedule, method, initial, trials),
+            seed=check.integer("seed", seed),
+            name=None if name is None else check.text("name", name),
         )
-        check.settle(self, **checked)
-        if (
-            privacy
-            and self.schedule
-            and (weakness := weakness_of(privacy.delta, len(self.sites)))
-        ):
+        weakness = weakness_of(privacy.delta, len(sites)) if privacy else None
+        if weakness and self.schedule:
             warnings.warn(weakness, PrivacyWarning, stacklevel=2)
         check.settle(self, noise_multiplier=terms.calibrated_noise(self))
 
@@ -164,14 +167,3 @@ class Federation(terms.Terms):
         """
         in_order = self.plan.in_order(broadcasts)
         return self.method.broadcast_acquisition(self.plan.campaign, in_order)
-
-    @classmethod
-    def restored(cls, stored: dict[str, Any], noise_multiplier: float) -> Self:
-        """A federation from a store, without the seconds that Opacus takes to load.
-
-        A site only weighs broadcasts by the noise. A server calibrates its own.
-        """
-        federation = cls.__new__(cls)
-        check.settle(federation, **terms.checked(**document.arguments(stored)))
-        check.settle(federation, noise_multiplier=noise_multiplier)
-        return federation

@@ -1,5 +1,6 @@
 """What the tuner's and the server's stores share: the federation that they are for."""
 
+from fedbotorch import checks as check
 from fedbotorch.errors import StorageError
 from fedbotorch.federation import document
 from fedbotorch.federation.agreement import Federation
@@ -27,8 +28,16 @@ def bind(store: Store, db: Database, federation: Federation) -> None:
 
 
 def federation_in(store: Store) -> Federation:
+    """It takes the stored noise, which saves the seconds that Opacus needs to load.
+
+    A site only weighs broadcasts by that. A release calibrates its own.
+    """
     with store.opening() as db:
         stored, noise = fact(db, "federation"), fact(db, "noise_multiplier")
     if stored is None:
         raise StorageError(f"{store} holds no federation yet")
-    return Federation.restored(stored, noise)
+    terms = document.arguments(stored)
+    privacy = terms.pop("privacy")
+    federation = Federation(**terms, privacy=None)
+    check.settle(federation, privacy=privacy, noise_multiplier=noise)
+    return federation

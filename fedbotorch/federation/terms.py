@@ -4,7 +4,6 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
@@ -36,45 +35,51 @@ class Terms:
     noise_multiplier: float
 
 
-def checked(
-    space: SearchSpace,
-    sites: int | Sequence[str],
-    trials: int,
-    privacy: Privacy | None,
-    initial: int | None,
-    direction: str,
-    method: str | Method,
-    schedule: Sequence[int] | None,
-    seed: int,
-    name: str | None,
-) -> dict[str, Any]:
-    """`Federation`'s arguments as its attributes, with the defaults filled in."""
-    check.instance("space", space, SearchSpace)
-    trials = check.integer("trials", trials, 1, check.MAX_TRIALS)
-    initial = (
-        min(_INITIAL, trials)
-        if initial is None
-        else check.integer("initial", initial, 1)
-    )
-    if initial > trials:
+def checked_initial(initial: int | None, trials: int) -> int:
+    if initial is None:
+        return min(_INITIAL, trials)
+    if (initial := check.integer("initial", initial, 1)) > trials:
         check.refuse("initial", f"at most trials ({trials})", initial)
-    if privacy is not None and not isinstance(privacy, Privacy):
-        check.refuse("privacy", "Privacy(epsilon=..., delta=...) or None", privacy)
+    return initial
+
+
+def checked_method(method: str | Method, space: SearchSpace) -> Method:
     method = resolve(method)
     check.fraction("sample_rate", method.sample_rate, allow_one=True)
-    _check_broadcast_size(*broadcast_shape(method, space))
-    return {
-        "space": space,
-        "sites": _site_names(sites),
-        "trials": trials,
-        "privacy": privacy,
-        "initial": initial,
-        "direction": check.one_of("direction", direction, ("minimize", "maximize")),
-        "method": method,
-        "schedule": _schedule(schedule, method, initial, trials),
-        "seed": check.integer("seed", seed),
-        "name": None if name is None else check.text("name", name),
-    }
+    vectors, length = broadcast_shape(method, space)
+    if vectors * length * _BYTES_PER_NUMBER + _HEADER_BYTES > check.MAX_MESSAGE_BYTES:
+        raise ArgumentError(
+            f"method would broadcast {vectors} vectors of {length} numbers, more "
+            f"than a message's {check.MAX_MESSAGE_BYTES // 10**6} MB"
+        )
+    return method
+
+
+def checked_sites(sites: int | Sequence[str]) -> tuple[str, ...]:
+    if isinstance(check.plain(sites), int | float):
+        return tuple(map(str, range(check.integer("sites", sites, 1, check.MAX_SITES))))
+    names = check.ordered("sites", sites)
+    check.integer("the number of sites", len(names), 1, check.MAX_SITES)
+    for name in names:
+        check.text("each name in sites", name)
+    ((commonest, count),) = Counter(names).most_common(1)
+    if count > 1:
+        raise ArgumentError(f"sites holds {commonest!r} {count} times")
+    return tuple(names)
+
+
+def checked_schedule(
+    schedule: Sequence[int] | None, method: Method, initial: int, trials: int
+) -> tuple[int, ...]:
+    if schedule is None:
+        schedule = method.schedule(initial, trials)
+    schedule = [
+        check.integer("each entry of schedule", count, 1, trials)
+        for count in check.ordered("schedule", schedule)
+    ]
+    if any(a >= b for a, b in itertools.pairwise(schedule)):
+        check.refuse("schedule", "strictly increasing", schedule)
+    return tuple(schedule) if method.sends_updates else ()
 
 
 def broadcast_shape(method: Method, space: SearchSpace) -> tuple[int, int]:
@@ -90,38 +95,3 @@ def calibrated_noise(terms: Terms) -> float:
     if terms.privacy is None or not terms.schedule:
         return 0.0
     return calibrate(terms.privacy, terms.method.sample_rate, len(terms.schedule))
-
-
-def _site_names(sites: int | Sequence[str]) -> tuple[str, ...]:
-    if isinstance(check.plain(sites), int | float):
-        return tuple(map(str, range(check.integer("sites", sites, 1, check.MAX_SITES))))
-    names = check.ordered("sites", sites)
-    check.integer("the number of sites", len(names), 1, check.MAX_SITES)
-    for name in names:
-        check.text("each name in sites", name)
-    ((commonest, count),) = Counter(names).most_common(1)
-    if count > 1:
-        raise ArgumentError(f"sites holds {commonest!r} {count} times")
-    return tuple(names)
-
-
-def _schedule(
-    schedule: Sequence[int] | None, method: Method, initial: int, trials: int
-) -> tuple[int, ...]:
-    if schedule is None:
-        schedule = method.schedule(initial, trials)
-    schedule = [
-        check.integer("each entry of schedule", count, 1, trials)
-        for count in check.ordered("schedule", schedule)
-    ]
-    if any(a >= b for a, b in itertools.pairwise(schedule)):
-        check.refuse("schedule", "strictly increasing", schedule)
-    return tuple(schedule) if method.sends_updates else ()
-
-
-def _check_broadcast_size(vectors: int, length: int) -> None:
-    if vectors * length * _BYTES_PER_NUMBER + _HEADER_BYTES > check.MAX_MESSAGE_BYTES:
-        raise ArgumentError(
-            f"method would broadcast {vectors} vectors of {length} numbers, more "
-            f"than a message's {check.MAX_MESSAGE_BYTES // 10**6} MB"
-        )

@@ -35,6 +35,10 @@ def data_frame(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> "pd.Data
     return pd.DataFrame(list(rows), columns=header)
 
 
+def cell(value: object, digits: int) -> str:
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
@@ -48,14 +52,14 @@ def html_table(rows: Sequence[Sequence[str]]) -> str:
     """The first row is the header."""
 
     def line(tag: str, row: Sequence[str]) -> str:
-        cells = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
+        cells = "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in row)
         return f"<tr>{cells}</tr>"
 
     body = "".join(line("td", row) for row in rows[1:])
     return f"<table><thead>{line('th', rows[0])}</thead><tbody>{body}</tbody></table>"
 
 
-def _as_text(cell: Any) -> Any:
+def _as_text(value: Any) -> Any:
     """Keep a spreadsheet from running a name as a formula."""
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@"))
-    return f"'{cell}" if is_formula else cell
+    is_formula = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
+    return f"'{value}" if is_formula else value

@@ -44,10 +44,9 @@ def regret(
     ax, finals = drawing.axes(ax), []
     for number, (label, result) in enumerate(labelled):
         steps, curve = result.steps.cpu().numpy(), result.curve.cpu().numpy()
-        mean, style = curve.mean(0), _LINE_STYLES[number % 4]
+        (mean, error), style = drawing.estimate(curve), _LINE_STYLES[number % 4]
         (line,) = ax.plot(steps, mean, style, label=str(label) or result.label)
         if len(curve) > 1:
-            error = curve.std(0, ddof=1) / len(curve) ** 0.5
             band = steps, mean - error, mean + error
             ax.fill_between(*band, color=line.get_color(), alpha=0.2, linewidth=0)
         finals.append(mean[-1])

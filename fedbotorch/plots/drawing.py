@@ -61,7 +61,7 @@ def progress(ax: "Axes", series: Sequence[Series]) -> None:
     """A line for each series, in a band of one standard error."""
     for colour, budgets in _by_name(ax, series):
         for each, style in zip(budgets, itertools.cycle(_LINE_STYLES)):
-            mean, error = _estimate(each.values)
+            mean, error = estimate(each.values)
             x = each.first + np.arange(len(mean))
             marker = "o" if len(x) == 1 else ""
             label = _label(each, is_one_of_several=len(budgets) > 1)
@@ -79,7 +79,7 @@ def trade_off(ax: "Axes", series: Sequence[Series]) -> None:
         points = []
         for each in budgets:
             later = each.values[:, 1:] if each.values.shape[1] > 1 else each.values
-            mean, error = map(float, _estimate(known_mean(later.T)))
+            mean, error = map(float, estimate(known_mean(later.T)))
             if _is_private(each):
                 points.append((each.epsilon, mean, error))
                 continue
@@ -103,7 +103,7 @@ def known_mean(samples: np.ndarray) -> np.ndarray:
         return np.nansum(samples, 0) / np.isfinite(samples).sum(0)
 
 
-def _estimate(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def estimate(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean of the rows and its standard error, which is NaN for one row."""
     mean, count = known_mean(samples), np.isfinite(samples).sum(0)
     with np.errstate(invalid="ignore"):

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedbotorch.federation import Federation
-from fedbotorch.messages import digest_of, text_of
+from fedbotorch.messages import digest_of
 from fedbotorch.privacy.budget import REPLACEMENT, Charge
 from fedbotorch.privacy.entries import Entry, campaign_label
 from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.server.status import ledger_status, reconciled
 from fedbotorch.tuner import Tuner
+from fedbotorch.tuner.records import Sent
 
 _NO_NOISE = "No privacy: the terms ask for no noise, so broadcasts expose the updates."
 _SEEDED = (
@@ -37,15 +38,6 @@ class Release(NamedTuple):
     campaign: str = ""
     time: str = ""
     digest: str = ""
-
-
-class Sent(NamedTuple):
-    round: int
-    time: str
-    trials: int
-    numbers: int
-    digest: str
-    text: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,26 +114,11 @@ def of_site(path: Path) -> Page:
         replacement_epsilon=plan.cost(sensitivity=REPLACEMENT),
         delta=None if federation.privacy is None else federation.privacy.delta,
         releases=[
-            Release(
-                each.round,
-                plan.round(each.round).charge,
-                total,
-                digest=digest_of(each),
-            )
-            for each, total in zip(received, totals, strict=True)
+            Release(b.round, plan.round(b.round).charge, total, digest=digest_of(b))
+            for b, total in zip(received, totals, strict=True)
         ],
         federation=federation,
-        sent=[
-            Sent(
-                round=update.round,
-                time=time,
-                trials=trials,
-                numbers=len(update.vector),
-                digest=digest_of(update),
-                text=text_of(update),
-            )
-            for update, trials, time in tuner.sent()
-        ],
+        sent=tuner.sent(),
     )
 
 

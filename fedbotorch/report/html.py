@@ -7,6 +7,7 @@ import jinja2
 from fedbotorch import __version__
 from fedbotorch.federation import document
 from fedbotorch.formats.store import now
+from fedbotorch.messages import digest_of, text_of
 from fedbotorch.privacy.budget import upper_bound, weakness_of
 from fedbotorch.report.content import MAX_TOTALS, Page
 
@@ -22,7 +23,7 @@ def render(page: Page) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["bound"] = upper_bound
+    templates.filters |= {"bound": upper_bound, "digest": digest_of, "text": text_of}
     templates.filters["utc"] = lambda time: time[:19].replace("T", " ")
     federation = page.federation
     planned = federation.plan.cost() if federation else page.epsilon

@@ -4,7 +4,7 @@ import itertools
 import secrets
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 from fedbotorch import checks as check
 from fedbotorch.errors import BudgetError
@@ -71,12 +71,11 @@ class Server:
         insecure_seed: int | None = None,
     ) -> None:
         self._federation = check.instance("federation", federation, Federation)
-        self._given = (
-            None if ledger is None else check.instance("ledger", ledger, Ledger)
-        )
-        self._seed = insecure_seed
+        if ledger is not None:
+            check.instance("ledger", ledger, Ledger)
         if insecure_seed is not None:
-            self._seed = check.integer("insecure_seed", insecure_seed)
+            insecure_seed = check.integer("insecure_seed", insecure_seed)
+        self._given, self._seed = ledger, insecure_seed
         self._store = Store(storage, LAYOUT)
         with self._store.opening() as db:
             bind(self._store, db, federation)
@@ -88,16 +87,9 @@ class Server:
                 ledger.reconcile(self._campaign, db)
 
     @classmethod
-    def open(
-        cls,
-        path: PathLike,
-        *,
-        ledger: Ledger | None = None,
-        insecure_seed: int | None = None,
-    ) -> Self:
+    def open(cls, path: PathLike, **options: Any) -> Self:
         """The server of an existing store, which holds its federation."""
-        federation = federation_in(existing(path, LAYOUT))
-        return cls(federation, storage=path, ledger=ledger, insecure_seed=insecure_seed)
+        return cls(federation_in(existing(path, LAYOUT)), storage=path, **options)
 
     @property
     def federation(self) -> Federation:

@@ -17,8 +17,7 @@ def reconciled(path: Path, insecure_seed: int | None = None) -> Server:
         ledger = server.ledger
     except StorageError as error:
         raise StorageError(f"{error}, with `server init --ledger`") from error
-    federation = server.federation
-    return Server(federation, storage=path, ledger=ledger, insecure_seed=insecure_seed)
+    return Server.open(path, ledger=ledger, insecure_seed=insecure_seed)
 
 
 def status(server: Server) -> dict[str, Any]:

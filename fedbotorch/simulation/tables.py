@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from fedbotorch.formats.export import counted
+from fedbotorch.formats.export import cell, counted
 from fedbotorch.trial import Trial
 
 Trials = Mapping[str, Sequence[Trial]]
@@ -54,6 +54,6 @@ def best_trials(
 
 
 def _cells(values: Iterable[Any]) -> list[str]:
-    texts = (f"{v:.5g}" if isinstance(v, float) else str(v) for v in values)
+    texts = (cell(value, 5) for value in values)
     texts = (text if text.isprintable() else repr(text) for text in texts)
     return [t if len(t) <= _CELL_WIDTH else t[: _CELL_WIDTH - 3] + "..." for t in texts]

@@ -8,8 +8,7 @@ import pytest
 
 import fedbotorch as fb
 from fedbotorch import bandits
-from fedbotorch.bench.bandits import data as bandit_data
-from fedbotorch.bench.bandits import instances
+from fedbotorch.bench.bandits import datasets, instances
 from tests.bandits.helpers import BIASED
 from tests.cli.test_bench import command  # noqa: F401
 
@@ -87,7 +86,7 @@ def test_wrong_arguments_get_a_message(run, line, cause):
     ],
 )
 def test_the_real_data_load(data_file, name, file, shape, low, high):
-    means = getattr(bandit_data, name)(data_file(file)).means
+    means = getattr(datasets, name)(data_file(file)).means
     assert means.shape == shape
     assert low < means.mean(0).min() < means.mean(0).max() < high
 

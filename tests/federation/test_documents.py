@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 
 import fedbotorch as fb
 from fedbotorch.federation import document, template
+from fedbotorch.federation.stored import federation_in
+from fedbotorch.formats import store
 from fedbotorch.methods import registry
 from tests.helpers import LISTED, METHODS, MIXED, SAMPLES, SQUARE
 from tests.parties import federation
@@ -176,7 +178,7 @@ def test_the_fingerprint_covers_every_term():
     assert len({federation(**each).fingerprint for each in changes}) == len(changes)
 
 
-def test_the_fingerprint_ignores_order_spelling_and_calibration(load):
+def test_the_fingerprint_ignores_order_spelling_and_calibration(load, tmp_path):
     clean = load(TOML)
     respelled = (
         TOML.replace('"oslo", "zürich"', "'zürich',\n'oslo'")
@@ -187,7 +189,12 @@ def test_the_fingerprint_ignores_order_spelling_and_calibration(load):
     )
     assert load(respelled) == clean
     assert load(json.dumps(json.loads(clean.to_json()), sort_keys=True)) == clean
-    assert fb.Federation.restored(document.of(clean), 99.0) == clean
+    with (
+        kept := store.Store(tmp_path / "store.db", store.Layout("ledger", ("",)))
+    ).opening() as db:
+        store.set_facts(db, federation=document.of(clean), noise_multiplier=99.0)
+    restored = federation_in(kept)
+    assert (restored, restored.noise_multiplier) == (clean, 99)
     for encoding in ("utf-8-sig", "utf-16"):
         assert load(TOML.replace("\n", "\r\n").encode(encoding)) == clean
 
