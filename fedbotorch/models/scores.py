@@ -45,20 +45,17 @@ class Warp:
         gaps = (-ordered.diff(prepend=ordered[..., :1])).where(done, 0.0)
         rest = gaps[..., 2:].sum(-1, keepdim=True)
         lead = gaps[..., 1:2]
-        capped = lead.minimum(self.max_lead * rest).where(
-            lead < self.cliff * rest, rest
-        )
+        is_glitch = lead >= self.cliff * rest
+        capped = rest.where(is_glitch, lead.minimum(self.max_lead * rest))
         gaps[..., 1:2] = capped.where(rest > 0, lead)
         behind = gaps.cumsum(-1)
 
-        is_early = done & (scores.isfinite().cumsum(-1) <= self.early_trials).gather(
-            -1, order
-        )
+        counts = scores.isfinite().cumsum(-1)
+        is_early = done & (counts <= self.early_trials).gather(-1, order)
         logs = (behind / self._unit(behind, is_early)).clamp_max(1e300).log1p()
         steps = logs.diff(prepend=logs[..., :1])
-        steps = steps.clamp_max(self.max_gap).where(
-            steps < math.log(self.cliff), self.failure_gap
-        )
+        is_smooth = steps < math.log(self.cliff)
+        steps = steps.clamp_max(self.max_gap).where(is_smooth, self.failure_gap)
         result = -steps.cumsum(-1) - self.failure_gap * ~done
         return torch.empty_like(result).scatter_(-1, order, result)
 
@@ -71,9 +68,7 @@ class Warp:
         early = behind.where(is_early & (behind > 0), math.nan)
         median = early.nanquantile(0.5, -1, keepdim=True)
         # Where most early trials diverged, the few good ones set the scale.
-        second = (
-            early.nan_to_num(math.inf).sort().values[..., :2].amax(-1, keepdim=True)
-        )
+        second = early.nan_to_num(math.inf).sort().values[..., :2].amax(-1, True)
         unit = torch.minimum(self.median_unit * median, self.largest_unit * second)
         fallback = behind[..., -1:]
         return unit.where(unit > 0, fallback.where(fallback > 0, 1.0))

@@ -147,10 +147,8 @@ class Ledger:
     def _check_affords(self, db: Database, entry: Entry) -> None:
         if self._epsilon is None:
             return
+        cause = ", as its noise comes from an insecure seed" if entry.insecure else ""
         if (cost := self.cost([*entries_in(db), entry])) > self._epsilon:
-            cause = (
-                ", as its noise comes from an insecure seed" if entry.insecure else ""
-            )
             raise BudgetError(
                 f"round {entry.round} would bring the ledger's epsilon to {cost:.4g}"
                 f"{cause}, past its cap of {self._epsilon:g}. Nothing was released; "
@@ -168,9 +166,10 @@ def ledger_of(store: Store, db: Database, given: Ledger | None) -> Ledger | None
         try:
             ledger = Ledger(known["path"])
         except FedBoTorchError as error:
+            cause = f" ({error})" if isinstance(error, StorageError) else ""
             raise StorageError(
                 f"{store} is charged to the ledger {known['path']}, which cannot be "
-                "opened. If it has moved, give it as the ledger"
+                f"opened{cause}. If it has moved, give it as the ledger"
             ) from error
     if ledger is None:
         return None

@@ -17,6 +17,7 @@ from fedbotorch.formats.store import Layout, Store, kind_of
 from fedbotorch.privacy import ledger
 from fedbotorch.server import server
 from fedbotorch.tuner import records, tuner
+from tests import parties
 from tests.formats.later_release import STEPS, migrate_until_killed
 from tests.helpers import SAMPLES
 
@@ -135,6 +136,16 @@ def test_a_tuner_migrates_its_own_store_and_no_other(tmp_path, monkeypatch):
     assert path.read_bytes() == before
     assert fb.Tuner(federation, "0", storage=path).trials == trials
     assert version(path) == later.version
+
+
+def test_a_server_names_the_version_of_a_newer_ledger_and_spends_nothing(tmp_path):
+    book, path = tmp_path / "ledger.db", tmp_path / "server.db"
+    fb.Server(parties.federation(), storage=path, ledger=fb.Ledger(book, delta=1e-5))
+    opened(book, layout_of(book, *STEPS))
+    before = book.read_bytes(), path.read_bytes()
+    with pytest.raises(fb.FedBoTorchError, match=r"ledger\.db has format version"):
+        fb.Server(parties.federation(), storage=path).release(0)
+    assert (book.read_bytes(), path.read_bytes()) == before
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")

@@ -1,7 +1,7 @@
 """What each release wrote must open in every later one, so these samples never change.
 
 A new format version gets a new folder beside `sites-v1`: copy the two typed files into
-it and call `write_samples` on it. No sample depends on the shared prior.
+it and call `write_samples` on it. This campaign's method is FTS-DE.
 """
 
 import json
