@@ -13,6 +13,7 @@ from .messages import Update as Update
 from .methods import Alone as Alone
 from .methods import FederatedTS as FederatedTS
 from .methods import Method as Method
+from .methods import SharedGP as SharedGP
 from .methods import SharedPrior as SharedPrior
 from .methods import register_method as register_method
 from .privacy import Privacy as Privacy

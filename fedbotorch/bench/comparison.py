@@ -21,16 +21,28 @@ from fedbotorch.simulation.evaluation import Objective
 from fedbotorch.simulation.run import Progress
 from fedbotorch.space import SearchSpace
 
+# Where each method starts in its own way, the score begins after this many trials.
+UNSCORED = 5
+
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    """A loss for each of `sites` sites to minimise."""
+    """A loss for each of `sites` sites to minimise.
+
+    Attributes:
+        initial: The initial trials of every method, or None for each its own.
+    """
 
     space: SearchSpace
     objective: Objective
     sites: int
-    initial: int
+    initial: int | None = None
     trials: int
+
+    @property
+    def unscored(self) -> int:
+        """The first trials, which a score leaves out."""
+        return self.initial or UNSCORED
 
 
 class Run(NamedTuple):
@@ -104,7 +116,7 @@ class Curves:
 
     Attributes:
         losses: The lowest loss so far, averaged over sites, `seeds x rounds + 1`.
-            Round 0 is the last initial trial.
+            Round 0 is the last trial that is not scored.
     """
 
     label: str
@@ -112,9 +124,9 @@ class Curves:
     losses: Tensor
 
     @classmethod
-    def of(cls, label: str, runs: Sequence[Run], initial: int) -> "Curves":
+    def of(cls, label: str, runs: Sequence[Run], unscored: int) -> "Curves":
         losses = torch.tensor([run.losses for run in runs], dtype=torch.float64)
-        return cls(label, max(run.epsilon for run in runs), losses[:, initial - 1 :])
+        return cls(label, max(run.epsilon for run in runs), losses[:, unscored - 1 :])
 
     @cached_property
     def by_round(self) -> list[Estimate]:
@@ -122,7 +134,7 @@ class Curves:
 
     @property
     def score(self) -> Estimate:
-        """The mean over all trials after the initial ones."""
+        """The mean from round 1 on."""
         return Estimate.of(self.losses[:, 1:].mean(-1))
 
     def change_from(self, baseline: "Curves", *, first: int = 1) -> Estimate:
@@ -143,7 +155,7 @@ def compare(
     progress: Progress | None = None,
 ) -> list[Curves]:
     """Run each (contender, count) on `problem(seed)` for `count` seeds from 0."""
-    initial = problem(0).initial
+    unscored = problem(0).unscored
     jobs = [(each, seed) for each, seeds in contenders for seed in range(seeds)]
     runs = []
     for run in _map(partial(_run, problem), jobs, workers):
@@ -152,7 +164,7 @@ def compare(
             progress(len(runs), len(jobs))
     in_order = iter(runs)
     return [
-        Curves.of(each.label, [next(in_order) for _ in range(seeds)], initial)
+        Curves.of(each.label, [next(in_order) for _ in range(seeds)], unscored)
         for each, seeds in contenders
     ]
 

@@ -38,7 +38,7 @@ def repeat(entry: Entry, problem: Problem, seeds: int, progress: Progress) -> Cu
 
     use_one_thread()
     runs = [entry.run(problem, seed, partial(report, seed)) for seed in range(seeds)]
-    return Curves.of(entry.label, runs, problem.initial)
+    return Curves.of(entry.label, runs, problem.unscored)
 
 
 def over_flower(sites: int) -> tuple[Federation, dict[str, str]]:

@@ -19,8 +19,9 @@ from torch import Tensor
 
 from fedbotorch import checks as check
 from fedbotorch.bench.comparison import Entry, Problem, Run
+from fedbotorch.space.domain import Domain
 
-Propose = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+Propose = Callable[[Domain, Tensor, Tensor, Tensor | None], Tensor]
 """From points `n x d`, their losses `n` and any untried candidates to a point `d`."""
 
 
@@ -37,7 +38,7 @@ class Peer:
 
     def run(self, problem: Problem, seed: int) -> Run:
         start = Entry("start", "alone").simulate(
-            replace(problem, trials=problem.initial), seed
+            replace(problem, trials=problem.unscored), seed
         )
         curves = []
         with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
@@ -56,7 +57,7 @@ class Peer:
             if untried is not None:
                 fresh = ~domain.is_among(untried, X[None])[0]
                 untried = untried[fresh] if fresh.any() else untried
-            x = self.propose(X, losses, untried)
+            x = self.propose(domain, X, losses, untried)
             if untried is not None:
                 x = untried[(untried - x).norm(dim=-1).argmin()]
             loss = problem.objective(site, problem.space.decode(x))
@@ -67,7 +68,9 @@ class Peer:
         return losses.cummin(0).values
 
 
-def _botorch(X: Tensor, losses: Tensor, untried: Tensor | None) -> Tensor:
+def _botorch(
+    domain: Domain, X: Tensor, losses: Tensor, untried: Tensor | None
+) -> Tensor:
     model = SingleTaskGP(X, -losses[:, None])
     fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
     acquisition = LogExpectedImprovement(model, best_f=-losses.min())
@@ -79,26 +82,45 @@ def _botorch(X: Tensor, losses: Tensor, untried: Tensor | None) -> Tensor:
     ]
 
 
-def _optuna(sampler: str, X: Tensor, losses: Tensor, untried: Tensor | None) -> Tensor:
+def _optuna(
+    sampler: str, domain: Domain, X: Tensor, losses: Tensor, untried: Tensor | None
+) -> Tensor:
     """A new study each time, so that it learns the point that was really tried."""
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    names = [f"x{column}" for column in range(X.shape[-1])]
-    cube: dict[str, Any] = dict.fromkeys(
-        names, optuna.distributions.FloatDistribution(0, 1)
-    )
+    columns = {f"x{number}": each for number, each in enumerate(domain.columns)}
+    # A `Choice` is categorical for Optuna too, with its indicators' places as options.
+    options = {
+        name: list(range(each.stop - each.start))
+        for name, each in columns.items()
+        if not domain.numeric[each.start]
+    }
+    space: dict[str, Any] = {
+        name: optuna.distributions.CategoricalDistribution(options[name])
+        if name in options
+        else optuna.distributions.FloatDistribution(0, 1)
+        for name in columns
+    }
     seed = int(torch.randint(2**31, ()))
     study = optuna.create_study(
         sampler=getattr(optuna.samplers, sampler)(seed=seed, n_startup_trials=len(X))
     )
-    for x, loss in zip(X.tolist(), losses.tolist(), strict=True):
-        params = dict(zip(names, x, strict=True))
+    for x, loss in zip(X.numpy(), losses.tolist(), strict=True):
+        params = {
+            name: (x[each].argmax() if name in options else x[each]).item()
+            for name, each in columns.items()
+        }
         study.add_trial(
-            optuna.create_trial(params=params, distributions=cube, value=loss)
+            optuna.create_trial(params=params, distributions=space, value=loss)
         )
-    params = study.ask(cube).params
-    return X.new_tensor([params[name] for name in names])
+    point = torch.zeros_like(X[0])
+    for name, value in study.ask(space).params.items():
+        if name in options:
+            point[columns[name].start + value] = 1.0
+        else:
+            point[columns[name]] = value
+    return point
 
 
 PEERS = {

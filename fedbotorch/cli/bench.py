@@ -74,24 +74,32 @@ def tables(
     methods: Methods = _TABLE_METHODS,
     epsilons: Epsilons = "3",
     sites: Annotated[
-        int | None, typer.Option(min=1, help="Draw this many sites for each seed.")
+        int | None, typer.Option(min=1, help="Draw up to this many sites a seed.")
     ] = None,
     seeds: Seeds = 32,
     peer_seeds: Annotated[
         int, typer.Option(min=1, help="Runs of botorch and optuna-*, which are slow.")
     ] = 2,
-    initial: Annotated[int, typer.Option(min=1, help="Initial trials.")] = 5,
+    initial: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            help="Initial trials. By default each method takes its own number, and "
+            "the rounds start after trial 5.",
+        ),
+    ] = None,
     rounds: Rounds = 25,
     workers: Workers = 1,
     plot: Plot = None,
     as_json: output.AsJson = False,
 ) -> None:
     """Any methods on look-up tables, beside other libraries' tuners."""
+    from fedbotorch.bench.comparison import UNSCORED
     from fedbotorch.bench.peers import PEERS
     from fedbotorch.bench.problems.tables import load_tables
 
     trials = check.integer(
-        "--initial plus --rounds", initial + rounds, 1, check.MAX_TRIALS
+        "--initial plus --rounds", (initial or UNSCORED) + rounds, 1, check.MAX_TRIALS
     )
     problems = {
         name: partial(table.problem, initial=initial, trials=trials, sites=sites)
@@ -135,11 +143,12 @@ def people(
     plot: Plot = None,
     as_json: output.AsJson = False,
 ) -> None:
-    from fedbotorch.bench.problems import people, training
+    from fedbotorch.bench.comparison import UNSCORED
+    from fedbotorch.bench.problems import people
 
     name = str(context.info_name)
     task = getattr(people, name)(data)
-    problems = {name: partial(task.problem, trials=training.INITIAL + rounds)}
+    problems = {name: partial(task.problem, trials=UNSCORED + rounds)}
     contenders = [(each, seeds) for each in _lineup(methods, epsilons)]
     _report("validation log-loss", problems, contenders, workers, plot, as_json)
 

@@ -36,11 +36,11 @@ def demo(
     if as_json:
         bench_output.print_json("validation log-loss", {"digits": results})
         return
-    shown = sorted({(trials - problem.initial) // 3, trials - problem.initial})
+    shown = sorted({(trials - problem.unscored) // 3, trials - problem.unscored})
     output.print_table(
         "Validation log-loss of a site's best model (lower is better):\n"
         f"mean over sites{output.spread(seeds, 'seed')}",
-        ["", *(f"after {problem.initial + n} trials" for n in shown), "ε spent"],
+        ["", *(f"after {problem.unscored + n} trials" for n in shown), "ε spent"],
         [
             [
                 each.label,

@@ -14,17 +14,20 @@ from fedbotorch import checks as check
 from fedbotorch.acquisition import FederatedThompsonSampling
 from fedbotorch.errors import PrivacyWarning
 from fedbotorch.federation import document, terms
-from fedbotorch.federation.plan import Plan
+from fedbotorch.federation.succession import Succession
 from fedbotorch.formats import naming, parse_json
 from fedbotorch.messages import Broadcast, Update
 from fedbotorch.methods import Method
+from fedbotorch.methods.recommendation import best_points
+from fedbotorch.methods.registry import DEFAULT
 from fedbotorch.observations import from_botorch
 from fedbotorch.privacy.budget import Privacy, weakness_of
 from fedbotorch.space import SearchSpace
+from fedbotorch.space.search_space import Params
 
 
 @dataclass(frozen=True, init=False, eq=False)
-class Federation(terms.Terms):
+class Federation(Succession):
     """Everything that the sites and the server agree on. All of it is public.
 
     Each argument is kept as a read-only attribute. Federations with the same
@@ -35,10 +38,13 @@ class Federation(terms.Terms):
         sites: The roster's names, or a count `n` for the names "0" to "n-1".
         trials: The trials for each site, the initial ones included.
         privacy: The guarantee. None shares updates with no protection.
-        initial: The trials before a model is used: 5, or `trials` if that is less.
+        initial: The trials before a model is used. By default 3 for the shared GP and
+            5 for the other methods, or `trials` if that is less.
         direction: `"minimize"` or `"maximize"`.
-        method: `"shared-prior"`, `"fts"`, `"fts-de"`, `"alone"`, `"alone-ts"`,
-            `"random"`, or an object with settings such as `FederatedTS(regions=8)`.
+        method: `"shared-gp"`, `"shared-prior"`, `"fts"`, `"fts-de"`, `"alone"`,
+            `"alone-ts"`, `"random"`, or an object such as `FederatedTS(regions=8)`.
+            None is `"shared-gp"`, unless the federation meets a campaign that
+            [began under `"shared-prior"`](sites.md#campaigns-under-the-earlier-default).
         schedule: The trials finished before each round; by default the method's.
         seed: Keys the features and the sites' draws, never the server's noise.
         name: Tells campaigns apart.
@@ -65,31 +71,28 @@ class Federation(terms.Terms):
         privacy: Privacy | None,
         initial: int | None = None,
         direction: str = "minimize",
-        method: str | Method = "shared-prior",
+        method: str | Method | None = None,
         schedule: Sequence[int] | None = None,
         seed: int = 0,
         name: str | None = None,
     ) -> None:
-        check.instance("space", space, SearchSpace)
-        trials = check.integer("trials", trials, 1, check.MAX_TRIALS)
-        initial = terms.checked_initial(initial, trials)
-        if privacy is not None and not isinstance(privacy, Privacy):
-            check.refuse("privacy", "Privacy(epsilon=..., delta=...) or None", privacy)
-        method, sites = terms.checked_method(method, space), terms.checked_sites(sites)
         check.settle(
             self,
-            space=space,
-            sites=sites,
-            trials=trials,
-            privacy=privacy,
-            initial=initial,
+            space=check.instance("space", space, SearchSpace),
+            sites=terms.checked_sites(sites),
+            trials=check.integer("trials", trials, 1, check.MAX_TRIALS),
             direction=check.one_of("direction", direction, ("minimize", "maximize")),
-            method=method,
-            schedule=terms.checked_schedule(schedule, method, initial, trials),
             seed=check.integer("seed", seed),
             name=None if name is None else check.text("name", name),
         )
-        weakness = weakness_of(privacy.delta, len(sites)) if privacy else None
+        given: dict[str, Any] = {"privacy": privacy, "initial": initial}
+        terms.settle_method(
+            self, DEFAULT if method is None else method, **given, schedule=schedule
+        )
+        if method is None:
+            given["schedule"] = None if schedule is None else self.schedule
+            check.settle(self, _open=given)
+        weakness = weakness_of(privacy.delta, len(self.sites)) if privacy else None
         if weakness and self.schedule:
             warnings.warn(weakness, PrivacyWarning, stacklevel=2)
         check.settle(self, noise_multiplier=terms.calibrated_noise(self))
@@ -119,20 +122,12 @@ class Federation(terms.Terms):
         """
         return self.plan.fingerprint
 
-    @cached_property
-    def plan(self) -> Plan:
-        """The rounds and the roster that follow from the terms."""
-        return Plan(self)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the terms alone, so that the plan is free to change."""
-        return {each.name: getattr(self, each.name) for each in fields(self)}
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Federation) and self.fingerprint == other.fingerprint
 
     def __hash__(self) -> int:
-        return hash(self.fingerprint)
+        # Without the method, which may yet change to the earlier default.
+        return hash((self.name, self.seed, self.trials, len(self.sites)))
 
     def update(
         self, site: str, round_: int, train_X: Tensor, train_Y: Tensor
@@ -145,19 +140,37 @@ class Federation(terms.Terms):
                 and NaN is a failed trial.
         """
         observations = from_botorch(train_X, train_Y, self.space.dim)
+        self.keep_method()
         sites = self.plan.batch([self.plan.site(site)], observations, caches=[{}])
         return self.plan.round(round_).updates(sites)[0]
 
     def prior(self, broadcasts: Sequence[Broadcast]) -> torch.nn.Module:
-        """What a shared-prior federation's broadcasts say of where scores are good.
+        """Where scores are good, by the broadcasts of a shared GP or a shared prior.
 
         Returns:
             A differentiable GPyTorch mean from `... x d` to `...`, for `SharedPriorGP`
             or your own GP. Higher is better. Over the space it has mean 0, and as its
             standard deviation its `trust`, from 0 to 1.
         """
-        in_order = self.plan.in_order(broadcasts)
+        in_order = self._in_order(broadcasts)
         return self.method.broadcast_prior(self.plan.campaign, in_order)
+
+    def recommend(
+        self, broadcasts: Sequence[Broadcast], count: int = 1
+    ) -> list[Params]:
+        """The settings that the broadcasts rate best for the sites on average.
+
+        It reads released values alone, so it costs no privacy. Where `prior`'s trust is
+        low, they are little better than guesses.
+
+        Returns:
+            `count` different settings, the best first, or all if the space has fewer.
+        """
+        count = check.integer("count", count, 1, check.MAX_RECOMMENDED)
+        broadcasts = check.ordered("broadcasts", broadcasts)
+        check.integer("the number of broadcasts", len(broadcasts), 1)
+        prior = self.prior(broadcasts)
+        return self.space.decode(best_points(prior, self.space.domain, count))
 
     def acquisition(self, broadcasts: Sequence[Broadcast]) -> FederatedThompsonSampling:
         """The function that the latest of an FTS federation's broadcasts stands for.
@@ -165,5 +178,20 @@ class Federation(terms.Terms):
         Returns:
             A BoTorch acquisition function from `batch x 1 x d` to `batch`.
         """
-        in_order = self.plan.in_order(broadcasts)
+        in_order = self._in_order(broadcasts)
         return self.method.broadcast_acquisition(self.plan.campaign, in_order)
+
+    def checked(self, broadcast: Broadcast) -> Broadcast:
+        """A broadcast of one of its rounds, with the fingerprint, or a refusal."""
+        check.instance("each broadcast", broadcast, Broadcast)
+        self.follow("the broadcast", broadcast.fingerprint)
+        self.plan.check_fingerprint("the broadcast", broadcast.fingerprint)
+        round_ = self.plan.round(broadcast.round)
+        check.tensor("a broadcast's vectors", broadcast.vectors, round_.shape)
+        return round_.broadcast(broadcast.vectors)
+
+    def _in_order(self, broadcasts: Sequence[Broadcast]) -> list[Broadcast]:
+        """Checked, with one for each round that has any."""
+        given = map(self.checked, check.ordered("broadcasts", broadcasts))
+        by_round = {broadcast.round: broadcast for broadcast in given}
+        return [by_round[number] for number in sorted(by_round)]

@@ -44,6 +44,7 @@ class Plan:
             domain=terms.space.domain,
             size=len(terms.sites),
             initial=terms.initial,
+            schedule=terms.schedule,
             seed=terms.seed,
             noise_multiplier=terms.noise_multiplier,
         )
@@ -105,20 +106,6 @@ class Plan:
                 f"{what} belongs to another federation: its fingerprint starts with "
                 f"{fingerprint[:12]!r}, and this one's with {self.fingerprint[:12]!r}"
             )
-
-    def checked(self, broadcast: Broadcast) -> Broadcast:
-        """A broadcast of one of these rounds, with the fingerprint, or a refusal."""
-        check.instance("each broadcast", broadcast, Broadcast)
-        self.check_fingerprint("the broadcast", broadcast.fingerprint)
-        round_ = self.round(broadcast.round)
-        check.tensor("a broadcast's vectors", broadcast.vectors, round_.shape)
-        return round_.broadcast(broadcast.vectors)
-
-    def in_order(self, broadcasts: Sequence[Broadcast]) -> list[Broadcast]:
-        """Checked, with one for each round that has any."""
-        given = map(self.checked, check.ordered("broadcasts", broadcasts))
-        by_round = {broadcast.round: broadcast for broadcast in given}
-        return [by_round[number] for number in sorted(by_round)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, field_validator
 from fedbotorch import checks as check
 from fedbotorch import space
 from fedbotorch.formats.schema import ListOf, Schema, worded
+from fedbotorch.methods.registry import EARLIER_DEFAULT
 from fedbotorch.space.parameters import Option
 
 # TOML has no null, so the table { none = true } stands for it.
@@ -77,7 +78,7 @@ class File(Schema):
     privacy: _Privacy | None
     # What a file of version 1 means by naming none, whatever Python's default is.
     method: Annotated[str | dict[str, Any], worded("a name, or a table")] = (
-        "shared-prior"
+        EARLIER_DEFAULT
     )
     parameters: Annotated[
         ListOf[Annotated[_Parameter, PlainValidator(_of_its_type)]],

@@ -1,5 +1,7 @@
 """What the tuner's and the server's stores share: the federation that they are for."""
 
+from collections.abc import Sequence
+
 from fedbotorch import checks as check
 from fedbotorch.errors import StorageError
 from fedbotorch.federation import document
@@ -7,9 +9,17 @@ from fedbotorch.federation.agreement import Federation
 from fedbotorch.formats.store import Database, Store, fact, set_facts
 
 
-def bind(store: Store, db: Database, federation: Federation) -> None:
-    """Make a new store `federation`'s, and refuse one that is another's."""
-    if (fingerprint := fact(db, "fingerprint")) is None:
+def bind(
+    store: Store, db: Database, federation: Federation, messages: Sequence[str]
+) -> None:
+    """Make a new store `federation`'s, and refuse one that is another's.
+
+    Args:
+        messages: The tables that hold its updates and its broadcasts.
+    """
+    fingerprint = fact(db, "fingerprint")
+    rows = (db.execute(f"SELECT 1 FROM {table}").fetchone() for table in messages)
+    if federation.claims(str(store), fingerprint, has_messages=any(rows)):
         set_facts(
             db,
             fingerprint=federation.fingerprint,

@@ -9,13 +9,12 @@ from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.methods.base import Method
 from fedbotorch.methods.registry import resolve
-from fedbotorch.privacy.budget import Privacy, calibrate
+from fedbotorch.privacy.budget import Privacy, calibrate, with_default_accountant
 from fedbotorch.space import SearchSpace
 
 # The longest float64 in decimal, with a comma.
 _BYTES_PER_NUMBER = 25
 _HEADER_BYTES = 4_000
-_INITIAL = 5
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -35,15 +34,35 @@ class Terms:
     noise_multiplier: float
 
 
-def checked_initial(initial: int | None, trials: int) -> int:
+def settle_method(
+    terms: Terms,
+    method: str | Method,
+    *,
+    privacy: Privacy | None,
+    initial: int | None,
+    schedule: Sequence[int] | None,
+) -> None:
+    """Set the method, and the terms whose defaults are its own."""
+    method = _checked_method(method, terms.space)
+    initial = _checked_initial(initial, method, terms.trials)
+    check.settle(
+        terms,
+        method=method,
+        privacy=_checked_privacy(privacy, method),
+        initial=initial,
+        schedule=_checked_schedule(schedule, method, initial, terms.trials),
+    )
+
+
+def _checked_initial(initial: int | None, method: Method, trials: int) -> int:
     if initial is None:
-        return min(_INITIAL, trials)
+        return min(method.default_initial, trials)
     if (initial := check.integer("initial", initial, 1)) > trials:
         check.refuse("initial", f"at most trials ({trials})", initial)
     return initial
 
 
-def checked_method(method: str | Method, space: SearchSpace) -> Method:
+def _checked_method(method: str | Method, space: SearchSpace) -> Method:
     method = resolve(method)
     check.fraction("sample_rate", method.sample_rate, allow_one=True)
     vectors, length = broadcast_shape(method, space)
@@ -53,6 +72,14 @@ def checked_method(method: str | Method, space: SearchSpace) -> Method:
             f"than a message's {check.MAX_MESSAGE_BYTES // 10**6} MB"
         )
     return method
+
+
+def _checked_privacy(privacy: Privacy | None, method: Method) -> Privacy | None:
+    if privacy is None:
+        return None
+    if not isinstance(privacy, Privacy):
+        check.refuse("privacy", "Privacy(epsilon=..., delta=...) or None", privacy)
+    return with_default_accountant(privacy, method.default_accountant)
 
 
 def checked_sites(sites: int | Sequence[str]) -> tuple[str, ...]:
@@ -68,7 +95,7 @@ def checked_sites(sites: int | Sequence[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def checked_schedule(
+def _checked_schedule(
     schedule: Sequence[int] | None, method: Method, initial: int, trials: int
 ) -> tuple[int, ...]:
     if schedule is None:

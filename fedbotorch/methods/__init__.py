@@ -4,6 +4,14 @@ from fedbotorch.methods.alone import Alone
 from fedbotorch.methods.base import Method
 from fedbotorch.methods.federated_ts import FederatedTS
 from fedbotorch.methods.registry import register_method
+from fedbotorch.methods.shared_gp import SharedGP
 from fedbotorch.methods.shared_prior import SharedPrior
 
-__all__ = ["Alone", "FederatedTS", "Method", "SharedPrior", "register_method"]
+__all__ = [
+    "Alone",
+    "FederatedTS",
+    "Method",
+    "SharedGP",
+    "SharedPrior",
+    "register_method",
+]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -29,6 +30,8 @@ class Method(ABC):
 
     Attributes:
         sample_rate: The chance that a private server uses an update.
+        default_initial: The initial trials of a federation that names no number.
+        default_accountant: The accountant of a `Privacy` that names none.
 
     Examples:
         >>> class Centre(fb.Method):
@@ -41,6 +44,8 @@ class Method(ABC):
     """
 
     sample_rate: float = 1.0
+    default_initial: ClassVar[int] = 5
+    default_accountant: ClassVar[str] = "rdp"
 
     @abstractmethod
     def suggest(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> Tensor:
@@ -103,7 +108,7 @@ class Method(ABC):
         self, campaign: Campaign, broadcasts: Sequence[Broadcast]
     ) -> torch.nn.Module:
         """What `Federation.prior` returns."""
-        check.refuse("the federation's method", "'shared-prior'", self)
+        check.refuse("the federation's method", "'shared-gp' or 'shared-prior'", self)
 
     def broadcast_acquisition(
         self, campaign: Campaign, broadcasts: Sequence[Broadcast]

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Hashable
+from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -17,6 +19,7 @@ from fedbotorch.models.base import Surface
 from fedbotorch.models.gp import SharedPriorGP
 from fedbotorch.models.scores import warped
 
+ModelT = TypeVar("ModelT", bound=SharedPriorGP)
 ACQUISITIONS = ("ei", "ts")
 # Hyperparameters are fitted again whenever the trials have grown by this factor.
 _REFIT_GROWTH = 1.1
@@ -28,15 +31,17 @@ _SUCCESS_MARGIN, _SUCCESS_CEILING = 0.1, 0.5
 
 
 def local_model(
-    sites: Sites, prior: Surface | None = None, version: Hashable = None
-) -> SharedPriorGP:
+    sites: Sites,
+    prior: Surface | None = None,
+    version: Hashable = None,
+    kind: Callable[..., ModelT] = SharedPriorGP,
+) -> ModelT:
     """The sites' GPs of their warped scores. `version` must change with `prior`.
 
     Pending points enter at the posterior mean, so that the search looks elsewhere.
     """
-    model = _fitted(
-        sites, "scores", warped, sites.prior if prior is None else prior, version
-    )
+    prior = sites.prior if prior is None else prior
+    model = _fitted(sites, "scores", warped, partial(kind, prior=prior), version)
     if sites.step == sites.finished:
         return model
     believed, _ = model.marginals()(pending := sites.taken[:, sites.finished :])
@@ -70,7 +75,7 @@ def _avoiding_failures(sites: Sites, surface: Surface) -> Surface:
 
     Ranking failures last is not enough: a converged search probes them again.
     """
-    model = _fitted(sites, "successes", _succeeded, prior=None, version=None)
+    model = _fitted(sites, "successes", _succeeded, partial(SharedPriorGP, prior=None))
     marginals = model.marginals()
     threshold = (model.offset - _SUCCESS_MARGIN).clamp_max(_SUCCESS_CEILING)
     return lambda X: (
@@ -86,18 +91,18 @@ def _fitted(
     sites: Sites,
     key: str,
     targets: Callable[[Tensor], Tensor],
-    prior: Surface | None,
-    version: Hashable,
-) -> SharedPriorGP:
+    kind: Callable[..., ModelT],
+    version: Hashable = None,
+) -> ModelT:
     """One batched model of `targets(scores)`, whose fit is cached under `key`.
 
     Its hyperparameters come from the first `_fitted_count(n)` trials alone. The cache
     thus saves time and changes no result.
     """
 
-    def model(batch: Sites, count: int, logs: Tensor | None) -> SharedPriorGP:
+    def model(batch: Sites, count: int, logs: Tensor | None) -> ModelT:
         Y = targets(batch.Y[:, :count])[..., None]
-        return SharedPriorGP(batch.X[:, :count], Y, prior, hyperparameters=logs)
+        return kind(batch.X[:, :count], Y, hyperparameters=logs)
 
     stamp = (_fitted_count(sites.finished), version)
     stale = torch.tensor([cache.get(key, [None])[0] != stamp for cache in sites.caches])

@@ -9,9 +9,12 @@ from fedbotorch import checks as check
 from fedbotorch.methods.alone import Alone, RandomSearch
 from fedbotorch.methods.base import Method
 from fedbotorch.methods.federated_ts import FederatedTS
+from fedbotorch.methods.shared_gp import SharedGP
 from fedbotorch.methods.shared_prior import SharedPrior
 
+DEFAULT, EARLIER_DEFAULT = "shared-gp", "shared-prior"
 METHODS: dict[str, Method] = {
+    "shared-gp": SharedGP(),
     "shared-prior": SharedPrior(),
     "fts": FederatedTS(regions=1),
     "fts-de": FederatedTS(),

@@ -18,12 +18,14 @@ class Campaign:
 
     Attributes:
         size: The number of sites on the roster, N.
+        schedule: The trials that a site should have finished before each round.
         noise_multiplier: 0 without privacy.
     """
 
     domain: Domain
     size: int
     initial: int
+    schedule: tuple[int, ...]
     seed: int
     noise_multiplier: float
 

@@ -65,10 +65,4 @@ def current_model(
     """The model of one site's finished trials, with no batch dimension."""
     if sites.finished == 0:
         raise FedBoTorchError("there is no model until a trial has finished")
-    model = method.site_model(sites.without_pending(), broadcasts)
-    return SharedPriorGP(
-        model.train_X[0].clone(),
-        model.train_Y[0],
-        model.prior,
-        hyperparameters=model.hyperparameters[0],
-    )
+    return method.site_model(sites.without_pending(), broadcasts).first()

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from linear_operator.operators import DenseLinearOperator, LinearOperator
@@ -18,9 +18,6 @@ from fedbotorch.models.matern import JITTER, Matern52Kernel, fit_hyperparameters
 _PATH_FREQUENCIES = 96
 # The mean and the spread of β, the prior's coefficient, at full agreement.
 _SLOPE, _SLOPE_STD = 1.1, 1.0
-# The log odds that a site agrees with the prior: before it has data, and what each
-# further trial adds at a correlation of 1.
-_AGREEMENT_LOG_ODDS, _LOG_ODDS_PER_TRIAL = 1.8, 1.2
 
 
 class _Factors(NamedTuple):
@@ -60,6 +57,9 @@ class SharedPriorGP(FactoredModel[_Factors]):
     scale: Tensor
     agreement: Tensor
     log_variances: Tensor
+    # The log odds that a site agrees with the prior: before it has data, and what each
+    # further trial adds at a correlation of 1.
+    _agreement_log_odds, _log_odds_per_trial = 1.8, 1.2
 
     def __init__(
         self,
@@ -96,6 +96,14 @@ class SharedPriorGP(FactoredModel[_Factors]):
         log_lengthscale = self.covar_module.raw_lengthscale[..., 0, :]
         return torch.cat([log_lengthscale, self.log_variances], -1)
 
+    def first(self) -> Self:
+        return self._first()
+
+    def _first(self, **options: Any) -> Self:
+        """The first model of a batch, as one with no batch dimension."""
+        X, Y, logs = self.train_X[0].clone(), self.train_Y[0], self.hyperparameters[0]
+        return type(self)(X, Y, self.prior, hyperparameters=logs, **options)
+
     @property
     def _signal(self) -> Tensor:
         return self.log_variances[..., :1, None].exp()
@@ -121,8 +129,8 @@ class SharedPriorGP(FactoredModel[_Factors]):
         check.tensor("prior(train_X)", shape, tuple(X.shape[:-1]))
         shape = shape - shape.mean(-1, keepdim=True)
         correlation = cosine_similarity(shape[..., None], self._residuals(0.0), dim=-2)
-        evidence = _LOG_ODDS_PER_TRIAL * (X.shape[-2] - 1) * correlation
-        return (_AGREEMENT_LOG_ODDS + evidence).sigmoid()
+        evidence = self._log_odds_per_trial * (X.shape[-2] - 1) * correlation
+        return (self._agreement_log_odds + evidence).sigmoid()
 
     def _residuals(self, mean: Tensor | float) -> Tensor:
         return (self.train_Y - self.offset[..., None]) / self.scale[..., None] - mean

@@ -1,6 +1,7 @@
-"""Between noise and ε for the subsampled Gaussian mechanism, through Opacus.
+"""Between noise and ε for the Gaussian mechanism.
 
-Opacus takes seconds to import, so that waits until it is needed.
+Releases with no subsampling have a closed form. All other bounds come from Opacus,
+which takes seconds to import, so that waits until it is needed.
 """
 
 import logging
@@ -19,6 +20,10 @@ _MIN_NOISE, _MAX_NOISE = 1e-3, 1e5
 # Opacus's binomial coefficients overflow soon after 1024.
 _HIGH_ORDERS = [round(64 * 2 ** (k / 8)) for k in range(33)]
 _MAX_PRV_GRID = 4e6
+# A normal tail beyond this many standard deviations is below the smallest float.
+_FAR = 40.0
+# The closed form is a difference of close numbers. This share of δ covers its rounding.
+_ROUNDING = 1e-7
 
 # Runs of like releases: their noise multiplier, their sample rate, and how many.
 History = tuple[tuple[float, float, int], ...]
@@ -39,8 +44,9 @@ def epsilon(
         sample_rate: The chance that a site's update is used in a round.
         rounds: The number of releases. None cost 0.
         delta: The δ of the (ε, δ) guarantee.
-        accountant: `"rdp"` (Rényi DP), `"prv"` (tighter and slower) or `"moments"`
-            (the looser bound of the DP-FTS-DE paper).
+        accountant: `"rdp"` (Rényi DP), `"exact"` (the true ε at a sample rate of 1,
+            and `"rdp"` at any other), `"prv"` (nearly exact at any rate, and slower)
+            or `"moments"` (the looser bound of the DP-FTS-DE paper).
 
     Returns:
         An upper bound on ε; infinity for a noise multiplier below 0.001.
@@ -190,8 +196,31 @@ def _prv(history: History, delta: float) -> float:
     return min(bound, ceiling) if math.isfinite(bound) else ceiling
 
 
+def _exact(history: History, delta: float) -> float:
+    """Releases with no subsampling are one Gaussian mechanism, of sensitivity μ.
+
+    Its δ is Φ(−t) − exp(ε)·Φ(−t − μ), at ε = μ·(t + μ/2) (Balle and Wang, 2018).
+    """
+    from scipy.optimize import brentq
+    from scipy.special import erfcx, ndtr
+
+    if any(rate < 1 for _, rate, _ in history):
+        return _rdp(history, delta)
+    mu = math.sqrt(sum(rounds / noise**2 for noise, _, rounds in history))
+
+    def excess(t: float) -> float:
+        # In this form exp(ε) cannot overflow.
+        hidden = math.exp(-t * t / 2) * erfcx((t + mu) / math.sqrt(2)) / 2
+        return ndtr(-t) - hidden - delta * (1 - _ROUNDING)
+
+    if excess(lowest := max(-mu / 2, -_FAR)) <= 0:
+        return 0.0
+    return mu * (brentq(excess, lowest, _FAR, xtol=1e-13) + mu / 2)
+
+
 ACCOUNTANTS: dict[str, Callable[[History, float], float]] = {
     "rdp": _rdp,
+    "exact": _exact,
     "prv": _prv,
     "moments": _moments,
 }

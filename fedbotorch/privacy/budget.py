@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, Context
 
 from fedbotorch import checks as check
@@ -17,6 +17,10 @@ REPLACEMENT = 2.0
 _MAX_DELTA = 1e-3
 
 
+class _Unnamed(str):
+    """An accountant that the user left open. It works wherever its name does."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Privacy:
     """An (ε, δ) guarantee for a whole site, over all of a federation's broadcasts.
@@ -27,19 +31,22 @@ class Privacy:
         epsilon: The budget. The noise is calibrated to it.
         delta: The chance that the bound fails. Keep it far below 1 / sites.
         noise_multiplier: Fixes the noise instead. The cost is then reported.
-        accountant: `"rdp"`, `"prv"` or `"moments"`; see `fedbotorch.privacy.epsilon`.
+        accountant: `"exact"`, `"rdp"`, `"prv"` or `"moments"`; see
+            `fedbotorch.privacy.epsilon`. If you name none, a federation takes its
+            method's own: `"exact"` for the shared GP, and `"rdp"` for all others.
 
     Examples:
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
         >>> privacy = fb.Privacy(epsilon=3.0, delta=1e-5)
-        >>> round(fb.Federation(space, 30, 20, privacy=privacy).noise_multiplier, 2)
-        2.59
+        >>> federation = fb.Federation(space, 30, 20, privacy=privacy)
+        >>> federation.privacy.accountant, round(federation.noise_multiplier, 2)
+        ('exact', 2.41)
     """
 
     epsilon: float | None = None
     delta: float
     noise_multiplier: float | None = None
-    accountant: str = "rdp"
+    accountant: str = _Unnamed("rdp")
 
     def __post_init__(self) -> None:
         if (self.epsilon is None) == (self.noise_multiplier is None):
@@ -51,6 +58,13 @@ class Privacy:
         check.settle(self, **{given: check.positive(given, getattr(self, given))})
         check.settle(self, delta=check.fraction("delta", self.delta))
         check.one_of("accountant", self.accountant, accounting.ACCOUNTANTS)
+
+
+def with_default_accountant(privacy: Privacy, accountant: str) -> Privacy:
+    """`privacy`, with this accountant unless the user named one."""
+    if isinstance(privacy.accountant, _Unnamed) and privacy.accountant != accountant:
+        return replace(privacy, accountant=_Unnamed(accountant))
+    return privacy
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class Ledger:
         >>> for campaign in range(2):
         ...     broadcast = fb.Server(federation, ledger=ledger).release(0)
         >>> round(ledger.spent, 2)
-        2.39
+        2.2
     """
 
     def __init__(
@@ -113,10 +113,8 @@ class Ledger:
 
     def cost(self, entries: Sequence[Entry], *, sensitivity: float = 1.0) -> float:
         """The ε of some releases together, at this ledger's δ."""
-        # "prv" is at most "rdp", which is at most "moments". So a campaign never costs
-        # more here than it does by its own accountant.
-        accountant = "prv" if any(e.accountant == "prv" for e in entries) else "rdp"
         charges = [entry.charge for entry in entries]
+        accountant = _common_accountant(entries)
         return compose(charges, self._delta, accountant, sensitivity=sensitivity)
 
     def reconcile(self, campaign: str, server: Database) -> None:
@@ -154,6 +152,14 @@ class Ledger:
                 f"{cause}, past its cap of {self._epsilon:g}. Nothing was released; "
                 "the sites can go on alone"
             )
+
+
+def _common_accountant(entries: Sequence[Entry]) -> str:
+    """One by which no campaign costs more than it does by its own."""
+    used = {entry.accountant for entry in entries}
+    if "exact" in used and all(entry.sample_rate == 1 for entry in entries):
+        return "exact"
+    return "prv" if used & {"exact", "prv"} else "rdp"
 
 
 def ledger_of(store: Store, db: Database, given: Ledger | None) -> Ledger | None:

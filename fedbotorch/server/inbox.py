@@ -51,7 +51,6 @@ class Inbox:
 
     def put(self, update: Update, *, is_late: bool) -> str | None:
         """Keep `update`, or log and return the reason not to."""
-        check.instance("each update", update, Update)
         sender = f"the update of {reprlib.repr(update.site)}"
         self._plan.check_fingerprint(sender, update.fingerprint)
         if update.round != self._round:

@@ -59,7 +59,7 @@ class Server:
         True
         >>> tuner.receive(server.release(0))
         >>> round(server.epsilon, 2)
-        1.63
+        1.62
     """
 
     def __init__(
@@ -78,7 +78,7 @@ class Server:
         self._given, self._seed = ledger, insecure_seed
         self._store = Store(storage, LAYOUT)
         with self._store.opening() as db:
-            bind(self._store, db, federation)
+            self._bind(db)
             if fact(db, "campaign") is None:
                 set_facts(db, campaign=secrets.token_hex(16))
             self._campaign: str = fact(db, "campaign")
@@ -159,21 +159,27 @@ class Server:
         while batch := list(itertools.islice(updates, _BATCH)):
             self.collect(round_, batch)
         with self._store.writing() as db:
-            noised = partial(self._noised, db, plan.round(round_))
+            self._bind(db)
+            self._federation.keep_method()
+            planned = self._federation.plan.round(round_)
+            noised = partial(self._noised, db, planned)
             if ledger := ledger_of(self._store, db, self._given):
                 ledger.pay(self._campaign, round_, db, noised)
             elif vectors_in(db, self._campaign, round_) is None:
                 entries.write(db, *noised())
-            Inbox(db, plan.round(round_)).erase()
+            Inbox(db, planned).erase()
             vectors = vectors_in(db, self._campaign, round_)
         assert vectors is not None
         return self._broadcast(round_, vectors)
 
     def collect(self, round_: int, updates: Iterable[Update]) -> list[str | None]:
         """`submit` all or nothing. For each update, why it is left out, or None."""
-        planned = self._federation.plan.round(round_)
+        updates = [check.instance("each update", each, Update) for each in updates]
+        for fingerprint in dict.fromkeys(update.fingerprint for update in updates):
+            self._federation.follow("an update", fingerprint)
         with self._store.writing() as db:
-            box = Inbox(db, planned)
+            self._bind(db)
+            box = Inbox(db, self._federation.plan.round(round_))
             is_late = vectors_in(db, self._campaign, round_) is not None
             return [box.put(update, is_late=is_late) for update in updates]
 
@@ -204,6 +210,9 @@ class Server:
 
     def __repr__(self) -> str:
         return f"<Server: {len(self._federation.sites)} sites, {self._store}>"
+
+    def _bind(self, db: Database) -> None:
+        bind(self._store, db, self._federation, messages=("updates", "releases"))
 
     def _broadcast(self, round_: int, vectors: bytes) -> Broadcast:
         planned = self._federation.plan.round(round_)

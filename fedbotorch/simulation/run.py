@@ -1,5 +1,6 @@
 """The loop of a simulation: rounds and trials in turn."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import torch
@@ -30,7 +31,8 @@ class Simulation:
         absences: Mapping[str, set[int]],
     ) -> None:
         self.federation, self.plan = federation, federation.plan
-        self.site, self.evaluator = Site(federation), evaluator
+        # On a copy, so that a rehearsal leaves the federation's method open.
+        self.site, self.evaluator = Site(copy.copy(federation)), evaluator
         self.seed, self.budgets, self.absences = seed, budgets, absences
         self.histories = [History(name, self.plan.sign) for name in self.plan.roster]
         self.trials: dict[str, list[Trial]] = {name: [] for name in federation.sites}

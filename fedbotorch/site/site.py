@@ -56,6 +56,7 @@ class Site:
     def updates(self, storage: Storage, round_: int) -> Sequence[Update]:
         """Each site's summary of its finished trials. A round's first one is final."""
         planned = self.federation.plan.round(round_)
+        self.federation.keep_method()
         if not (updates := storage.updates(planned.number)):
             sites = self._batch(storage).without_pending()
             storage.add_updates(updates := planned.updates(sites), sites.finished)
@@ -63,7 +64,7 @@ class Site:
 
     def receive(self, storage: Storage, broadcast: Broadcast) -> None:
         """Broadcasts may come late, in any order, and twice."""
-        broadcast = self.federation.plan.checked(broadcast)
+        broadcast = self.federation.checked(broadcast)
         if (held := storage.broadcasts().get(broadcast.round)) is None:
             storage.add_broadcast(broadcast)
         elif not held.vectors.equal(broadcast.vectors.cpu()):

@@ -23,7 +23,7 @@ _MISSING = ("", "none", "null", "na", "n/a", "#n/a", "nan")
 
 def save(records: Records, trials: Sequence[tuple[Params, Any]]) -> list[Trial]:
     """Import checked settings with their scores: all or none, and each only once."""
-    X = records.plan.terms.space.encode([params for params, _ in trials])
+    X = records.federation.space.encode([params for params, _ in trials])
     notes, saved = json.dumps({"source": "imported"}), []
     with records.writing():
         known = {(each.params, each.value): each for each in records.imported.values()}

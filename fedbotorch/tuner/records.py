@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
-from fedbotorch.federation.plan import Plan
+from fedbotorch.federation import Federation
+from fedbotorch.federation.stored import bind
 from fedbotorch.formats.store import Database, Layout, Store, fact, now
 from fedbotorch.formats.tensors import pack, unpack
 from fedbotorch.messages import Broadcast, Update
@@ -111,13 +112,13 @@ class Records(Storage):
 
     _db: Database
 
-    def __init__(self, store: Store, plan: Plan, site: str) -> None:
-        self.store, self.plan, self.site = store, plan, site
+    def __init__(self, store: Store, federation: Federation, site: str) -> None:
+        self.store, self.federation, self.site = store, federation, site
         self.all: dict[int, Record] = {}
         self.pending: dict[int, Record] = {}
         self.finished: dict[int, Record] = {}
         self.imported: dict[int, Record] = {}
-        self._history = History(site, plan.sign)
+        self._history = History(site, federation.plan.sign)
         self._broadcasts: dict[int, Broadcast] = {}
         self._last_revision = self._last_broadcast = 0
 
@@ -126,6 +127,9 @@ class Records(Storage):
 
     def writing(self) -> AbstractContextManager[Database]:
         return self._within(self.store.writing())
+
+    def bind(self, db: Database) -> None:
+        bind(self.store, db, self.federation, messages=("updates", "broadcasts"))
 
     def save(self, record: Record) -> Trial:
         self._db.execute(_SAVE, (*record, now()))
@@ -171,7 +175,7 @@ class Records(Storage):
         return [Sent(self._update(*row[:2]), *row[2:]) for row in rows]
 
     def _update(self, round_: int, vector: bytes) -> Update:
-        return self.plan.round(round_).update(self.site, unpack(vector, -1))
+        return self.federation.plan.round(round_).update(self.site, unpack(vector, -1))
 
     @contextmanager
     def _within(
@@ -192,14 +196,16 @@ class Records(Storage):
             "SELECT id, round, vectors FROM broadcasts WHERE id > ? ORDER BY id",
             (self._last_broadcast,),
         ).fetchall():
-            planned = self.plan.round(round_)
+            # The worker that stored it may have followed the earlier default.
+            self.bind(self._db)
+            planned = self.federation.plan.round(round_)
             self._broadcasts[round_] = planned.broadcast(
                 unpack(content, *planned.shape)
             )
             self._last_broadcast = number
 
     def _take_in(self, record: Record) -> None:
-        x = unpack(record.x, self.plan.campaign.domain.dim).tolist()
+        x = unpack(record.x, self.federation.space.dim).tolist()
         self.all[record.id] = record
         if record.state == "pending":
             self.pending[record.id] = record

@@ -11,7 +11,7 @@ import torch
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, StorageError
 from fedbotorch.federation import Federation
-from fedbotorch.federation.stored import bind, federation_in
+from fedbotorch.federation.stored import federation_in
 from fedbotorch.formats.store import PathLike, Store, existing, fact, set_facts
 from fedbotorch.messages import Broadcast, Update
 from fedbotorch.models.gp import SharedPriorGP
@@ -62,11 +62,11 @@ class Tuner:
         if trials is not None:
             trials = check.integer("trials", trials, 1, check.MAX_TRIALS)
         store = Store(storage, LAYOUT)
-        self._records = Records(store, federation.plan, site)
+        self._records = Records(store, federation, site)
         self._workers = Workers(store.path)
         self._asker: Worker | None = None
         with store.opening() as db:
-            bind(store, db, federation)
+            self._records.bind(db)
             if (owner := fact(db, "site")) is None:
                 set_facts(db, site=site, trials=federation.trials)
             elif owner != site:
@@ -215,12 +215,15 @@ class Tuner:
 
         It is stored, so asking again gives the same update.
         """
-        with self._records.writing():
+        with self._records.writing() as db:
+            self._records.bind(db)
             return self._site.updates(self._records, round_)[0]
 
     def receive(self, broadcast: Broadcast) -> None:
         """Take in a broadcast. They may come late, in any order, and twice."""
-        with self._records.writing():
+        broadcast = self.federation.checked(broadcast)
+        with self._records.writing() as db:
+            self._records.bind(db)
             self._site.receive(self._records, broadcast)
 
     def model(self) -> SharedPriorGP:

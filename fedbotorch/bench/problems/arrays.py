@@ -7,12 +7,14 @@ import numpy as np
 from fedbotorch.errors import ArgumentError
 
 
-def read_arrays(path: Path, *names: str) -> list[np.ndarray]:
-    """The finite numeric arrays `names` of an .npz file."""
+def read_arrays(path: Path, *names: str, **defaults: np.ndarray) -> list[np.ndarray]:
+    """The finite numeric arrays `names` of an .npz file, or their `defaults`."""
     try:
         with path.open("rb") as file:
             archive = np.lib.npyio.NpzFile(file)
-            arrays = {name: archive[name] for name in names if name in archive}
+            arrays = defaults | {
+                name: archive[name] for name in names if name in archive
+            }
     except Exception as error:  # A damaged archive raises many kinds.
         raise ArgumentError(f"cannot read {path} as an .npz file: {error}") from error
     for name in names:

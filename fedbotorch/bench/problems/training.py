@@ -11,8 +11,6 @@ from torch.nn.functional import cross_entropy
 from fedbotorch.bench.comparison import Problem
 from fedbotorch.space import SearchSpace
 
-INITIAL = 5
-
 
 class Split(NamedTuple):
     train_X: Tensor
@@ -44,7 +42,6 @@ class Classification:
             space=self.space,
             objective=self,
             sites=len(self.splits),
-            initial=INITIAL,
             trials=trials,
         )
 

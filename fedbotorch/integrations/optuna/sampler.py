@@ -74,6 +74,7 @@ class FederatedSampler(BaseSampler):
 
     def receive(self, study: Study, broadcast: Broadcast) -> None:
         """Store a broadcast in the study. They may come late, in any order, twice."""
+        broadcast = self._federation.checked(broadcast)
         storage = self._site.storage(check.instance("study", study, Study))
         with self._site.lock:
             self._site.receive(storage, broadcast)

@@ -23,7 +23,7 @@ _BROADCAST = "fedbotorch:broadcast:{}"
 
 
 class StudyStorage(Storage):
-    """A study as it stands at the first look, which pins it to the site.
+    """A study as it stands now. Making one pins the study to the site.
 
     It reads Optuna's storage directly, as Optuna's samplers do, since Hyperband hands a
     sampler a view of the study that hides the other brackets and all attributes.
@@ -44,10 +44,10 @@ class StudyStorage(Storage):
         self._storage, self._id = study._storage, study._study_id
         self._left_out = None if but is None else but.number
         self._parsed: dict[str, Broadcast] = {}
-        self._attributes: dict[str, Any] | None = None
+        self._notes = dict(self._storage.get_study_user_attrs(self._id))
+        self._pin(f"study {study.study_name!r}", site)
 
     def trials(self) -> list[FrozenTrial]:
-        self._notes()
         return self._storage.get_all_trials(self._id, deepcopy=False)
 
     @cached_property
@@ -73,7 +73,7 @@ class StudyStorage(Storage):
         self._note(_BROADCAST.format(broadcast.round), note)
 
     def updates(self, round_: int) -> list[Update]:
-        note = self._notes().get(_UPDATE.format(round_))
+        note = self._notes.get(_UPDATE.format(round_))
         return [Update.from_json(note["message"])] if note else []
 
     def add_updates(self, updates: Sequence[Update], trials: int) -> None:
@@ -99,23 +99,19 @@ class StudyStorage(Storage):
 
     def _broadcast_texts(self) -> list[str]:
         keys = map(_BROADCAST.format, range(len(self._federation.schedule)))
-        return [note["message"] for note in map(self._notes().get, keys) if note]
-
-    def _notes(self) -> dict[str, Any]:
-        """The study's user attributes."""
-        if self._attributes is None:
-            self._attributes = dict(self._storage.get_study_user_attrs(self._id))
-            self._pin(f"study {self._study.study_name!r}", self._site)
-        return self._attributes
+        return [note["message"] for note in map(self._notes.get, keys) if note]
 
     def _pin(self, study: str, site: str) -> None:
-        own = {"fingerprint": self._federation.fingerprint, "site": site}
-        if _PIN not in self._notes():
-            self._note(_PIN, {"format": _FORMAT, "version": _VERSION, **own})
-        pin = self._notes()[_PIN]
+        federation, notes = self._federation, self._notes
+        new = {"format": _FORMAT, "version": _VERSION, "fingerprint": None}
+        pin = notes.get(_PIN, new | {"site": site})
         with naming(f"cannot read {study}"):
             check_format(pin, _FORMAT, _VERSION)
-        if pin["fingerprint"] != own["fingerprint"]:
+        prefixes = (_UPDATE.format(""), _BROADCAST.format(""))
+        is_used = _PIN in notes and any(key.startswith(prefixes) for key in notes)
+        if federation.claims(study, pin["fingerprint"], has_messages=is_used):
+            self._note(_PIN, pin | {"fingerprint": federation.fingerprint})
+        elif pin["fingerprint"] != federation.fingerprint:
             raise StorageError(
                 f"{study} belongs to another federation. Give a new campaign a new "
                 "study, and carry the trials over with new.add_trials(old.trials)"
@@ -124,7 +120,7 @@ class StudyStorage(Storage):
             raise StorageError(f"{study} belongs to site {pin['site']!r}, not {site!r}")
 
     def _note(self, key: str, note: dict[str, Any]) -> None:
-        self._notes()[key] = note
+        self._notes[key] = note
         self._storage.set_study_user_attr(self._id, key, note)
 
 

@@ -1,4 +1,4 @@
-"""The default method: a few private releases that inform every later trial."""
+"""The shared prior: a few private releases that inform every later trial."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

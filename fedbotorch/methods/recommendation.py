@@ -1,0 +1,42 @@
+"""The points that a prior rates best."""
+
+import torch
+from torch import Tensor
+
+from fedbotorch import keyed
+from fedbotorch.acquisition.search import maximize
+from fedbotorch.models.base import Surface
+from fedbotorch.space.domain import Domain, distances
+from fedbotorch.space.extent import reference_points
+
+# In a space too large to list, a further point lies at least this far from the better
+# ones. Otherwise all would be the best one, moved by a hair.
+_APART = 0.1
+# Large against a prior's range, so that a point that is too near is chosen last.
+_PENALTY = 1e3
+# The search also varies this many of the best reference points.
+_SEEDS = 3
+
+
+@torch.no_grad()
+def best_points(prior: Surface, domain: Domain, count: int) -> Tensor:
+    """`count` different valid points, or all of them, the best first, `count x d`."""
+    if domain.points is not None:
+        heights = torch.cat([prior(part) for part in domain.points.split(4096)])
+        return domain.points[heights.argsort(descending=True, stable=True)[:count]]
+
+    reference = reference_points(domain)
+    found = reference[:0]
+
+    def apart(X: Tensor) -> Tensor:
+        gaps = distances(X, found)
+        return prior(X) - _PENALTY * (_APART - gaps).relu().sum(-1)
+
+    for number in range(count):
+        heights, rows = apart(reference).topk(_SEEDS)
+        tried = torch.cat([reference[rows], found])[None]
+        scores = torch.nn.functional.pad(heights, (0, number), value=torch.nan)[None]
+        key: keyed.Key = ("recommend", number)
+        rivals = torch.cat([maximize(apart, domain, tried, scores, key), tried[0, :1]])
+        found = torch.cat([found, rivals[apart(rivals).argmax(), None]])
+    return found[prior(found).argsort(descending=True, stable=True)]

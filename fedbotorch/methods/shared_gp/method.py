@@ -1,0 +1,107 @@
+"""The default method: sites learn one function together, and each is guided by it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from fedbotorch.messages import Broadcast
+from fedbotorch.methods.base import Method
+from fedbotorch.methods.local import choose, local_model
+from fedbotorch.methods.shared_gp.decoding import Belief, before_any_round, updated
+from fedbotorch.methods.shared_gp.design import starting_point
+from fedbotorch.methods.shared_gp.features import Features
+from fedbotorch.methods.shared_gp.guidance import GuidedGP
+from fedbotorch.methods.shared_gp.prior import Prior
+from fedbotorch.methods.shared_gp.summary import summary
+from fedbotorch.methods.sites import Campaign, Sites
+from fedbotorch.models.prior import BlendedPrior, PriorMean
+from fedbotorch.space.domain import Domain
+from fedbotorch.space.extent import graded_columns
+
+# The trials past the initial ones after which the server releases. With the default
+# `initial`, each comes no later than the shared prior's does.
+_RELEASES = (0, 3, 6)
+# A broadcast as a key of a cache: its round and its numbers.
+_Release = tuple[int, tuple[float, ...]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedGP(Method):
+    """Sites fit one GP to what their scores have in common, and it guides each one.
+
+    There are three rounds, the first after three trials. The guidance fades when the
+    broadcasts look like noise, and for a site whose own trials contradict them.
+
+    Examples:
+        >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
+        >>> method = fb.SharedGP()
+        >>> federation = fb.Federation(space, 20, 7, privacy=None, method=method)
+        >>> result = fb.simulate(federation, lambda site, p: (p["x"] - 0.3) ** 2)
+        >>> [best] = federation.recommend(result.broadcasts)
+        >>> round(best["x"], 1)
+        0.3
+    """
+
+    default_initial: ClassVar[int] = 3
+    default_accountant: ClassVar[str] = "exact"
+
+    def schedule(self, initial: int, trials: int) -> tuple[int, ...]:
+        return tuple(initial + past for past in _RELEASES if initial + past < trials)
+
+    def broadcast_shape(self, domain: Domain) -> tuple[int, int]:
+        return 1, len(_features(domain).variances)
+
+    def start(self, sites: Sites) -> Tensor:
+        return starting_point(sites)
+
+    def summarise(self, sites: Sites, round_: int) -> Tensor:
+        return summary(_features(sites.campaign.domain), sites.X, sites.Y)
+
+    def suggest(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> Tensor:
+        model = self.site_model(sites, broadcasts)
+        # On tensors this small, inference mode saves a sixth of the time.
+        with torch.inference_mode():
+            X = choose(sites, model.guided_improvement())
+        return X.clone()
+
+    def site_model(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> GuidedGP:
+        prior = sites.prior
+        if broadcasts:
+            new = _prior(sites.campaign, _releases(broadcasts))
+            prior = new if prior is None else BlendedPrior(prior, new)
+        version = tuple(broadcast.round for broadcast in broadcasts)
+        kind = partial(GuidedGP, graded=graded_columns(sites.campaign.domain))
+        return local_model(sites, prior, version, kind)
+
+    def broadcast_prior(
+        self, campaign: Campaign, broadcasts: Sequence[Broadcast]
+    ) -> PriorMean:
+        return PriorMean(_prior(campaign, _releases(broadcasts)))
+
+
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)
+def _features(domain: Domain) -> Features:
+    return Features(domain)
+
+
+def _releases(broadcasts: Sequence[Broadcast]) -> tuple[_Release, ...]:
+    return tuple((b.round, tuple(b.vectors[0].tolist())) for b in broadcasts)
+
+
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)
+def _prior(campaign: Campaign, releases: tuple[_Release, ...]) -> Prior:
+    return Prior(_features(campaign.domain), _belief(campaign, releases))
+
+
+@lru_cache(maxsize=8)
+def _belief(campaign: Campaign, releases: tuple[_Release, ...]) -> Belief:
+    features = _features(campaign.domain)
+    if not releases:
+        return before_any_round(campaign, features)
+    return updated(_belief(campaign, releases[:-1]), campaign, features, *releases[-1])
