@@ -1,7 +1,7 @@
 """An empirical lower bound on ε, from attacking the real server.
 
 python benchmarks/audit.py
-python benchmarks/audit.py --methods shared-prior
+python benchmarks/audit.py --methods shared-gp
 
 One site sends 1,000 times the clip norm, or in the twin run zeros; the others send
 zeros. An attacker who sees the broadcasts guesses which. Its error rates bound ε from
@@ -43,6 +43,7 @@ class EqualWeights(fb.FederatedTS):
 
 
 METHODS: dict[str, dict[str, Any]] = {
+    "shared-gp": {"method": "shared-gp"},
     "shared-prior": {"method": "shared-prior"},
     "fts": {"method": "fts", "schedule": FTS_SCHEDULE},
     "fts-de": {"method": EqualWeights(), "schedule": FTS_SCHEDULE},

@@ -1,4 +1,4 @@
-"""What the shared prior costs a site whose optimum lies opposite to everyone else's.
+"""What the shared GP costs a site whose optimum lies opposite to everyone else's.
 
 python benchmarks/contrarian.py TABLE.npz
 
@@ -8,7 +8,7 @@ same broadcasts, on its own function mirrored through the centre of the cube.
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,21 +18,19 @@ from torch import Tensor
 import fedbotorch as fb
 from fedbotorch.bench.comparison import Curves, Entry
 from fedbotorch.bench.problems.tables import Table
-from fedbotorch.methods.local import local_choice, local_model
 from fedbotorch.methods.sites import Sites
 
 
-@dataclass(frozen=True)
-class Listener(fb.Method):
-    """Follows another run's broadcasts, as they arrived, and sends nothing."""
+@dataclass(frozen=True, kw_only=True)
+class Listener(fb.SharedGP):
+    """Follows another run's broadcasts in place of its own federation's."""
 
     others: fb.SimulationResult
 
     def suggest(self, sites: Sites, broadcasts: Sequence[fb.Broadcast]) -> Tensor:
-        federation = self.others.federation
-        heard = sum(count <= sites.finished for count in federation.schedule)
-        prior = federation.prior(self.others.broadcasts[:heard])
-        return local_choice(sites, local_model(sites, prior, heard), "ei")
+        heard = self.others.broadcasts[: len(broadcasts)]
+        campaign = self.others.federation.plan.campaign
+        return super().suggest(replace(sites, campaign=campaign), heard)
 
 
 def main() -> None:
@@ -43,14 +41,14 @@ def main() -> None:
     torch.set_num_threads(1)
     data = np.load(options.table)
     table, mirrored = Table(data["X"], data["Y"]), Table(1 - data["X"], data["Y"])
-    private = Entry("", "shared-prior", fb.Privacy(epsilon=3, delta=1e-5))
+    private = Entry("", "shared-gp", fb.Privacy(epsilon=3, delta=1e-5))
     alone, listening = [], []
     for seed in range(options.seeds):
-        # All three broadcasts are out by the tenth trial.
-        others = private.simulate(table.problem(seed, initial=5, trials=10), seed)
-        opposite = mirrored.problem(seed, initial=5, trials=30)
+        # All three broadcasts are out by the eleventh trial.
+        others = private.simulate(table.problem(seed, trials=11), seed)
+        opposite = mirrored.problem(seed, trials=30)
         alone.append(Entry("", "alone").run(opposite, seed))
-        listening.append(Entry("", Listener(others)).run(opposite, seed))
+        listening.append(Entry("", Listener(others=others)).run(opposite, seed))
     base, harmed = (Curves.of("", runs, 5) for runs in (alone, listening))
     excess = harmed.change_from(base)
     print(

@@ -77,7 +77,7 @@ def main() -> None:
     privacy = fb.Privacy(epsilon=3, delta=1e-5)
     alone, shared = (
         fb.Federation(SPACE, 30, TRIALS, initial=INITIAL, privacy=privacy, method=name)
-        for name in ("alone", "shared-prior")
+        for name in ("alone", "shared-gp")
     )
     budgets = dict.fromkeys(shared.sites, shared.schedule[-1])
     others = fb.simulate(shared, objective, trials=budgets)
@@ -94,7 +94,7 @@ def main() -> None:
         runs["stock"].append(stock(objective, site, starts[site]))
         runs["optuna-gp"].append(optuna_gp(objective, site, starts[site]))
         runs["alone"].append(tuner(objective, alone, site))
-        runs["shared-prior"].append(tuner(objective, shared, site, others.broadcasts))
+        runs["shared-gp"].append(tuner(objective, shared, site, others.broadcasts))
     seconds = {name: sum(s for s, _ in each) / len(each) for name, each in runs.items()}
     print(
         "| tuner | sites | ms | against stock | mean regret | at 30 | at 70 |", end=""

@@ -18,27 +18,26 @@ def expected_improvement(model: SharedPriorGP) -> Surface:
     """The log of the expected improvement on the best fitted training value."""
     marginals = model.marginals()
     best = model.fitted_values().amax(-1, keepdim=True)
-
-    def surface(X: Tensor) -> Tensor:
-        mean, std = marginals(X)
-        return std.log() + log_unit_improvement((mean - best) / std)
-
-    return surface
+    return lambda X: log_improvement(*marginals(X), best)
 
 
-def away_from_corners(log_improvement: Surface, domain: Domain) -> Surface:
-    """Discount points at which many parameters lie near their bounds.
+def log_improvement(mean: Tensor, std: Tensor, best: Tensor) -> Tensor:
+    return std.log() + log_unit_improvement((mean - best) / std)
+
+
+def away_from_corners(improvement: Surface, domain: Domain) -> Surface:
+    """Discount, in log improvement, points at which many parameters lie near their bounds.
 
     A GP is least sure there, but ranges are chosen to hold the optimum. The discount
     is bounded, so clear evidence for a corner overrules it.
     """
     graded = graded_columns(domain)
     if graded.sum() <= _FREE_COLUMNS:
-        return log_improvement
+        return improvement
 
     def surface(X: Tensor) -> Tensor:
         excess = ((2 * X - 1).square() @ graded - _FREE_COLUMNS).relu()
-        return log_improvement(X) - _CORNER_COST * excess
+        return improvement(X) - _CORNER_COST * excess
 
     return surface
 

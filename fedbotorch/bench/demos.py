@@ -25,8 +25,8 @@ def train(params):
 def alone_federated_private(epsilon: float) -> list[Entry]:
     return [
         Entry("alone", "alone"),
-        Entry("federated", "shared-prior"),
-        Entry("private", "shared-prior", Privacy(epsilon=epsilon, delta=DELTA)),
+        Entry("federated", "shared-gp"),
+        Entry("private", "shared-gp", Privacy(epsilon=epsilon, delta=DELTA)),
     ]
 
 

@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from fedbotorch import checks as check
 from fedbotorch.bench.comparison import Contender, Entry
 from fedbotorch.bench.peers import PEERS
+from fedbotorch.bench.pooled import Pooled
 from fedbotorch.methods.registry import METHODS
 from fedbotorch.privacy import Privacy
 from fedbotorch.privacy.budget import DELTA
 
-_CONTROL = "-noise"
+_CONTROL, _POOLED = "-noise", "pooled"
 
 
 def lineup(names: Sequence[str], epsilons: Sequence[float]) -> list[Contender]:
     """A contender for each name; for a method that shares, one for each ε.
 
     An infinite ε is no privacy. "NAME-noise" is NAME with a server that releases only
-    noise.
+    noise. "pooled" shares the trials themselves, whatever the ε.
     """
     sharing = [name for name, m in METHODS.items() if m.sends_updates]
     controls = {name + _CONTROL: name for name in sharing}
@@ -27,13 +28,15 @@ def lineup(names: Sequence[str], epsilons: Sequence[float]) -> list[Contender]:
     ]
     contenders: list[Contender] = []
     for name in dict.fromkeys(names):
-        check.one_of("each of --methods", name, [*METHODS, *PEERS, *controls])
+        check.one_of("each of --methods", name, [*METHODS, *PEERS, *controls, _POOLED])
         if name in PEERS:
             contenders.append(PEERS[name].checked())
         elif name in sharing:
             contenders += [Entry(name, METHODS[name], budget) for budget in budgets]
         elif name in METHODS:
             contenders.append(Entry(name, METHODS[name]))
+        elif name == _POOLED:
+            contenders.append(Entry(name, Pooled()))
         else:
             method = METHODS[controls[name]]
             contenders += [

@@ -35,8 +35,13 @@ Rounds = Annotated[
 ]
 Workers = Annotated[int, typer.Option(min=1, help="Processes; they change no result.")]
 
-_TABLE_METHODS = "alone,shared-prior,shared-prior-noise,botorch,optuna-tpe,optuna-gp"
-_PEOPLE_METHODS = "alone,alone-ts,fts-de,shared-prior,shared-prior-noise"
+_TABLE_METHODS = (
+    "alone,shared-prior,shared-prior-noise,botorch,optuna-tpe,optuna-gp,"
+    "shared-gp,shared-gp-noise,pooled"
+)
+_PEOPLE_METHODS = (
+    "alone,alone-ts,fts-de,shared-prior,shared-prior-noise,shared-gp,shared-gp-noise"
+)
 
 
 @app.command()
@@ -45,7 +50,7 @@ def landmine(
     methods: Annotated[
         str,
         typer.Option(
-            help="Also: random, alone, dp-fts, dp-fts-de-noise, shared-prior."
+            help="Also: random, alone, dp-fts, dp-fts-de-noise, shared-prior, shared-gp."
         ),
     ] = "alone-ts,fts,fts-de,dp-fts-de",
     seeds: Seeds = 5,
@@ -79,7 +84,7 @@ def tables(
     seeds: Seeds = 32,
     peer_seeds: Annotated[
         int, typer.Option(min=1, help="Runs of botorch and optuna-*, which are slow.")
-    ] = 2,
+    ] = 4,
     initial: Annotated[
         int | None,
         typer.Option(

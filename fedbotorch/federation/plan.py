@@ -25,6 +25,9 @@ from fedbotorch.observations import Observations
 from fedbotorch.privacy import mechanism
 from fedbotorch.privacy.budget import Charge, spent
 
+# With fewer trials than this, one of many sites would seem broken by bad luck.
+_PROBATION = 5
+
 
 class Plan:
     """All of it is public, and the same for every party.
@@ -34,12 +37,15 @@ class Plan:
         roster: The sites by number, which `numbers` gives for each name.
         campaign: What a method is told of the terms.
         sign: The factor that makes higher scores better.
+        probation: If a site's objective raises in this many first trials, it is broken.
     """
 
     def __init__(self, terms: Terms) -> None:
         self.terms, self.roster = terms, roster_of(terms)
         self.numbers = {site: number for number, site in enumerate(self.roster)}
         self.sign = 1.0 if terms.direction == "maximize" else -1.0
+        is_default = terms.initial == terms.method.default_initial
+        self.probation = max(terms.initial, _PROBATION * is_default)
         self.campaign = Campaign(
             domain=terms.space.domain,
             size=len(terms.sites),

@@ -2,8 +2,8 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from fedbotorch import keyed
 from fedbotorch.acquisition.search import maximize
 from fedbotorch.models.base import Surface
 from fedbotorch.space.domain import Domain, distances
@@ -35,8 +35,8 @@ def best_points(prior: Surface, domain: Domain, count: int) -> Tensor:
     for number in range(count):
         heights, rows = apart(reference).topk(_SEEDS)
         tried = torch.cat([reference[rows], found])[None]
-        scores = torch.nn.functional.pad(heights, (0, number), value=torch.nan)[None]
-        key: keyed.Key = ("recommend", number)
+        scores = pad(heights, (0, number), value=torch.nan)[None]
+        key = ("recommend", number)
         rivals = torch.cat([maximize(apart, domain, tried, scores, key), tried[0, :1]])
         found = torch.cat([found, rivals[apart(rivals).argmax(), None]])
     return found[prior(found).argsort(descending=True, stable=True)]

@@ -18,6 +18,9 @@ from fedbotorch.models.matern import JITTER, Matern52Kernel, fit_hyperparameters
 _PATH_FREQUENCIES = 96
 # The mean and the spread of β, the prior's coefficient, at full agreement.
 _SLOPE, _SLOPE_STD = 1.1, 1.0
+# The log odds that a site agrees with the prior: before it has data, and what each
+# further trial adds at a correlation of 1.
+_AGREEMENT_LOG_ODDS, _LOG_ODDS_PER_TRIAL = 1.8, 1.2
 
 
 class _Factors(NamedTuple):
@@ -57,9 +60,6 @@ class SharedPriorGP(FactoredModel[_Factors]):
     scale: Tensor
     agreement: Tensor
     log_variances: Tensor
-    # The log odds that a site agrees with the prior: before it has data, and what each
-    # further trial adds at a correlation of 1.
-    _agreement_log_odds, _log_odds_per_trial = 1.8, 1.2
 
     def __init__(
         self,
@@ -97,10 +97,10 @@ class SharedPriorGP(FactoredModel[_Factors]):
         return torch.cat([log_lengthscale, self.log_variances], -1)
 
     def first(self) -> Self:
+        """The first model of a batch, as one with no batch dimension."""
         return self._first()
 
     def _first(self, **options: Any) -> Self:
-        """The first model of a batch, as one with no batch dimension."""
         X, Y, logs = self.train_X[0].clone(), self.train_Y[0], self.hyperparameters[0]
         return type(self)(X, Y, self.prior, hyperparameters=logs, **options)
 
@@ -129,8 +129,8 @@ class SharedPriorGP(FactoredModel[_Factors]):
         check.tensor("prior(train_X)", shape, tuple(X.shape[:-1]))
         shape = shape - shape.mean(-1, keepdim=True)
         correlation = cosine_similarity(shape[..., None], self._residuals(0.0), dim=-2)
-        evidence = self._log_odds_per_trial * (X.shape[-2] - 1) * correlation
-        return (self._agreement_log_odds + evidence).sigmoid()
+        evidence = _LOG_ODDS_PER_TRIAL * (X.shape[-2] - 1) * correlation
+        return (_AGREEMENT_LOG_ODDS + evidence).sigmoid()
 
     def _residuals(self, mean: Tensor | float) -> Tensor:
         return (self.train_Y - self.offset[..., None]) / self.scale[..., None] - mean
@@ -176,10 +176,13 @@ class SharedPriorGP(FactoredModel[_Factors]):
 
         def marginals(X: Tensor) -> tuple[Tensor, Tensor]:
             mean, trend, explained = conditional(X)
-            variance = signal + vecdot(trend, trend) - vecdot(explained, explained)
-            return mean, self.scale * variance.clamp_min(1e-12).sqrt()
+            return mean, self._std(signal, trend, explained)
 
         return marginals
+
+    def _std(self, signal: Tensor, trend: Tensor, explained: Tensor) -> Tensor:
+        variance = signal + vecdot(trend, trend) - vecdot(explained, explained)
+        return self.scale * variance.clamp_min(1e-12).sqrt()
 
     def fitted_values(self) -> Tensor:
         """The posterior mean at the training points, `batch x n`."""

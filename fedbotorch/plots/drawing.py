@@ -75,10 +75,12 @@ def progress(ax: "Axes", series: Sequence[Series]) -> None:
 
 def trade_off(ax: "Axes", series: Sequence[Series]) -> None:
     """The mean past the initial trials against ε. ε = 0 and ε = ∞ are lines across."""
+    # Methods differ in their initial trials, and their means must cover the same ones.
+    start = max(each.first for each in series) + 1
     for colour, budgets in _by_name(ax, series):
         points = []
         for each in budgets:
-            later = each.values[:, 1:] if each.values.shape[1] > 1 else each.values
+            later = each.values[:, min(start - each.first, each.values.shape[1] - 1) :]
             mean, error = map(float, estimate(known_mean(later.T)))
             if _is_private(each):
                 points.append((each.epsilon, mean, error))

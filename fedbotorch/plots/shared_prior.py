@@ -34,7 +34,7 @@ def prior(
     means that the broadcasts say little. Axes that share their y compare parameters.
 
     Args:
-        federation: One whose method is the shared prior.
+        federation: One whose method is the shared GP or the shared prior.
         broadcasts: Its broadcasts so far, from a result, a server or a tuner.
         parameter: A name in the federation's space.
         ax: Where to draw. The default is a new figure.

@@ -45,6 +45,7 @@ def privacy_utility(
 ) -> "Axes":
     """What each ε buys: the mean of `convergence`'s line past the initial trials.
 
+    Where the results differ in their initial trials, the largest number counts.
     Results of the same name make one curve, with bars of one standard error. Those
     that share nothing, or share without privacy, are lines across. The axis of ε is
     logarithmic if the budgets span about a decade or more.

@@ -52,7 +52,7 @@ class Simulation:
             except ExecutorStopped as stop:
                 message = f"the executor can run no more trials: {stop}"
                 raise ObjectiveError(message, result=self.result()) from stop.__cause__
-            if finished + 1 == min(self.federation.initial, longest):
+            if finished + 1 == min(self.plan.probation, longest):
                 self.stop_if_broken()
             if finished + 1 in rounds:
                 self.run_round(rounds[finished + 1])

@@ -47,7 +47,7 @@ def run(
             if outcome.error is not None:
                 logger.info("trial %d failed", trial.id, exc_info=outcome.error)
                 first_error = first_error or outcome.error
-                _stop_if_broken(records, site.federation.initial, first_error)
+                _stop_if_broken(records, site.federation.plan.probation, first_error)
     finally:
         worker.end()
 
@@ -74,11 +74,11 @@ def _finish(records: Records, number: int, outcome: Outcome) -> None:
             records.save(record.finished(outcome))
 
 
-def _stop_if_broken(records: Records, initial: int, error: Exception) -> None:
+def _stop_if_broken(records: Records, probation: int, error: Exception) -> None:
     with records.reading():
         finished, budget = sorted(records.finished.values()), records.budget
     own = [each for each in finished if not each.imported]
-    if len(own) >= min(initial, budget) and all(each.raised for each in own):
+    if len(own) >= min(probation, budget) and all(each.raised for each in own):
         trials = [each.trial() for each in finished]
         raise ObjectiveError.from_the_start(
             records.site, own[0].reason, trials

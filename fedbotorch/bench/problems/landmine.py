@@ -62,6 +62,7 @@ class Landmine:
             Entry("dp-fts-de", fts_de, privacy),
             Entry("dp-fts-de-noise", fts_de, privacy, noise_only=True),
             Entry("shared-prior", "shared-prior", Privacy(epsilon=3, delta=1e-5)),
+            Entry("shared-gp", "shared-gp", Privacy(epsilon=3, delta=1e-5)),
         ]
         return {entry.label: entry for entry in entries}
 

@@ -61,7 +61,8 @@ def entries(sites: int) -> list[Entry]:
         *(private(f" q={q}", replace(base, sample_rate=q)) for q in (0.15, 0.5)),
         *(private(f" z={z}", base, z) for z in (1.5, 3)),
         *(
-            Entry("shared-prior", "shared-prior", Privacy(epsilon=epsilon, **terms))
+            Entry(name, name, Privacy(epsilon=epsilon, **terms))
+            for name in ("shared-prior", "shared-gp")
             for epsilon in (1, 3, 10)
         ),
     ]

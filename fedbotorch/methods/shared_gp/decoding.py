@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fedbotorch import keyed
 from fedbotorch.methods.shared_gp.design import starting_point
@@ -28,10 +29,13 @@ _SIGNAL, _SIGNAL_SPREAD = 0.4, 0.5
 _RELEVANCE_SPREAD, _DRAWS = 0.8, 32
 # A number that matters is more often best inside its range than at its bounds. This is
 # the mean of its hump's coefficient, in standard deviations.
-_HUMP = 0.5
-_BOWL_STD = 0.25
-_SCATTER = 1.0
-_ODDS = 0.0
+_HUMP = 0.75
+_BOWL_STD = 0.15
+# The log odds that the sites are related, before any release.
+_LOG_ODDS = 1.0
+# Trust fades where the expected signal is below this, in units of the noise's variance.
+_FAINT = 0.3
+# A floor under the noise's variance, for federations without privacy.
 _FLOOR = 1e-6
 
 
@@ -42,7 +46,7 @@ class Belief(NamedTuple):
         precision: The likelihood's precision, `K x K`.
         score: Its log's gradient at θ = 0, `K`.
         coefficients: The posterior mean, if the sites are related, `K`.
-        trust: The chance that they are.
+        trust: The chance that they are, less where the releases could hardly show it.
         relevance: The posterior mean of the log of how much each parameter matters.
         imagined: The features of the imagined sites' trials, `sites x n x K`.
         trials: How many trials the latest round summarised.
@@ -82,7 +86,7 @@ def updated(
     imagined = _continued(belief, features, min(trials, _MAX_TRIALS))
     operator, scatter = _response(features, imagined[:, :trials])
     # A round repeats the trials before it, so only its new ones average scatter out.
-    scatter = _SCATTER * scatter * trials / (trials - belief.trials) / campaign.size
+    scatter = scatter * trials / (trials - belief.trials) / campaign.size
     scatter.diagonal().add_((campaign.noise_multiplier / campaign.size) ** 2 + _FLOOR)
     weighted = torch.cholesky_solve(operator, torch.linalg.cholesky(scatter))
     precision = belief.precision + operator.mT @ weighted
@@ -143,7 +147,7 @@ def _posterior(
     variances = features.variances[:-1] * (relevance @ features.uses[:-1].mT).exp()
     signal = _SIGNAL * (_SIGNAL_SPREAD * normals[:, :1]).exp()
     stds = (signal * variances / variances.sum(-1, keepdim=True)).sqrt()
-    stds = torch.nn.functional.pad(stds, (0, 1), value=_BOWL_STD)
+    stds = pad(stds, (0, 1), value=_BOWL_STD)
     means = _HUMP * features.humps * stds
 
     # With θ = means + stds·u, u is standard normal a priori.
@@ -156,5 +160,7 @@ def _posterior(
     evidence = (means * (score + pull) + stds * pull * u).sum(-1) / 2
     evidence -= root.diagonal(dim1=-2, dim2=-1).log().sum(-1)
     weights = evidence.softmax(0)
-    trust = (evidence.logsumexp(0) - math.log(_DRAWS) + _ODDS).sigmoid()
+    related = (evidence.logsumexp(0) - math.log(_DRAWS) + _LOG_ODDS).sigmoid()
+    power = (stds.square() @ precision.diagonal()).mean()
+    trust = related * (power / (power + _FAINT)).sqrt()
     return weights @ (means + stds * u), trust, weights @ relevance - relevance.mean(0)

@@ -11,16 +11,16 @@ from fedbotorch.space.extent import reference_points
 
 # A number's effects are its first cosines. They span the middle of a half period, so
 # that they still slope at the bounds.
-_HARMONICS, _SPAN = 8, 0.8
+_HARMONICS, _SPAN = 16, 0.8
 # Their variances follow a Matérn spectrum with this corner frequency and power.
-_CORNER, _DECAY = 1.5, 2.5
+_CORNER, _DECAY = 2.0, 2.5
 # The variance of a choice's contrasts, times the number of its options.
 _CHOICE_VARIANCE = 1.6
 # A product has up to three factors, and each further one shrinks its variance.
 _ORDER, _INTERACTION = 3, 0.12
 _MAX_PRODUCTS = 64
 # The bowl's share of all the variance.
-_BOWL_SHARE = 0.15
+_BOWL_SHARE = 0.1
 
 
 class _Effect(NamedTuple):

@@ -18,13 +18,12 @@ from fedbotorch.methods.shared_gp.guidance import GuidedGP
 from fedbotorch.methods.shared_gp.prior import Prior
 from fedbotorch.methods.shared_gp.summary import summary
 from fedbotorch.methods.sites import Campaign, Sites
-from fedbotorch.models.prior import BlendedPrior, PriorMean
+from fedbotorch.models.prior import BlendedPrior, PriorMean, TrustedPrior
 from fedbotorch.space.domain import Domain
 from fedbotorch.space.extent import graded_columns
 
-# The trials past the initial ones after which the server releases. With the default
-# `initial`, each comes no later than the shared prior's does.
-_RELEASES = (0, 3, 6)
+# The trials past the initial ones after which the server releases.
+_RELEASES = (0, 2, 5)
 # A broadcast as a key of a cache: its round and its numbers.
 _Release = tuple[int, tuple[float, ...]]
 
@@ -50,7 +49,10 @@ class SharedGP(Method):
     default_accountant: ClassVar[str] = "exact"
 
     def schedule(self, initial: int, trials: int) -> tuple[int, ...]:
-        return tuple(initial + past for past in _RELEASES if initial + past < trials)
+        # In a short campaign the rounds close up, and only then are any dropped.
+        latest = range(trials - len(_RELEASES), trials)
+        due = map(min, (initial + past for past in _RELEASES), latest)
+        return tuple(after for after in due if after >= initial)
 
     def broadcast_shape(self, domain: Domain) -> tuple[int, int]:
         return 1, len(_features(domain).variances)
@@ -71,7 +73,7 @@ class SharedGP(Method):
     def site_model(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> GuidedGP:
         prior = sites.prior
         if broadcasts:
-            new = _prior(sites.campaign, _releases(broadcasts))
+            new = self._decoded(sites.campaign, broadcasts)
             prior = new if prior is None else BlendedPrior(prior, new)
         version = tuple(broadcast.round for broadcast in broadcasts)
         kind = partial(GuidedGP, graded=graded_columns(sites.campaign.domain))
@@ -80,17 +82,19 @@ class SharedGP(Method):
     def broadcast_prior(
         self, campaign: Campaign, broadcasts: Sequence[Broadcast]
     ) -> PriorMean:
-        return PriorMean(_prior(campaign, _releases(broadcasts)))
+        return PriorMean(self._decoded(campaign, broadcasts))
+
+    def _decoded(
+        self, campaign: Campaign, broadcasts: Sequence[Broadcast]
+    ) -> TrustedPrior:
+        releases = tuple((b.round, tuple(b.vectors[0].tolist())) for b in broadcasts)
+        return _prior(campaign, releases)
 
 
 @lru_cache(maxsize=8)
 @torch.inference_mode(False)
 def _features(domain: Domain) -> Features:
     return Features(domain)
-
-
-def _releases(broadcasts: Sequence[Broadcast]) -> tuple[_Release, ...]:
-    return tuple((b.round, tuple(b.vectors[0].tolist())) for b in broadcasts)
 
 
 @lru_cache(maxsize=8)

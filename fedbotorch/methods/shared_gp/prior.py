@@ -9,8 +9,7 @@ from fedbotorch.methods.shared_gp.decoding import Belief
 from fedbotorch.methods.shared_gp.features import Features
 
 # How far the log of a parameter's relevance shortens its log lengthscale.
-_SHIFT = 0.65
-_POWER = 0.0
+_SHIFT = 0.9
 
 
 class Prior:
@@ -26,7 +25,7 @@ class Prior:
         heights = features(features.reference) @ belief.coefficients
         spread = heights.std(correction=0)
         self.trust = belief.trust * (spread > 1e-12)
-        scale = self.trust / spread.clamp_min(1e-12) * (spread / 0.5) ** _POWER
+        scale = self.trust / spread.clamp_min(1e-12)
         self._features, self._weights = features, scale * belief.coefficients
         self._offset = (scale * heights.mean()).item()
         relevance = belief.relevance - belief.relevance.mean()

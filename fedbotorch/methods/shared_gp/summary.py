@@ -6,9 +6,10 @@ from torch import Tensor
 from fedbotorch.methods.shared_gp.features import Features
 from fedbotorch.models.scores import Warp, normal_ranks
 
-_RIDGE = 1e-3
-_WARPED = 0.4
-_TILT = 1.0
+# The weights mix the scores' ranks with this share of their warped values, and stress
+# the best over the worst by this much.
+_WARPED, _TILT = 0.4, 0.8
+_RIDGE = 1e-2
 # Not the local model's warp, so that tuning that one changes no message.
 _WARP = Warp(
     max_lead=10.0,
