@@ -7,26 +7,45 @@ from torch import Tensor
 
 from fedbotorch.models.base import Surface
 from fedbotorch.models.gp import SharedPriorGP
+from fedbotorch.models.guided import GuidedGP
 from fedbotorch.space.domain import Domain
 from fedbotorch.space.extent import graded_columns
 
 # The loss in log improvement for each column at its bound, beyond the free ones.
 _CORNER_COST, _FREE_COLUMNS = 0.4, 2
+# The gain in log improvement for each standard deviation of a guiding prior.
+_BONUS = 1.3
 
 
 def expected_improvement(model: SharedPriorGP) -> Surface:
     """The log of the expected improvement on the best fitted training value."""
     marginals = model.marginals()
     best = model.fitted_values().amax(-1, keepdim=True)
-    return lambda X: log_improvement(*marginals(X), best)
+    return lambda X: _log_improvement(*marginals(X), best)
 
 
-def log_improvement(mean: Tensor, std: Tensor, best: Tensor) -> Tensor:
+def guided_improvement(model: GuidedGP) -> Surface:
+    """`expected_improvement`, plus a bonus where the model's prior is high.
+
+    That weighs the improvement by a belief about the optimum, as πBO does (Hvarfner
+    et al., 2022).
+    """
+    marginals = model.marginals_and_guide()
+    best = model.fitted_values().amax(-1, keepdim=True)
+
+    def surface(X: Tensor) -> Tensor:
+        mean, std, guide = marginals(X)
+        return _log_improvement(mean, std, best).add(guide, alpha=_BONUS)
+
+    return surface
+
+
+def _log_improvement(mean: Tensor, std: Tensor, best: Tensor) -> Tensor:
     return std.log() + log_unit_improvement((mean - best) / std)
 
 
 def away_from_corners(improvement: Surface, domain: Domain) -> Surface:
-    """Discount, in log improvement, points at which many parameters lie near their bounds.
+    """Discount the log improvement where many parameters lie near their bounds.
 
     A GP is least sure there, but ranges are chosen to hold the optimum. The discount
     is bounded, so clear evidence for a corner overrules it.

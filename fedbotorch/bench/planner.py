@@ -10,7 +10,7 @@ from fedbotorch import checks as check
 from fedbotorch.federation import Federation, document
 from fedbotorch.federation.plan import Plan
 from fedbotorch.formats import naming
-from fedbotorch.methods import SharedPrior, registry
+from fedbotorch.methods import SharedGP, SharedPrior, registry
 from fedbotorch.privacy.budget import DELTA, EPSILON, REPLACEMENT, Privacy
 from fedbotorch.space import Float, SearchSpace
 
@@ -30,7 +30,7 @@ class Gain(NamedTuple):
 
 
 # docs/choosing.md has the measurements.
-SHARED_PRIOR_GAIN = Gain(appears=0.25, clear=0.1, releases=3)
+SHARED_GAIN = Gain(appears=0.25, clear=0.1, releases=3)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,8 +90,8 @@ def outlook(federation: Federation) -> Outlook:
     )
     if not is_noised or math.isinf(costs.epsilon):
         return costs
-    if isinstance(federation.method, SharedPrior):
-        judged = _by_measured_gain(plan, costs, SHARED_PRIOR_GAIN)
+    if isinstance(federation.method, SharedGP | SharedPrior):
+        judged = _by_measured_gain(plan, costs, SHARED_GAIN)
     else:
         judged = _by_size_of_update(plan, costs)
     if costs.sites > 1:

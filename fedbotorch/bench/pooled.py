@@ -38,7 +38,7 @@ class Pooled(SharedGP):
         return 1, 2 * len(_candidates(domain))
 
     def summarise(self, sites: Sites, round_: int) -> Tensor:
-        """For each candidate, the site's standardised score; then whether it has one."""
+        """For each candidate the site's standardised score, then whether it has one."""
         domain, scores = sites.campaign.domain, warped(sites.Y)
         scores = scores - scores[:, :_LEVEL_TRIALS].mean(-1, keepdim=True)
         scores = scores / scores.std(-1, keepdim=True, correction=0).clamp_min(1e-12)

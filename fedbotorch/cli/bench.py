@@ -50,7 +50,8 @@ def landmine(
     methods: Annotated[
         str,
         typer.Option(
-            help="Also: random, alone, dp-fts, dp-fts-de-noise, shared-prior, shared-gp."
+            help="Also: random, alone, dp-fts, dp-fts-de-noise, shared-prior, "
+            "shared-gp."
         ),
     ] = "alone-ts,fts,fts-de,dp-fts-de",
     seeds: Seeds = 5,
@@ -84,7 +85,7 @@ def tables(
     seeds: Seeds = 32,
     peer_seeds: Annotated[
         int, typer.Option(min=1, help="Runs of botorch and optuna-*, which are slow.")
-    ] = 4,
+    ] = 2,
     initial: Annotated[
         int | None,
         typer.Option(

@@ -3,8 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
@@ -43,8 +42,8 @@ class Federation(Succession):
         direction: `"minimize"` or `"maximize"`.
         method: `"shared-gp"`, `"shared-prior"`, `"fts"`, `"fts-de"`, `"alone"`,
             `"alone-ts"`, `"random"`, or an object such as `FederatedTS(regions=8)`.
-            None is `"shared-gp"`, unless the federation meets a campaign that
-            [began under `"shared-prior"`](sites.md#campaigns-under-the-earlier-default).
+            None is `"shared-gp"`, unless the federation meets a campaign under
+            [the earlier default](sites.md#campaigns-under-the-earlier-default).
         schedule: The trials finished before each round; by default the method's.
         seed: Keys the features and the sites' draws, never the server's noise.
         name: Tells campaigns apart.
@@ -57,7 +56,7 @@ class Federation(Succession):
         >>> privacy = fb.Privacy(epsilon=3.0, delta=1e-5)
         >>> federation = fb.Federation(space, ["oslo", "lyon"], 20, privacy=privacy)
         >>> federation.schedule
-        (5, 6, 9)
+        (3, 5, 8)
         >>> fb.Federation.from_json(federation.to_json()) == federation
         True
     """

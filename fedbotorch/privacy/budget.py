@@ -59,6 +59,21 @@ class Privacy:
         check.settle(self, delta=check.fraction("delta", self.delta))
         check.one_of("accountant", self.accountant, accounting.ACCOUNTANTS)
 
+    def __eq__(self, other: object) -> bool:
+        """Unnamed accountants agree, so a federation's equals the one it was given."""
+        if not isinstance(other, Privacy):
+            return NotImplemented
+        is_open = all(isinstance(each.accountant, _Unnamed) for each in (self, other))
+        agree = is_open or self.accountant == other.accountant
+        return agree and self._numbers == other._numbers
+
+    def __hash__(self) -> int:
+        return hash(self._numbers)
+
+    @property
+    def _numbers(self) -> tuple[float | None, ...]:
+        return self.epsilon, self.delta, self.noise_multiplier
+
 
 def with_default_accountant(privacy: Privacy, accountant: str) -> Privacy:
     """`privacy`, with this accountant unless the user named one."""

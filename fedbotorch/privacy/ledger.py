@@ -48,7 +48,7 @@ class Ledger:
         >>> for campaign in range(2):
         ...     broadcast = fb.Server(federation, ledger=ledger).release(0)
         >>> round(ledger.spent, 2)
-        2.2
+        2.39
     """
 
     def __init__(

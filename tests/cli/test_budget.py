@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import fedbotorch as fb
-from fedbotorch.bench.planner import SHARED_PRIOR_GAIN as GAIN
+from fedbotorch.bench.planner import SHARED_GAIN as GAIN
 from fedbotorch.privacy.budget import upper_bound
 from tests.cli.commands import agree, cli, data, in_an_empty_folder, refusal  # noqa: F401
 from tests.helpers import SQUARE

@@ -29,7 +29,7 @@ _SIGNAL, _SIGNAL_SPREAD = 0.4, 0.5
 _RELEVANCE_SPREAD, _DRAWS = 0.8, 32
 # A number that matters is more often best inside its range than at its bounds. This is
 # the mean of its hump's coefficient, in standard deviations.
-_HUMP = 0.75
+_HUMP = 0.65
 _BOWL_STD = 0.15
 # The log odds that the sites are related, before any release.
 _LOG_ODDS = 1.0

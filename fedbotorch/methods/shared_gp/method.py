@@ -8,16 +8,17 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from fedbotorch.acquisition.improvement import guided_improvement
 from fedbotorch.messages import Broadcast
 from fedbotorch.methods.base import Method
 from fedbotorch.methods.local import choose, local_model
 from fedbotorch.methods.shared_gp.decoding import Belief, before_any_round, updated
 from fedbotorch.methods.shared_gp.design import starting_point
 from fedbotorch.methods.shared_gp.features import Features
-from fedbotorch.methods.shared_gp.guidance import GuidedGP
 from fedbotorch.methods.shared_gp.prior import Prior
 from fedbotorch.methods.shared_gp.summary import summary
 from fedbotorch.methods.sites import Campaign, Sites
+from fedbotorch.models.guided import GuidedGP
 from fedbotorch.models.prior import BlendedPrior, PriorMean, TrustedPrior
 from fedbotorch.space.domain import Domain
 from fedbotorch.space.extent import graded_columns
@@ -67,7 +68,7 @@ class SharedGP(Method):
         model = self.site_model(sites, broadcasts)
         # On tensors this small, inference mode saves a sixth of the time.
         with torch.inference_mode():
-            X = choose(sites, model.guided_improvement())
+            X = choose(sites, guided_improvement(model))
         return X.clone()
 
     def site_model(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> GuidedGP:
