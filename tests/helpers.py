@@ -6,7 +6,7 @@ import torch
 import fedbotorch as fb
 
 SAMPLES = Path(__file__).parent / "samples"
-METHODS = ["shared-prior", "fts", "fts-de", "alone", "alone-ts", "random"]
+METHODS = ["shared-gp", "shared-prior", "fts", "fts-de", "alone", "alone-ts", "random"]
 MODEL_BASED = METHODS[:-1]
 PRIVACY = fb.Privacy(noise_multiplier=1.0, delta=1e-5)
 

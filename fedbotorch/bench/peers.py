@@ -4,7 +4,7 @@ They start from the same Latin hypercubes as this library's methods.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -21,8 +21,8 @@ from fedbotorch import checks as check
 from fedbotorch.bench.comparison import Entry, Problem, Run
 from fedbotorch.space.domain import Domain
 
-Propose = Callable[[Domain, Tensor, Tensor, Tensor | None], Tensor]
-"""From points `n x d`, their losses `n` and any untried candidates to a point `d`."""
+Propose = Callable[[Domain, Tensor, Tensor, Sequence[Tensor | None]], list[Tensor]]
+"""From points `b x n x d`, losses `b x n` and any untried candidates to `b` points."""
 
 
 @dataclass(frozen=True)
@@ -37,54 +37,64 @@ class Peer:
         return self
 
     def run(self, problem: Problem, seed: int) -> Run:
-        start = Entry("start", "alone").simulate(
-            replace(problem, trials=problem.unscored), seed
-        )
-        curves = []
+        space, first = problem.space, replace(problem, trials=problem.unscored)
+        start = Entry("start", "alone").simulate(first, seed).trials
+        X = torch.stack([space.encode([t.params for t in ts]) for ts in start.values()])
+        losses = X.new_tensor([[t.value for t in ts] for ts in start.values()])
         with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             torch.manual_seed(seed)
-            for site, trials in start.trials.items():
-                X = problem.space.encode([trial.params for trial in trials])
-                losses = X.new_tensor([trial.value for trial in trials])
-                curves.append(self._tune(problem, site, X, losses))
-        return Run(torch.stack(curves).mean(0).tolist(), epsilon=0.0)
+            while X.shape[1] < problem.trials:
+                points = self._next(space.domain, X, losses)
+                scored = list(map(problem.objective, start, space.decode(points)))
+                X = torch.cat([X, points[:, None]], 1)
+                losses = torch.cat([losses, X.new_tensor(scored)[:, None]], 1)
+        return Run(losses.cummin(1).values.mean(0).tolist(), epsilon=0.0)
 
-    def _tune(self, problem: Problem, site: str, X: Tensor, losses: Tensor) -> Tensor:
-        domain = problem.space.domain
-        while len(X) < problem.trials:
-            untried = domain.points
-            if untried is not None:
-                fresh = ~domain.is_among(untried, X[None])[0]
-                untried = untried[fresh] if fresh.any() else untried
-            x = self.propose(domain, X, losses, untried)
-            if untried is not None:
-                x = untried[(untried - x).norm(dim=-1).argmin()]
-            loss = problem.objective(site, problem.space.decode(x))
-            X, losses = (
-                torch.cat([X, x[None]]),
-                torch.cat([losses, X.new_tensor([loss])]),
-            )
-        return losses.cummin(0).values
+    def _next(self, domain: Domain, X: Tensor, losses: Tensor) -> Tensor:
+        """On a list, a proposal goes to the nearest candidate that is untried."""
+        if (listed := domain.points) is None:
+            return torch.stack(self.propose(domain, X, losses, [None] * len(X)))
+        fresh = ~domain.is_among(listed, X)
+        untried = [listed[mask] if mask.any() else listed for mask in fresh]
+        pairs = zip(self.propose(domain, X, losses, untried), untried, strict=True)
+        return torch.stack([own[(own - x).norm(dim=-1).argmin()] for x, own in pairs])
 
 
 def _botorch(
-    domain: Domain, X: Tensor, losses: Tensor, untried: Tensor | None
-) -> Tensor:
-    model = SingleTaskGP(X, -losses[:, None])
-    fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
-    acquisition = LogExpectedImprovement(model, best_f=-losses.min())
-    if untried is not None:
-        return optimize_acqf_discrete(acquisition, q=1, choices=untried)[0][0]
-    bounds = torch.stack([torch.zeros_like(X[0]), torch.ones_like(X[0])])
-    return optimize_acqf(acquisition, bounds, q=1, num_restarts=10, raw_samples=512)[0][
-        0
-    ]
+    domain: Domain, X: Tensor, losses: Tensor, untried: Sequence[Tensor | None]
+) -> list[Tensor]:
+    """BoTorch fits each member of a batch by itself, and far sooner than in turn."""
+    batch = SingleTaskGP(X, -losses[..., None])
+    fit_gpytorch_mll(ExactMarginalLogLikelihood(batch.likelihood, batch))
+    bounds = torch.stack([torch.zeros_like(X[0, 0]), torch.ones_like(X[0, 0])])
+    points = []
+    for site, choices in enumerate(untried):
+        model = SingleTaskGP(X[site], -losses[site, :, None])
+        for own, fitted in zip(model.parameters(), batch.parameters(), strict=True):
+            own.data = fitted.data[site]
+        acquisition = LogExpectedImprovement(model, best_f=-losses[site].min())
+        if choices is None:
+            best, _ = optimize_acqf(
+                acquisition, bounds, q=1, num_restarts=10, raw_samples=512
+            )
+        else:
+            best, _ = optimize_acqf_discrete(acquisition, q=1, choices=choices)
+        points.append(best[0])
+    return points
 
 
 def _optuna(
-    sampler: str, domain: Domain, X: Tensor, losses: Tensor, untried: Tensor | None
-) -> Tensor:
+    sampler: str,
+    domain: Domain,
+    X: Tensor,
+    losses: Tensor,
+    untried: Sequence[Tensor | None],
+) -> list[Tensor]:
+    return list(map(partial(_optuna_point, sampler, domain), X, losses))
+
+
+def _optuna_point(sampler: str, domain: Domain, X: Tensor, losses: Tensor) -> Tensor:
     """A new study each time, so that it learns the point that was really tried."""
     import optuna
 

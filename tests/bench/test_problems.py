@@ -12,6 +12,7 @@ from sklearn.svm import SVC
 import fedbotorch as fb
 from fedbotorch.bench.comparison import Entry, Problem, compare
 from fedbotorch.bench.peers import PEERS
+from fedbotorch.bench.pooled import Pooled
 from fedbotorch.bench.problems import people, synthetic
 from fedbotorch.bench.problems.digits import digits
 from fedbotorch.bench.problems.landmine import Landmine
@@ -68,7 +69,8 @@ def test_a_wrong_landmine_file_is_explained(tmp_path, features, labels, message)
         (Table.load, {"X": np.eye(2), "Y": np.ones((2, 3))}, "shapes"),
         (Table.load, {"X": np.eye(2), "Y": np.full((1, 2), np.nan)}, "'Y' .* finite"),
         (Table.load, {"X": 2 * np.eye(2), "Y": np.eye(2)}, "unit cube"),
-        (Table.load, {"X": np.ones((2, 2)), "Y": np.eye(2)}, "twice"),
+        (Table.load, {"X": np.eye(2), "Y": np.eye(2), "categories": [2]}, "each of"),
+        (Table.load, {"X": np.eye(2), "Y": np.eye(2), "categories": [0, 2.5]}, "count"),
         (people.activity, {"X": ROWS, "y": LABELS, "subject": [1]}, "each row"),
         (people.activity, {"X": ROWS, "y": -LABELS, "subject": LABELS}, "class"),
         (people.activity, {"X": ROWS, "y": LABELS, "subject": range(6)}, "too few"),
@@ -201,3 +203,24 @@ def test_a_peer_shares_our_start_and_improves_on_it(name, listed):
     )
     assert theirs[:5] == ours[:5]
     assert theirs[-1] < theirs[4] / 2
+
+
+def test_a_table_reads_choices_merges_repeats_and_gives_all_of_too_few_sites():
+    X = np.array([[0.2, 1 / 6], [0.2, 5 / 6], [0.2, 5 / 6], [0.9, 3 / 6]])
+    table = Table(X, np.array([[4.0, 0.0, 2.0, 1.0]]), np.array([0, 3]))
+    assert table.space.parameters["x1"] == fb.Choice([0, 1, 2])
+    problem = table.problem(0, trials=3, sites=30)
+    losses = {p["x1"]: problem.objective("0", p) for p in table.space.candidates}
+    assert (problem.sites, losses) == (1, {0: 0, 2: 1.5, 1: 1.5})
+
+
+def test_the_pooled_reference_learns_what_the_sites_share():
+    X = np.random.default_rng(0).random((300, 3))
+    common = np.sin(5 * X[:, 0]) - 3 * (X[:, 1] - 0.3) ** 2
+    table = Table(X, np.tile(common, (20, 1)))
+    result = Entry("", Pooled()).simulate(table.problem(0, trials=6), 0)
+    prior = result.federation.prior(result.broadcasts)
+    assert np.corrcoef(prior(torch.tensor(X)), common)[0, 1] > 0.8
+    assert prior.lengthscale_shifts.argmax() == 2
+    with pytest.raises(fb.FedBoTorchError, match="a table"):
+        fb.Federation(SQUARE, 2, 6, privacy=None, method=Pooled())

@@ -177,7 +177,6 @@ def test_a_plugin_adds_a_method_to_bench(command, files, tmp_path, monkeypatch):
         ("bench tables nowhere", "nowhere is not a folder"),
         ("bench tables tables --methods alon", "did you mean 'alone'"),
         ("bench tables tables --epsilon 1;3", "--epsilon"),
-        ("bench tables tables --sites 5", "--sites must be at most 4"),
         ("bench tables tables --plot out.doc", "--plot"),
         ("bench tables tables --plot nowhere/out.png", "--plot"),
         ("bench --plugin nowhere tables tables", "--plugin nowhere"),

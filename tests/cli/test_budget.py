@@ -1,5 +1,6 @@
 import itertools
 import math
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,12 +11,15 @@ from fedbotorch.privacy.budget import upper_bound
 from tests.cli.commands import agree, cli, data, in_an_empty_folder, refusal  # noqa: F401
 from tests.helpers import SQUARE
 
+exact = partial(fb.privacy.epsilon, accountant="exact")
+
 
 def test_init_writes_a_file_that_loads_and_explains_every_term():
     cli("init --sites 'São Paulo, a\"b' --trials 3 --epsilon 2")
     federation = fb.Federation.load("federation.toml")
     assert (federation.sites, federation.trials) == (("São Paulo", 'a"b'), 3)
     assert federation.privacy == fb.Privacy(epsilon=2, delta=1e-5)
+    assert federation.method == fb.SharedGP()
     text = Path("federation.toml").read_text(encoding="utf-8")
     lines = text[text.index("version") : text.index("[[parameters]]")].splitlines()
     for above, line in itertools.pairwise(lines):
@@ -37,7 +41,7 @@ def test_from_epsilon_to_noise_and_back():
     noise, rounds = usual.noise_multiplier, len(usual.schedule)
     assert (plan["noise_multiplier"], plan["rounds"]) == (noise, rounds)
     assert plan["epsilon"] == pytest.approx(2, rel=1e-3)
-    assert plan["replacement_epsilon"] == fb.privacy.epsilon(noise / 2, 1, rounds, 1e-6)
+    assert plan["replacement_epsilon"] == exact(noise / 2, 1, rounds, 1e-6)
     assert data(f"budget --sites 30 --noise-multiplier {noise} --delta 1e-6") == plan
     assert f"{noise:.4g}" in cli("budget --sites 30 --epsilon 2 --delta 1e-6").stdout
 
@@ -49,9 +53,7 @@ def test_the_verdict_turns_where_the_plan_says():
         ("epsilon_for_gain", GAIN.appears, "drowned", "gain"),
         ("epsilon_for_clear_gain", GAIN.clear, "gain", "clear-gain"),
     ]:
-        assert plan[key] == pytest.approx(
-            fb.privacy.epsilon(12 * limit, 1, GAIN.releases, 1e-5)
-        )
+        assert plan[key] == pytest.approx(exact(12 * limit, 1, GAIN.releases, 1e-5))
         for factor, verdict in [(0.99, below), (1.01, above)]:
             line = f"budget terms.json --epsilon {factor * plan[key]}"
             assert data(line)["verdict"] == verdict
@@ -119,7 +121,7 @@ def test_a_printed_epsilon_is_rounded_up(epsilon, shown):
         ("budget", "--sites"),
         ("budget --sites 0", "sites must be at least 1"),
         ("budget --sites 9 --epsilon nan", "epsilon must be a finite number"),
-        ("budget --sites 9 --epsilon 1e-9", "out of reach"),
+        ("budget --sites 9 --epsilon 1e-9 --delta 1e-9", "out of reach"),
         ("budget --sites 9 --delta 1", "delta must be in (0, 1)"),
         ("budget --sites 9 --epsilon 1 --noise-multiplier 1", "not both"),
         ("budget nowhere.toml", "nowhere.toml"),

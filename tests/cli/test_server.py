@@ -8,7 +8,7 @@ from tests.cli.commands import agree, cli, data, in_an_empty_folder, refusal, se
 
 
 def cost(releases, noise=1.0):
-    return fb.privacy.epsilon(noise, 1.0, releases, 1e-5)
+    return fb.privacy.epsilon(noise, 1.0, releases, 1e-5, accountant="exact")
 
 
 @pytest.fixture(autouse=True)

@@ -14,13 +14,9 @@ def federation(**changes):
 
 def test_defaults():
     made = federation()
-    assert (made.sites, made.initial, made.direction) == (
-        ("0", "1", "2"),
-        5,
-        "minimize",
-    )
-    assert made.method == fb.SharedPrior()
-    assert federation(trials=3).initial == 3
+    assert (made.sites, made.direction) == (("0", "1", "2"), "minimize")
+    assert (made.method, made.initial, made.privacy) == (fb.SharedGP(), 3, PRIVACY)
+    assert federation(trials=2).initial == 2
 
 
 def test_privacy_must_be_stated():

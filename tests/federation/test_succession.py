@@ -30,9 +30,9 @@ def defaults(terms):
 
 
 def test_what_is_not_named_is_the_methods_own():
-    assert defaults(federation()) == (fb.SharedGP(), 3, (3, 6, 9), "exact")
+    assert defaults(federation()) == (fb.SharedGP(), 3, (3, 5, 8), "exact")
     assert defaults(federation(method=EARLIER))[1:] == (5, (5, 6, 9), "rdp")
-    assert defaults(federation("rdp", initial=5))[1:] == (5, (5, 8, 11), "rdp")
+    assert defaults(federation("rdp", initial=5))[1:] == (5, (5, 7, 10), "rdp")
     assert federation().fingerprint == federation(method="shared-gp").fingerprint
 
 

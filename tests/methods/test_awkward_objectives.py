@@ -97,7 +97,7 @@ def test_later_trials_avoid_a_region_that_always_fails(method):
         return math.nan if params["lr"] > 0.1 else loss
 
     result = run(method, objective, space, sites=12, trials=25)
-    assert result.values[:, :5].isnan().double().mean() > 0.4
+    assert result.values[:, : result.federation.initial].isnan().double().mean() > 0.4
     assert result.values[:, 12:].isnan().double().mean() < 0.15
 
 

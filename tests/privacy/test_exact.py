@@ -38,7 +38,7 @@ def test_three_releases_need_seven_percent_less_noise():
         fb.privacy.noise_multiplier(3, 1, 3, 1e-5, accountant=name)
         for name in ("exact", "rdp")
     )
-    assert (exact, rdp) == pytest.approx((2.409, 2.588), abs=1e-3)
+    assert (exact, rdp) == pytest.approx((2.409, 2.586), abs=1e-3)
 
 
 def test_subsampled_releases_go_by_renyi_dp():

@@ -1,6 +1,6 @@
-"""Campaigns of the first release's default method, stopped before their last round.
+"""Campaigns of each release's default method, stopped before their last round.
 
-`write_campaign` made both, with that release. Site "0" is a `Tuner`, site "1" an
+`write_campaign` made each, with its release. Site "0" is a `Tuner`, site "1" an
 Optuna study, and the others have sent their last updates.
 """
 
@@ -22,6 +22,9 @@ CAMPAIGNS = {
         MIXED, 24, 12, privacy=fb.Privacy(epsilon=8, delta=1e-5), name="from Python"
     ),
     "default-file-v1": lambda folder: fb.Federation.load(folder / "federation.toml"),
+    "default-shared-gp-v1": lambda folder: fb.Federation(
+        MIXED, 24, 12, privacy=fb.Privacy(epsilon=8, delta=1e-5)
+    ),
 }
 
 
@@ -94,17 +97,20 @@ def write_campaign(federation, folder, scratch):
         (folder / f"update-{round_}.json").write_text(
             parties.updates(round_)[0].to_json()
         )
-    parties.tuner.optimize(partial(parties.score, "0"), until=8)
+    parties.tuner.optimize(partial(parties.score, "0"), until=finished - 1)
     # Its worker ends with this call, and leaves the trial pending.
     fb.Tuner(federation, "0", storage=folder / "tuner.db").ask()
-    parties.study.optimize(lambda trial: parties.score("1", ask(trial, MIXED)), 3)
+    parties.study.optimize(
+        lambda trial: parties.score("1", ask(trial, MIXED)),
+        finished - len(parties.study.trials),
+    )
     prior = federation.prior(parties.server.broadcasts)
     sampler = FederatedSampler(federation, "1", prior=prior)
     (folder / "sampler.pickle").write_bytes(pickle.dumps(sampler))
     contents = parties.contents()
 
     going_on = Parties(federation, shutil.copytree(folder, scratch))
-    going_on.advance(9)
+    going_on.advance(finished)
     contents["last updates"] = [each.vector.tolist() for each in going_on.updates(2)]
     (folder / "contents.json").write_text(json.dumps(contents))
 
@@ -120,10 +126,11 @@ def contents(parties):
     return json.loads((parties.folder / "contents.json").read_text())
 
 
-def test_it_opens_whole(parties, contents):
+def test_it_opens_whole(parties, contents, request):
     del contents["last updates"]
     assert parties.contents() == contents
-    assert parties.tuner.federation.method == fb.SharedPrior()
+    method = fb.SharedGP() if "shared-gp" in request.node.name else fb.SharedPrior()
+    assert parties.tuner.federation.method == method
     released = [parties.message(fb.Broadcast, f"broadcast-{r}") for r in (0, 1)]
     assert parties.tuner.broadcasts == parties.server.broadcasts == released
     for round_ in (0, 1):
@@ -131,14 +138,15 @@ def test_it_opens_whole(parties, contents):
             fb.Update, f"update-{round_}"
         )
     noise = parties.federation.noise_multiplier
-    cost = fb.privacy.epsilon(noise, 1, 2, 1e-5)
+    accountant = method.default_accountant
+    cost = fb.privacy.epsilon(noise, 1, 2, 1e-5, accountant=accountant)
     assert [parties.server.epsilon, parties.ledger.spent] == pytest.approx([cost] * 2)
 
 
 def test_it_finishes_with_the_updates_that_the_release_would_have_sent(
     parties, contents
 ):
-    parties.advance(9)
+    parties.advance(parties.federation.schedule[-1])
     for update, expected in zip(
         parties.updates(2), contents["last updates"], strict=True
     ):
@@ -164,7 +172,7 @@ def test_a_pickled_sampler_goes_on_as_a_new_one_does(parties, tmp_path):
 
 def test_the_helper_still_writes_every_sample(tmp_path):
     (folder := tmp_path / "new").mkdir()
-    name = "default-python-v1"
+    name = "default-shared-gp-v1"
     write_campaign(CAMPAIGNS[name](folder), folder, tmp_path / "scratch")
     written, stored = ({p.name for p in f.iterdir()} for f in (folder, SAMPLES / name))
     assert written == stored

@@ -1,4 +1,4 @@
-"""Numbers that the first release computed, for fixed inputs."""
+"""Numbers that each method's first release computed, for fixed inputs."""
 
 import json
 from pathlib import Path
@@ -10,8 +10,13 @@ import fedbotorch as fb
 from tests.helpers import LISTED, METHODS, MIXED, SAMPLES, bowl, run, sample_data, tried
 
 GOLDEN = json.loads((SAMPLES / "golden-v1.json").read_text())
+SHARED_GP = json.loads((SAMPLES / "golden-shared-gp-v1.json").read_text())
 SPACES = {"mixed": MIXED, "listed": LISTED}
 each_space = pytest.mark.parametrize("space", SPACES)
+
+
+def pinned(space, method):
+    return (SHARED_GP if method == "shared-gp" else GOLDEN)[space]
 
 
 def federation_over(space, method="shared-prior"):
@@ -48,16 +53,16 @@ def suggestions_of(space, method):
 @each_space
 @pytest.mark.parametrize("method", METHODS)
 def test_the_fingerprint(space, method):
-    expected = GOLDEN[space]["fingerprints"][method]
+    expected = pinned(space, method)["fingerprints"][method]
     assert federation_over(space, method).fingerprint == expected
 
 
 @each_space
-@pytest.mark.parametrize("method", ["shared-prior", "fts-de"])
+@pytest.mark.parametrize("method", ["shared-gp", "shared-prior", "fts-de"])
 def test_the_update_of_fixed_trials(space, method):
     """The scores have ties, a failure, a far leader, a divergence and a late crowd."""
     update = update_of(space, method, GOLDEN[space]["trials"])
-    assert update == pytest.approx(GOLDEN[space]["updates"][method], abs=1e-9)
+    assert update == pytest.approx(pinned(space, method)["updates"][method], abs=1e-9)
 
 
 @each_space
@@ -79,12 +84,11 @@ def test_the_suggestions_of_fixed_seeds(space, method):
         assert setting == pytest.approx(released, abs=1e-5)
 
 
-def test_tuning_the_local_models_warp_changes_no_message(monkeypatch):
+@pytest.mark.parametrize("method", ["shared-gp", "shared-prior"])
+def test_tuning_the_local_models_warp_changes_no_message(monkeypatch, method):
     local, trials = fb.models.scores.warped, GOLDEN["mixed"]["trials"]
     before = fb.models.warp(Y := sample_data(9)[1])
     monkeypatch.setitem(vars(local), "median_unit", 0.1)
     assert not torch.allclose(fb.models.warp(Y), before)
-    expected = GOLDEN["mixed"]["updates"]["shared-prior"]
-    assert update_of("mixed", "shared-prior", trials) == pytest.approx(
-        expected, abs=1e-9
-    )
+    expected = pinned("mixed", method)["updates"][method]
+    assert update_of("mixed", method, trials) == pytest.approx(expected, abs=1e-9)

@@ -20,6 +20,9 @@ from tests.manual import PAGES, PUBLIC
 RELEASES = sorted(SAMPLES.glob("interface-v*.json"))
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 REQUIRED = "required"
+# Defaults that became "the method's own" on purpose. `test_succession.py` holds what a
+# program that relied on them may expect.
+OPENED = {("fedbotorch.Federation", "method"), ("fedbotorch bench tables", "--initial")}
 
 
 def instances():
@@ -136,6 +139,13 @@ def test_a_program_written_against_a_release_finds_all_of_it(release):
     assert released.keys() <= current.keys()
     for name, old in released.items():
         new = current[name]
+        for argument in old["arguments"] or ():
+            if (name, argument[0]) in OPENED:
+                argument[2] = "None"
+            elif argument[0] == "--methods":
+                # A default list may grow at its end.
+                longer = {a[0]: a[2] for a in new["arguments"]}["--methods"]
+                argument[2] = longer if longer.startswith(argument[2]) else argument[2]
         assert breaks(old["arguments"], new["arguments"]) == [], name
         assert set(old.get("bases", ())) <= set(new.get("bases", ())), name
         for member, signature in old.get("members", {}).items():

@@ -42,7 +42,9 @@ class Report(HTMLParser):
 
 
 def cost(releases, noise=1.0):
-    return upper_bound(fb.privacy.epsilon(noise, 1.0, releases, 1e-5))
+    return upper_bound(
+        fb.privacy.epsilon(noise, 1.0, releases, 1e-5, accountant="exact")
+    )
 
 
 def digest(path):

@@ -5,8 +5,10 @@ nearly linear in θ and its noise is known, so each round adds a Gaussian likeli
 Imagined sites, which use no one's data, give the linear map.
 """
 
+import copy
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -37,6 +39,8 @@ _LOG_ODDS = 1.0
 _FAINT = 0.3
 # A floor under the noise's variance, for federations without privacy.
 _FLOOR = 1e-6
+# No server releases more than this. The limit keeps a damaged number from overflowing.
+_LARGEST = 1e9
 
 
 class Belief(NamedTuple):
@@ -69,7 +73,7 @@ def before_any_round(campaign: Campaign, features: Features) -> Belief:
         coefficients=zeros,
         trust=zeros.sum(),
         relevance=zeros @ features.uses,
-        imagined=features(_initial_designs(campaign)),
+        imagined=features(_initial_designs(campaign, features.reference)),
         trials=0,
     )
 
@@ -90,13 +94,18 @@ def updated(
     scatter.diagonal().add_((campaign.noise_multiplier / campaign.size) ** 2 + _FLOOR)
     weighted = torch.cholesky_solve(operator, torch.linalg.cholesky(scatter))
     precision = belief.precision + operator.mT @ weighted
-    score = belief.score + weighted.new_tensor(released) @ weighted
-    posterior = _posterior(features, precision, score)
-    return Belief(precision, score, *posterior, imagined, trials)
+    mean = weighted.new_tensor(released).clamp(-_LARGEST, _LARGEST)
+    score = belief.score + mean @ weighted
+    found = posterior(features, precision, score)
+    return Belief(precision, score, *found, imagined, trials)
 
 
-def _initial_designs(campaign: Campaign) -> Tensor:
+def _initial_designs(campaign: Campaign, reference: Tensor) -> Tensor:
     """The imagined sites' initial trials, `sites x n x d`."""
+    if campaign.domain.points is not None:
+        # A sample stands for a long list, which would take seconds to search.
+        campaign = replace(campaign, domain=copy.copy(campaign.domain))
+        campaign.domain.points = reference
     X = torch.empty(_IMAGINED, 0, campaign.domain.dim, dtype=torch.float64)
     for _ in range(min(campaign.initial, _MAX_TRIALS)):
         sites = Sites(
@@ -137,17 +146,22 @@ def _response(features: Features, imagined: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
-def _posterior(
-    features: Features, precision: Tensor, score: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """A `Belief`'s coefficients, trust and relevance, averaged over drawn priors."""
+def drawn_priors(features: Features) -> tuple[Tensor, Tensor]:
+    """Draws of each parameter's log relevance, and of θ's standard deviations."""
     draws = keyed.sobol(("relevance",), _DRAWS, features.uses.shape[-1] + 1)
     normals = torch.special.ndtri(draws.clamp(1e-3, 1 - 1e-3))
     relevance = _RELEVANCE_SPREAD * normals[:, 1:]
     variances = features.variances[:-1] * (relevance @ features.uses[:-1].mT).exp()
     signal = _SIGNAL * (_SIGNAL_SPREAD * normals[:, :1]).exp()
     stds = (signal * variances / variances.sum(-1, keepdim=True)).sqrt()
-    stds = pad(stds, (0, 1), value=_BOWL_STD)
+    return relevance, pad(stds, (0, 1), value=_BOWL_STD)
+
+
+def posterior(
+    features: Features, precision: Tensor, score: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A `Belief`'s coefficients, trust and relevance, averaged over drawn priors."""
+    relevance, stds = drawn_priors(features)
     means = _HUMP * features.humps * stds
 
     # With θ = means + stds·u, u is standard normal a priori.

@@ -101,12 +101,13 @@ def _features(domain: Domain) -> Features:
 @lru_cache(maxsize=8)
 @torch.inference_mode(False)
 def _prior(campaign: Campaign, releases: tuple[_Release, ...]) -> Prior:
-    return Prior(_features(campaign.domain), _belief(campaign, releases))
-
-
-@lru_cache(maxsize=8)
-def _belief(campaign: Campaign, releases: tuple[_Release, ...]) -> Belief:
     features = _features(campaign.domain)
-    if not releases:
-        return before_any_round(campaign, features)
-    return updated(_belief(campaign, releases[:-1]), campaign, features, *releases[-1])
+    belief = _first_belief(campaign)
+    for round_, released in releases:
+        belief = updated(belief, campaign, features, round_, released)
+    return Prior(features, belief)
+
+
+@lru_cache(maxsize=2)
+def _first_belief(campaign: Campaign) -> Belief:
+    return before_any_round(campaign, _features(campaign.domain))

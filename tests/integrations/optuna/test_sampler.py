@@ -305,7 +305,7 @@ def test_it_finds_the_optimum_with_a_pruner(pruner):
     study = study_of(federation_of(), pruner=getattr(optuna.pruners, pruner)())
     study.optimize(stepwise, 18)
     assert study.get_trials(states=[TrialState.PRUNED])
-    assert sources(study) == ["initial"] * 5 + ["local"] * 13
+    assert sources(study) == ["initial"] * 3 + ["local"] * 15
     assert study.best_value < 1e-3
 
 
