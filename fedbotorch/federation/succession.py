@@ -50,7 +50,8 @@ class Succession(terms.Terms):
         error: type[FedBoTorchError] = FormatError,
     ) -> None:
         """Call it before reading a message. A stranger's is for the plan to refuse."""
-        if fingerprint in (None, own := self.plan.fingerprint):
+        own = self.plan.fingerprint
+        if fingerprint is None or fingerprint == own:
             return self.keep_method()
         if self._open is not None:
             earlier = self._under(EARLIER_DEFAULT, **self._open)
@@ -83,7 +84,7 @@ class Succession(terms.Terms):
         terms.settle_method(other, METHODS[name], **given)
         return other
 
-    def _rival_with(self, fingerprint: str | None) -> str | None:
+    def _rival_with(self, fingerprint: str) -> str | None:
         """The other default's name, if these terms have that fingerprint under it."""
         rival = next((b for a, b in _RIVALS.items() if METHODS[a] == self.method), None)
         if rival is None:

@@ -36,6 +36,13 @@ def test_what_is_not_named_is_the_methods_own():
     assert federation().fingerprint == federation(method="shared-gp").fingerprint
 
 
+def test_only_unnamed_accountants_agree_whatever_they_stand_for():
+    given = fb.Privacy(epsilon=3, delta=1e-5)
+    assert {federation().privacy, federation(method=EARLIER).privacy} == {given}
+    assert federation().privacy != federation("rdp").privacy == given
+    assert federation("exact").privacy != given != fb.Privacy(epsilon=2, delta=1e-5)
+
+
 def test_one_privacy_serves_federations_of_both_methods():
     privacy = federation().privacy
     earlier = fb.Federation(SQUARE, 4, 12, privacy=privacy, method=EARLIER)

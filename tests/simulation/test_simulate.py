@@ -200,3 +200,13 @@ def test_a_wrong_argument_is_named(arguments, message):
     federation = fb.Federation(SQUARE, ["oslo"], 5, privacy=None)
     with pytest.raises(fb.FedBoTorchError, match=message):
         fb.simulate(**{"federation": federation, "objective": bowl} | arguments)
+
+
+def test_three_unlucky_first_trials_do_not_stop_the_default_method():
+    calls = iter(range(99))
+
+    def objective(site, params):
+        return 1 / (next(calls) > 3)
+
+    result = run(None, objective, sites=1, trials=6)
+    assert result.values[0].isnan().tolist() == [True] * 4 + [False] * 2

@@ -127,16 +127,16 @@ def _largest_products(effects: list[_Effect]) -> list[tuple[int, ...]]:
 
     Every parameter's leading effects stay, however large the space.
     """
+    floor = 0.0
 
     def largest(products: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
         nonlocal floor
         variances = [_variance([effects[i] for i in each]) for each in products]
         # Products of equal variance stay or go together, so no tie is ever broken.
-        floor = max([floor, *sorted(variances)[: -_MAX_PRODUCTS or None][-1:]])
+        floor = max([floor, *sorted(variances)[:-_MAX_PRODUCTS]])
         pairs = zip(products, variances, strict=True)
         return [each for each, variance in pairs if variance > floor * (1 + 1e-9)]
 
-    floor = 0.0
     kept = largest([(index,) for index in range(len(effects))])
     factors = [index for (index,) in kept]
     for order in range(1, _ORDER):
