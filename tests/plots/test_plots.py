@@ -238,3 +238,12 @@ def test_a_benchmarks_picture_shows_its_curves(monkeypatch, tmp_path):
         assert point.get_xydata()[0] == pytest.approx([each.epsilon, each.score.mean])
         assert line.get_color() == point.get_color()
     assert len({to_hex(line.get_color()) for line in left.lines}) == 12
+
+
+def test_privacy_utility_scores_methods_on_the_same_trials(ax):
+    late, early = run(), run(method="shared-gp")
+    fb.plots.privacy_utility([late, early], ax=ax)
+    levels = [line.get_ydata()[0] for line in ax.lines]
+    assert levels == pytest.approx(
+        [best_so_far(r)[:, 5:].mean() for r in (late, early)]
+    )
