@@ -244,7 +244,7 @@ def test_the_template_holds_any_roster(load, sites, trials):
     assert (made.sites, made.trials, made.initial) == (
         tuple(sites),
         trials,
-        min(5, trials),
+        min(3, trials),
     )
     assert made.privacy == fb.Privacy(epsilon=0.5, delta=1e-5)
 
