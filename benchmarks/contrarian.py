@@ -8,17 +8,16 @@ same broadcasts, on its own function mirrored through the centre of the cube.
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 import fedbotorch as fb
 from fedbotorch.bench.comparison import Curves, Entry
 from fedbotorch.bench.problems.tables import Table
-from fedbotorch.methods.sites import Sites
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +26,9 @@ class Listener(fb.SharedGP):
 
     others: fb.SimulationResult
 
-    def suggest(self, sites: Sites, broadcasts: Sequence[fb.Broadcast]) -> Tensor:
+    def _decoded(self, campaign: Any, broadcasts: Sequence[fb.Broadcast]) -> Any:
         heard = self.others.broadcasts[: len(broadcasts)]
-        campaign = self.others.federation.plan.campaign
-        return super().suggest(replace(sites, campaign=campaign), heard)
+        return super()._decoded(self.others.federation.plan.campaign, heard)
 
 
 def main() -> None:
