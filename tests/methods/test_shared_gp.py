@@ -72,6 +72,13 @@ def test_a_large_space_keeps_few_features_and_treats_its_parameters_alike(dim):
     assert_close(plain, turned, atol=0.01, rtol=0)
 
 
+@pytest.mark.parametrize("space", [cube(1), SQUARE, cube(3), MIXED, cube(30)])
+def test_the_quick_terms_sum_to_the_weighted_features(space):
+    features, X = Features(space.domain), sample_data(3, 5, dim=space.dim)[0]
+    weights = keyed.normal((0,), len(features.variances))
+    assert_close(features.terms_of(weights)(X).sum(-1), features(X) @ weights)
+
+
 @pytest.mark.parametrize("trials", [3, 9, 90])
 def test_a_summary_is_the_documented_unit_vector(trials):
     features, (X, Y) = Features(SQUARE.domain), sample_data(trials)

@@ -1,6 +1,9 @@
 """The public features in which sites say where their good scores lie."""
 
+import copy
 import math
+from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -72,7 +75,7 @@ class Features:
         for hump in humps:
             ((column, weight),) = hump.weights.items()
             mix[rows[column, 2], 0, -1] = weight / math.sqrt(len(humps))
-        self._mix = mix.flatten(1)
+        self._mix, self._order = mix.flatten(1), _ORDER
         # An effect is centred over the domain, and a factor that is absent is 1.
         is_absent = ~mix.any(0) & (torch.arange(_ORDER) > 0)[:, None]
         centres = self._cosines(self.reference).mean(0) @ self._mix
@@ -83,9 +86,24 @@ class Features:
         self.variances = variances / variances.sum().clamp_min(1e-12)
 
     def __call__(self, X: Tensor) -> Tensor:
-        factors = self._cosines(X) @ self._mix.to(X) + self._constants.to(X)
-        first, second, third = factors.chunk(_ORDER, -1)
-        return first * second * third
+        factors = (self._cosines(X) @ self._mix.to(X)).add_(self._constants.to(X))
+        return reduce(torch.mul, factors.chunk(self._order, -1))
+
+    def terms_of(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
+        """Terms that sum to ψ·`weights`, in about half the time that ψ takes.
+
+        The functions of one factor merge, and a factor that none has is left out.
+        """
+        rows = torch.cat([self._mix, self._constants[None]]).unflatten(-1, (_ORDER, -1))
+        has = rows[:-1].any(0)
+        rows[:, 0] *= weights
+        merged = rows[..., -1:].clone()  # The bowl has one factor, so the others are 1.
+        merged[:, 0, 0] = rows[:, 0, ~has[1]].sum(-1)
+        terms = copy.copy(self)
+        terms._order = 1 + int(has[1:].any(-1).sum())
+        rows = torch.cat([rows[..., has[1]], merged], -1)[:, : terms._order].flatten(1)
+        terms._mix, terms._constants = rows[:-1], rows[-1]
+        return terms
 
     def _cosines(self, X: Tensor) -> Tensor:
         columns = X.index_select(-1, self._columns.to(X.device))

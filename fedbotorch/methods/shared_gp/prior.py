@@ -26,7 +26,7 @@ class Prior:
         spread = heights.std(correction=0)
         self.trust = belief.trust * (spread > 1e-12)
         scale = self.trust / spread.clamp_min(1e-12)
-        self._features, self._weights = features, scale * belief.coefficients
+        self._terms = features.terms_of(scale * belief.coefficients)
         self._offset = (scale * heights.mean()).item()
         relevance = belief.relevance - belief.relevance.mean()
         self.lengthscale_shifts = (
@@ -36,7 +36,7 @@ class Prior:
     def __call__(self, X: Tensor) -> Tensor:
         if X.shape[-1] != (dim := len(self.lengthscale_shifts)):
             check.refuse("X's shape", f"... x {dim}", tuple(X.shape))
-        return self._features(X) @ self._weights.to(X) - self._offset
+        return self._terms(X).sum(-1) - self._offset
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
