@@ -74,6 +74,16 @@ class Warp:
         return unit.where(unit > 0, fallback.where(fallback > 0, 1.0))
 
 
+# The summaries'. It is part of what a message means, so it never changes.
+message_warp = Warp(
+    max_lead=10.0,
+    max_gap=1.0,
+    failure_gap=0.2,
+    cliff=1e3,
+    early_trials=12,
+    median_unit=1.5,
+    largest_unit=10.0,
+)
 # The local model's. No message depends on it, so it may be tuned.
 warped = Warp(
     max_lead=10.0,

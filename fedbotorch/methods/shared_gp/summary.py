@@ -4,22 +4,12 @@ import torch
 from torch import Tensor
 
 from fedbotorch.methods.shared_gp.features import Features
-from fedbotorch.models.scores import Warp, normal_ranks
+from fedbotorch.models.scores import message_warp, normal_ranks
 
 # The weights mix the scores' ranks with this share of their warped values, and stress
 # the best over the worst by this much.
 _WARPED, _TILT = 0.4, 0.8
 _RIDGE = 1e-2
-# Not the local model's warp, so that tuning that one changes no message.
-_WARP = Warp(
-    max_lead=10.0,
-    max_gap=1.0,
-    failure_gap=0.2,
-    cliff=1e3,
-    early_trials=12,
-    median_unit=1.5,
-    largest_unit=10.0,
-)
 
 
 def summary(features: Features, X: Tensor, scores: Tensor) -> Tensor:
@@ -27,7 +17,8 @@ def summary(features: Features, X: Tensor, scores: Tensor) -> Tensor:
 
     Scores that are all alike give zeros.
     """
-    ranks, gaps = _standardised(normal_ranks(scores)), _standardised(_WARP(scores))
+    ranks = _standardised(normal_ranks(scores))
+    gaps = _standardised(message_warp(scores))
     weights = (_TILT * ranks.lerp(gaps, _WARPED)).exp()
     weights = weights - weights.mean(-1, keepdim=True)
     vector = (weights[..., None, :] @ whitened(features, features(X)))[..., 0, :]

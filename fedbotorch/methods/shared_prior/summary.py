@@ -4,21 +4,11 @@ import torch
 from torch import Tensor
 
 from fedbotorch.methods.shared_prior.basis import Basis
-from fedbotorch.models.scores import Warp
+from fedbotorch.models.scores import message_warp
 
 # How strongly a summary stresses the best scores over the worst.
 _TILT = 1.5
 _RIDGE = 2.0
-# Not the local model's warp, so that tuning that one changes no message.
-_WARP = Warp(
-    max_lead=10.0,
-    max_gap=1.0,
-    failure_gap=0.2,
-    cliff=1e3,
-    early_trials=12,
-    median_unit=1.5,
-    largest_unit=10.0,
-)
 
 
 def summary(basis: Basis, X: Tensor, scores: Tensor) -> Tensor:
@@ -26,7 +16,7 @@ def summary(basis: Basis, X: Tensor, scores: Tensor) -> Tensor:
 
     Scores that are all alike give zeros.
     """
-    targets = _WARP(scores)
+    targets = message_warp(scores)
     spread = targets.std(-1, keepdim=True, correction=int(scores.shape[-1] > 1))
     targets = (_TILT * targets / spread.where(spread > 0, 1.0)).exp()
     targets = targets - targets.mean(-1, keepdim=True)
