@@ -7,7 +7,6 @@ same broadcasts, on its own function mirrored through the centre of the cube.
 """
 
 import argparse
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ import torch
 import fedbotorch as fb
 from fedbotorch.bench.comparison import Curves, Entry
 from fedbotorch.bench.problems.tables import Table
+from fedbotorch.methods.local import Releases, releases_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +26,8 @@ class Listener(fb.SharedGP):
 
     others: fb.SimulationResult
 
-    def _decoded(self, campaign: Any, broadcasts: Sequence[fb.Broadcast]) -> Any:
-        heard = self.others.broadcasts[: len(broadcasts)]
+    def _decoded(self, campaign: Any, releases: Releases) -> Any:
+        heard = releases_of(self.others.broadcasts[: len(releases)])
         return super()._decoded(self.others.federation.plan.campaign, heard)
 
 

@@ -1,6 +1,5 @@
 """A reference with no privacy: what pooling the sites' trials themselves would gain."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fedbotorch import checks as check
-from fedbotorch.messages import Broadcast
+from fedbotorch.methods.local import Releases
 from fedbotorch.methods.shared_gp import SharedGP
 from fedbotorch.methods.sites import Campaign, Sites
 from fedbotorch.models.matern import Matern52Kernel, fit_hyperparameters
@@ -47,10 +46,8 @@ class Pooled(SharedGP):
         parts = (scores, torch.ones_like(scores))
         return torch.cat([zeros.scatter_add(1, tried, part) for part in parts], -1)
 
-    def _decoded(
-        self, campaign: Campaign, broadcasts: Sequence[Broadcast]
-    ) -> TrustedPrior:
-        return _fit(campaign, tuple(broadcasts[-1].vectors[0].tolist()))
+    def _decoded(self, campaign: Campaign, releases: Releases) -> TrustedPrior:
+        return _fit(campaign, releases[-1][1])
 
 
 class _PooledMean:

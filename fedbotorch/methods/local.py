@@ -1,7 +1,7 @@
 """A site's own models, and its choice of a point: what every method builds on."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -14,12 +14,16 @@ from fedbotorch.acquisition.improvement import (
     expected_improvement,
 )
 from fedbotorch.acquisition.search import maximize
-from fedbotorch.methods.sites import Sites
+from fedbotorch.messages import Broadcast
+from fedbotorch.methods.sites import Campaign, Sites
 from fedbotorch.models.base import Surface
 from fedbotorch.models.gp import SharedPriorGP
+from fedbotorch.models.prior import BlendedPrior, TrustedPrior
 from fedbotorch.models.scores import warped
 
 ModelT = TypeVar("ModelT", bound=SharedPriorGP)
+Releases = tuple[tuple[int, tuple[float, ...]], ...]
+"""Broadcasts as the key of a cache: each one's round and its numbers."""
 ACQUISITIONS = ("ei", "ts")
 # Hyperparameters are fitted again whenever the trials have grown by this factor.
 _REFIT_GROWTH = 1.1
@@ -46,6 +50,24 @@ def local_model(
         return model
     believed, _ = model.marginals()(pending := sites.taken[:, sites.finished :])
     return model.condition_on_observations(pending, believed[..., None])
+
+
+def informed_model(
+    sites: Sites,
+    broadcasts: Sequence[Broadcast],
+    decode: Callable[[Campaign, Releases], TrustedPrior],
+    kind: Callable[..., ModelT] = SharedPriorGP,
+) -> ModelT:
+    """`local_model` under the broadcasts' prior, blended with any earlier one."""
+    if not broadcasts:
+        return local_model(sites, kind=kind)
+    new = decode(sites.campaign, releases_of(broadcasts))
+    prior = new if sites.prior is None else BlendedPrior(sites.prior, new)
+    return local_model(sites, prior, tuple(each.round for each in broadcasts), kind)
+
+
+def releases_of(broadcasts: Sequence[Broadcast]) -> Releases:
+    return tuple((each.round, tuple(each.vectors[0].tolist())) for each in broadcasts)
 
 
 def local_choice(sites: Sites, model: SharedPriorGP, acquisition: str) -> Tensor:

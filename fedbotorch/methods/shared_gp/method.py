@@ -11,7 +11,7 @@ from torch import Tensor
 from fedbotorch.acquisition.improvement import guided_improvement
 from fedbotorch.messages import Broadcast
 from fedbotorch.methods.base import Method
-from fedbotorch.methods.local import choose, local_model
+from fedbotorch.methods.local import Releases, choose, informed_model, releases_of
 from fedbotorch.methods.shared_gp.decoding import Belief, before_any_round, updated
 from fedbotorch.methods.shared_gp.design import starting_point
 from fedbotorch.methods.shared_gp.features import Features
@@ -19,14 +19,12 @@ from fedbotorch.methods.shared_gp.prior import Prior
 from fedbotorch.methods.shared_gp.summary import summary
 from fedbotorch.methods.sites import Campaign, Sites
 from fedbotorch.models.guided import GuidedGP
-from fedbotorch.models.prior import BlendedPrior, PriorMean, TrustedPrior
+from fedbotorch.models.prior import PriorMean, TrustedPrior
 from fedbotorch.space.domain import Domain
 from fedbotorch.space.extent import graded_columns
 
 # The trials past the initial ones after which the server releases.
 _RELEASES = (0, 2, 5)
-# A broadcast as a key of a cache: its round and its numbers.
-_Release = tuple[int, tuple[float, ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,23 +70,15 @@ class SharedGP(Method):
         return X.clone()
 
     def site_model(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> GuidedGP:
-        prior = sites.prior
-        if broadcasts:
-            new = self._decoded(sites.campaign, broadcasts)
-            prior = new if prior is None else BlendedPrior(prior, new)
-        version = tuple(broadcast.round for broadcast in broadcasts)
         kind = partial(GuidedGP, graded=graded_columns(sites.campaign.domain))
-        return local_model(sites, prior, version, kind)
+        return informed_model(sites, broadcasts, self._decoded, kind)
 
     def broadcast_prior(
         self, campaign: Campaign, broadcasts: Sequence[Broadcast]
     ) -> PriorMean:
-        return PriorMean(self._decoded(campaign, broadcasts))
+        return PriorMean(self._decoded(campaign, releases_of(broadcasts)))
 
-    def _decoded(
-        self, campaign: Campaign, broadcasts: Sequence[Broadcast]
-    ) -> TrustedPrior:
-        releases = tuple((b.round, tuple(b.vectors[0].tolist())) for b in broadcasts)
+    def _decoded(self, campaign: Campaign, releases: Releases) -> TrustedPrior:
         return _prior(campaign, releases)
 
 
@@ -100,7 +90,7 @@ def _features(domain: Domain) -> Features:
 
 @lru_cache(maxsize=8)
 @torch.inference_mode(False)
-def _prior(campaign: Campaign, releases: tuple[_Release, ...]) -> Prior:
+def _prior(campaign: Campaign, releases: Releases) -> Prior:
     features = _features(campaign.domain)
     belief = _first_belief(campaign)
     for round_, released in releases:

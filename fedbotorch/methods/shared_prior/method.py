@@ -10,14 +10,20 @@ from torch import Tensor
 from fedbotorch import checks as check
 from fedbotorch.messages import Broadcast
 from fedbotorch.methods.base import Method
-from fedbotorch.methods.local import ACQUISITIONS, local_choice, local_model
+from fedbotorch.methods.local import (
+    ACQUISITIONS,
+    Releases,
+    informed_model,
+    local_choice,
+    releases_of,
+)
 from fedbotorch.methods.shared_prior.basis import Basis
 from fedbotorch.methods.shared_prior.evidence import weigh
 from fedbotorch.methods.shared_prior.prior import Prior
 from fedbotorch.methods.shared_prior.summary import summary
 from fedbotorch.methods.sites import Campaign, Sites
 from fedbotorch.models.gp import SharedPriorGP
-from fedbotorch.models.prior import BlendedPrior, PriorMean
+from fedbotorch.models.prior import PriorMean
 from fedbotorch.space.domain import Domain
 
 # The trials past the initial ones after which the server releases.
@@ -66,29 +72,17 @@ class SharedPrior(Method):
     def site_model(
         self, sites: Sites, broadcasts: Sequence[Broadcast]
     ) -> SharedPriorGP:
-        if not broadcasts:
-            return local_model(sites)
-        new = _prior_of(sites.campaign, broadcasts)
-        prior = new if sites.prior is None else BlendedPrior(sites.prior, new)
-        version = tuple(broadcast.round for broadcast in broadcasts)
-        return local_model(sites, prior, version)
+        return informed_model(sites, broadcasts, _prior)
 
     def broadcast_prior(
         self, campaign: Campaign, broadcasts: Sequence[Broadcast]
     ) -> PriorMean:
-        return PriorMean(_prior_of(campaign, broadcasts))
-
-
-def _prior_of(campaign: Campaign, broadcasts: Sequence[Broadcast]) -> Prior:
-    released = tuple((b.round, tuple(b.vectors[0].tolist())) for b in broadcasts)
-    return _prior_of_numbers(campaign, released)
+        return PriorMean(_prior(campaign, releases_of(broadcasts)))
 
 
 @lru_cache(maxsize=8)
 @torch.inference_mode(False)
-def _prior_of_numbers(
-    campaign: Campaign, released: tuple[tuple[int, tuple[float, ...]], ...]
-) -> Prior:
+def _prior(campaign: Campaign, released: Releases) -> Prior:
     basis = _basis(campaign.domain)
     # Later rounds rest on more trials, so they weigh a little more.
     weights = basis.variances.new_tensor([round_ + 1 for round_, _ in released]).sqrt()
