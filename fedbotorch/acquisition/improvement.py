@@ -14,7 +14,7 @@ from fedbotorch.space.extent import graded_columns
 # The loss in log improvement for each column at its bound, beyond the free ones.
 _CORNER_COST, _FREE_COLUMNS = 0.4, 2
 # The gain in log improvement for each standard deviation of a guiding prior.
-_BONUS = 1.3
+_BONUS = 1.5
 
 
 def expected_improvement(model: SharedPriorGP) -> Surface:

@@ -10,13 +10,18 @@ from torch import Tensor
 from fedbotorch.models.base import Surface
 from fedbotorch.models.gp import SharedPriorGP
 
-# The prior's coefficient at full agreement, its spread, and that of the bowl's, all in
-# standard deviations of the site's scores.
-_SLOPE, _SLOPE_STD, _BOWL_STD = 0.7, 0.8, 0.2
+# The mean and the spread of β, the prior's coefficient, at full agreement.
+_SLOPE, _SLOPE_STD = 0.7, 0.8
+# The spreads of a bowl over all ranges and of a tilt along them, in standard deviations
+# of the site's scores.
+_BOWL_STD, _TILT_STD = 0.2, 0.7
+# The prior guides a site not at all below the first estimate of β, and fully above the
+# second.
+_DOUBTED, _CONFIRMED = 0.1, 0.35
 
 
 class GuidedGP(SharedPriorGP):
-    """A `SharedPriorGP` that also learns whether the middle of the ranges is good.
+    """A `SharedPriorGP` that also learns whether the ranges' middles or ends are good.
 
     Args:
         graded: 1.0 for the columns that have a middle, `d`.
@@ -31,19 +36,30 @@ class GuidedGP(SharedPriorGP):
         graded: Tensor,
         hyperparameters: Tensor | None = None,
     ) -> None:
-        # A uniform column's square about its middle has mean 1/12 and variance 1/180.
-        scale = _BOWL_STD * math.sqrt(180 / max(graded.sum().item(), 1))
-        self._graded, self._curvatures = graded, -scale * graded
+        # About its middle, a uniform column has variance 1/12, and its square 1/180.
+        count = max(graded.sum().item(), 1)
+        self._graded = graded
+        self._tilts = _TILT_STD * math.sqrt(12 / count) * graded
+        self._curvatures = -_BOWL_STD * math.sqrt(180 / count) * graded
         self._height = -self._curvatures.sum().item() / 12
         super().__init__(train_X, train_Y, prior, hyperparameters=hyperparameters)
 
     def first(self) -> Self:
         return self._first(graded=self._graded)
 
+    def guidance(self) -> Tensor:
+        """How far the site's trials bear the prior out, from 0 to 1, `batch x 1`."""
+        _, weights, trend = self._factors
+        learned = _SLOPE_STD * (trend[..., -1:] * weights).sum(-2)
+        slope = _SLOPE * self.agreement + learned
+        return self.agreement * ((slope - _DOUBTED) / (_CONFIRMED - _DOUBTED)).clamp(
+            0, 1
+        )
+
     def marginals_and_guide(self) -> Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]:
-        """As `marginals`, and third the prior times the site's agreement with it."""
+        """As `marginals`, and third the prior times `guidance`."""
         conditional, signal = self._conditional(), self._signal[..., 0]
-        weight = self.agreement / _SLOPE_STD
+        weight = self.guidance() / _SLOPE_STD
 
         def marginals(X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             mean, trend, explained = conditional(X)
@@ -52,7 +68,9 @@ class GuidedGP(SharedPriorGP):
         return marginals
 
     def _trend(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        bowl = (X - 0.5).square() @ self._curvatures.to(X) + self._height
+        centred = X - 0.5
+        bowl = centred.square() @ self._curvatures.to(X) + self._height
         shape = torch.zeros_like(bowl) if self.prior is None else self.prior(X)
-        trend = torch.stack([torch.ones_like(bowl), bowl, _SLOPE_STD * shape], -1)
+        others = torch.stack([torch.ones_like(bowl), bowl, _SLOPE_STD * shape], -1)
+        trend = torch.cat([centred * self._tilts.to(X), others], -1)
         return (_SLOPE * self.agreement * shape)[..., None], trend

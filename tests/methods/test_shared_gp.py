@@ -150,14 +150,14 @@ def test_related_sites_give_a_trusted_prior_that_peaks_at_their_optimum(related)
     assert related.clipped == [0, 0, 0]
 
 
-def test_the_private_method_beats_tuning_alone_and_noise_alone(related):
-    def loss(result):
+@pytest.mark.parametrize("method", ["shared-gp", "shared-prior"])
+def test_private_sharing_beats_tuning_alone_and_noise_alone(method):
+    def loss(method, **options):
+        result = run(method, sites=60, trials=10, privacy=BUDGET, options=options)
         return result.best_values[:, 5:].mean()
 
-    absent = {"absent": dict.fromkeys(related.trials, range(3))}
-    noise = run("shared-gp", sites=60, trials=10, privacy=BUDGET, options=absent)
-    assert loss(related) < loss(run("alone", sites=60, trials=10)) / 2
-    assert loss(related) < loss(noise) / 2
+    noise = loss(method, absent={str(site): range(3) for site in range(60)})
+    assert loss(method) < min(loss("alone"), noise) / 2
 
 
 def test_it_finds_an_optimum_at_the_bounds_among_idle_parameters():
@@ -171,10 +171,14 @@ def test_it_finds_an_optimum_at_the_bounds_among_idle_parameters():
     assert shifts[:2].max() < min(0, shifts[3:].min())
 
 
-def test_unrelated_sites_or_too_few_earn_little_trust():
+@pytest.mark.parametrize(
+    ("method", "if_unrelated", "if_few"),
+    [("shared-gp", 0.3, 0.5), ("shared-prior", 0.25, 0.02)],
+)
+def test_unrelated_sites_or_too_few_earn_little_trust(method, if_unrelated, if_few):
     def trust(objective, **terms):
         results = [
-            run("shared-gp", objective, trials=9, seed=s, options={"seed": s}, **terms)
+            run(method, objective, trials=10, seed=s, options={"seed": s}, **terms)
             for s in range(6)
         ]
         return np.mean([r.federation.prior(r.broadcasts).trust for r in results])
@@ -183,8 +187,8 @@ def test_unrelated_sites_or_too_few_earn_little_trust():
         phases = np.random.default_rng(int(site)).uniform(0, 2 * math.pi, 2)
         return np.cos(5 * np.array([params["x"], params["y"]]) + phases).sum()
 
-    assert trust(unrelated, sites=30, privacy=BUDGET) < 0.3
-    assert trust(bowl, sites=3, privacy=fb.Privacy(epsilon=1, delta=1e-5)) < 0.5
+    assert trust(unrelated, sites=30, privacy=BUDGET) < if_unrelated
+    assert trust(bowl, sites=3, privacy=fb.Privacy(epsilon=1, delta=1e-5)) < if_few
 
 
 def test_the_prior_takes_broadcasts_in_any_order_twice_or_not_at_all(related):
@@ -264,16 +268,26 @@ def test_the_model_is_a_gp_with_the_documented_trends():
     r = 5**0.5 * torch.cdist(*[both / logs[:3].exp()] * 2)
     K = logs[3].exp() * (1 + r + r**2 / 3) * (-r).exp() + 1
     K += 0.2**2 * middle.outer(middle) + 0.8**2 * both[:, 0].outer(both[:, 0])
+    K += 0.7**2 * 6 * (both[:, :2] - 0.5) @ (both[:, :2] - 0.5).T
     mean = 0.7 * model.agreement * both[:, 0]
-    gain = K[6:, :6] @ (K[:6, :6] + (logs[4].exp() + 1e-6) * torch.eye(6)).inverse()
-    expected = mean[6:] + gain @ ((Y[:, 0] - Y.mean()) / Y.std() - mean[:6])
+    inverse = (K[:6, :6] + (logs[4].exp() + 1e-6) * torch.eye(6)).inverse()
+    gain, residuals = K[6:, :6] @ inverse, (Y[:, 0] - Y.mean()) / Y.std() - mean[:6]
+    expected = mean[6:] + gain @ residuals
+    slope = 0.7 * model.agreement + 0.8**2 * X[:, 0] @ inverse @ residuals
     variance = (K[6:, 6:] - gain @ K[:6, 6:]).diag() * Y.var()
 
     found, std, guide = model.marginals_and_guide()(points)
     assert_close(found, Y.mean() + Y.std() * expected, atol=1e-5, rtol=0)
     assert_close(std.square(), variance, atol=1e-5, rtol=0)
-    assert_close(guide, model.agreement * points[:, 0])
+    assert_close(guide, model.agreement * (4 * slope - 0.4).clamp(0, 1) * points[:, 0])
     assert_close(model.posterior(points).mean[:, 0], found)
+
+
+def test_a_prior_that_the_sites_trials_do_not_bear_out_stops_guiding():
+    X = sample_data(12)[0]
+    Y = torch.stack([X[:, :1], X[:, 1:] - 0.1 * X[:, :1], -X[:, :1]])
+    model = GuidedGP(X, Y, lambda X: 3 * X[..., 0], graded=X.new_zeros(2))
+    assert model.guidance()[:, 0].tolist() == pytest.approx([1, 0, 0], abs=0.01)
 
 
 @pytest.mark.parametrize("method", ["shared-gp", "shared-prior"])

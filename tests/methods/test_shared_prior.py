@@ -126,39 +126,6 @@ def test_a_wild_fit_stays_bounded_on_the_faces_of_a_continuous_space():
         assert 2 < values.max() < 10
 
 
-def test_the_private_prior_beats_tuning_alone_and_noise_alone(related):
-    def loss(result):
-        return result.best_values[:, 5:].mean()
-
-    absent = {"absent": dict.fromkeys(related.trials, range(3))}
-    noise = run("shared-prior", sites=60, trials=10, privacy=BUDGET, options=absent)
-    assert loss(related) < loss(run("alone", sites=60, trials=10)) / 2
-    assert loss(related) < loss(noise) / 2
-
-
-def test_unrelated_sites_or_too_few_earn_little_trust():
-    def trust(objective, **terms):
-        results = [
-            run(
-                "shared-prior",
-                objective,
-                trials=10,
-                seed=s,
-                options={"seed": s},
-                **terms,
-            )
-            for s in range(6)
-        ]
-        return np.mean([r.federation.prior(r.broadcasts).trust for r in results])
-
-    def unrelated(site, params):
-        phases = np.random.default_rng(int(site)).uniform(0, 2 * math.pi, 2)
-        return np.cos(5 * np.array([params["x"], params["y"]]) + phases).sum()
-
-    assert trust(unrelated, sites=30, privacy=BUDGET) < 0.25
-    assert trust(bowl, sites=3, privacy=fb.Privacy(epsilon=1, delta=1e-5)) < 0.02
-
-
 def test_the_prior_shortens_the_lengthscales_of_the_parameters_that_matter():
     space = fb.SearchSpace({name: fb.Float(0, 1) for name in "xyz"})
     result = run("shared-prior", lambda _, p: (p["y"] - 0.4) ** 2, space, 60, 6)
