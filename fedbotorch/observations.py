@@ -19,13 +19,21 @@ class Observations:
 
     Attributes:
         X: The trials in the unit cube, `b x n x d`.
-        Y: Their scores, `b x n`. Higher is better, and NaN is a failure.
+        Y: Their scores, `b x n`. Higher is better, and NaN is a failure. A stopped
+            trial has an estimate. Limits and several objectives are folded into one.
         pending: Points that are being tried now, `b x p x d`.
+        doubt: The variance of each estimate's error over that of the scores, `b x n`.
+            None if no trial was stopped.
+        objectives: With limits or several objectives, the scores in each, `b x n x m`.
+        margins: With those, how far inside each limit, `b x n x k`; NaN if unknown.
     """
 
     X: Tensor
     Y: Tensor
     pending: Tensor | None = None
+    doubt: Tensor | None = None
+    objectives: Tensor | None = None
+    margins: Tensor | None = None
 
     @property
     def finished(self) -> int:

@@ -21,7 +21,7 @@ def expected_improvement(model: SharedPriorGP) -> Surface:
     """The log of the expected improvement on the best fitted training value."""
     marginals = model.marginals()
     best = model.fitted_values().amax(-1, keepdim=True)
-    return lambda X: _log_improvement(*marginals(X), best)
+    return lambda X: log_improvement(*marginals(X), best)
 
 
 def guided_improvement(model: GuidedGP) -> Surface:
@@ -35,12 +35,20 @@ def guided_improvement(model: GuidedGP) -> Surface:
 
     def surface(X: Tensor) -> Tensor:
         mean, std, guide = marginals(X)
-        return _log_improvement(mean, std, best).add(guide, alpha=_BONUS)
+        return log_improvement(mean, std, best).add(guide, alpha=_BONUS)
 
     return surface
 
 
-def _log_improvement(mean: Tensor, std: Tensor, best: Tensor) -> Tensor:
+def guided(improvement: Surface, model: SharedPriorGP) -> Surface:
+    """Any log improvement, with the bonus of `guided_improvement`."""
+    if (prior := model.prior) is None:
+        return improvement
+    weight = _BONUS * model.guidance()
+    return lambda X: improvement(X) + weight * prior(X)
+
+
+def log_improvement(mean: Tensor, std: Tensor, best: Tensor) -> Tensor:
     return std.log() + log_unit_improvement((mean - best) / std)
 
 

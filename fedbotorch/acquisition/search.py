@@ -102,7 +102,7 @@ def _spread(domain: Domain, key: keyed.Key) -> Tensor:
     count = min(_SPREAD_BASE + _SPREAD_PER_COLUMN * domain.dim, _MAX_SPREAD)
     points = keyed.sobol((*key, "everywhere"), count, domain.dim)
     stretched = (1 + 2 * _STRETCH) * points - _STRETCH
-    return domain.snap(torch.where(domain.numeric, stretched, points))
+    return domain.spread(torch.where(domain.numeric, stretched, points))
 
 
 def _around_best(

@@ -77,7 +77,12 @@ class Entry:
         return Run(result.best_values.mean(0).tolist(), result.epsilon)
 
     def simulate(
-        self, problem: Problem, seed: int, progress: Progress | None = None
+        self,
+        problem: Problem,
+        seed: int,
+        progress: Progress | None = None,
+        *,
+        steps: int | None = None,
     ) -> SimulationResult:
         with warnings.catch_warnings():
             # The paper's δ is large, and a simulation protects no one in any case.
@@ -90,6 +95,7 @@ class Entry:
                 privacy=self.privacy,
                 method=self.method,
                 seed=seed,
+                steps=steps,
             )
         missed = range(len(federation.schedule) if self.noise_only else 0)
         absent = dict.fromkeys(federation.sites, missed)

@@ -94,43 +94,57 @@ def _optuna(
     return list(map(partial(_optuna_point, sampler, domain), X, losses))
 
 
+class OptunaSpace:
+    """A domain's columns as Optuna's distributions. A `Choice` stays categorical."""
+
+    def __init__(self, domain: Domain) -> None:
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._domain = domain
+        self._columns = {f"x{n}": each for n, each in enumerate(domain.columns)}
+        self.distributions: dict[str, Any] = {
+            name: optuna.distributions.FloatDistribution(0, 1)
+            if domain.numeric[each.start]
+            else optuna.distributions.CategoricalDistribution(
+                range(each.stop - each.start)
+            )
+            for name, each in self._columns.items()
+        }
+
+    def params(self, x: Tensor) -> dict[str, Any]:
+        return {
+            name: (
+                x[each] if self._domain.numeric[each.start] else x[each].argmax()
+            ).item()
+            for name, each in self._columns.items()
+        }
+
+    def point(self, params: dict[str, Any]) -> Tensor:
+        point = torch.zeros(self._domain.dim, dtype=torch.float64)
+        for name, each in self._columns.items():
+            if self._domain.numeric[each.start]:
+                point[each] = params[name]
+            else:
+                point[each.start + params[name]] = 1.0
+        return point
+
+
 def _optuna_point(sampler: str, domain: Domain, X: Tensor, losses: Tensor) -> Tensor:
     """A new study each time, so that it learns the point that was really tried."""
     import optuna
 
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    columns = {f"x{number}": each for number, each in enumerate(domain.columns)}
-    # A `Choice` is categorical for Optuna too, with its indicators' places as options.
-    options = {
-        name: list(range(each.stop - each.start))
-        for name, each in columns.items()
-        if not domain.numeric[each.start]
-    }
-    space: dict[str, Any] = {
-        name: optuna.distributions.CategoricalDistribution(options[name])
-        if name in options
-        else optuna.distributions.FloatDistribution(0, 1)
-        for name in columns
-    }
-    seed = int(torch.randint(2**31, ()))
+    space, seed = OptunaSpace(domain), int(torch.randint(2**31, ()))
     study = optuna.create_study(
         sampler=getattr(optuna.samplers, sampler)(seed=seed, n_startup_trials=len(X))
     )
-    for x, loss in zip(X.numpy(), losses.tolist(), strict=True):
-        params = {
-            name: (x[each].argmax() if name in options else x[each]).item()
-            for name, each in columns.items()
-        }
+    for x, loss in zip(X, losses.tolist(), strict=True):
         study.add_trial(
-            optuna.create_trial(params=params, distributions=space, value=loss)
+            optuna.create_trial(
+                params=space.params(x), distributions=space.distributions, value=loss
+            )
         )
-    point = torch.zeros_like(X[0])
-    for name, value in study.ask(space).params.items():
-        if name in options:
-            point[columns[name].start + value] = 1.0
-        else:
-            point[columns[name]] = value
-    return point
+    return space.point(study.ask(space.distributions).params)
 
 
 PEERS = {

@@ -39,6 +39,10 @@ _TABLE_METHODS = (
     "alone,shared-prior,shared-prior-noise,botorch,optuna-tpe,optuna-gp,"
     "shared-gp,shared-gp-noise,pooled"
 )
+_STOPPING_METHODS = (
+    "alone,shared-gp,alone+stop,shared-gp+stop,shared-gp-noise+stop,optuna-halving,"
+    "optuna-hyperband"
+)
 _PEOPLE_METHODS = (
     "alone,alone-ts,fts-de,shared-prior,shared-prior-noise,shared-gp,shared-gp-noise"
 )
@@ -116,6 +120,46 @@ def tables(
         for each in _lineup(methods, epsilons)
     ]
     _report("regret", problems, contenders, workers, plot, as_json)
+
+
+@app.command()
+def stopping(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="TABLE...", help=".npz tables with curves.")
+    ],
+    methods: Annotated[
+        str,
+        typer.Option(help="Names, with commas. NAME+stop is NAME with early stopping."),
+    ] = _STOPPING_METHODS,
+    epsilons: Epsilons = "3",
+    sites: Annotated[
+        int, typer.Option(min=1, help="Draw up to this many sites a seed.")
+    ] = 12,
+    trials: Annotated[
+        int, typer.Option(min=3, max=200, help="The budget, in full trainings.")
+    ] = 12,
+    seeds: Seeds = 32,
+    conditions: Annotated[
+        bool, typer.Option(help="Declare the tables' conditions.")
+    ] = True,
+    misleading: Annotated[
+        bool, typer.Option(help="Mix another task's curves into the early steps.")
+    ] = False,
+    workers: Workers = 1,
+    plot: Plot = None,
+    as_json: output.AsJson = False,
+) -> None:
+    """Regret by cost, beside Optuna's pruners. Round n is a cost of n + 2 trainings."""
+    from fedbotorch.bench.problems.tables import Table
+    from fedbotorch.bench.stopping import contenders, problem_on
+
+    entries = contenders(split(methods), numbers("--epsilon", epsilons))
+    problems = {}
+    for path in files:
+        table = Table.load(path, curves=True, conditions=conditions)
+        table = table.misleading() if misleading else table
+        problems[path.stem] = partial(problem_on, table, trials=trials, sites=sites)
+    _report("regret", problems, [(e, seeds) for e in entries], workers, plot, as_json)
 
 
 @app.command()

@@ -1,16 +1,16 @@
 """`fedbotorch site`: one site's side of a federation, through files."""
 
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from fedbotorch import checks as check
 from fedbotorch.cli import exits, files, output, site_views
 from fedbotorch.errors import BudgetError
-from fedbotorch.formats import naming, writing
+from fedbotorch.formats import naming, parse_json, writing
 from fedbotorch.messages import Broadcast, read_message, text_of
+from fedbotorch.tuner import rows
 
 if TYPE_CHECKING:
     from fedbotorch.trial import Trial
@@ -22,6 +22,16 @@ app = typer.Typer(
 
 Store = Annotated[Path, typer.Argument(metavar="STORE", help="The site's SQLite file.")]
 Id = Annotated[int, typer.Argument(metavar="TRIAL", help="The id that ask gave.")]
+Value = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="VALUE...",
+        help="Its score, and any metrics as NAME=NUMBER. nan or inf fails it.",
+    ),
+]
+# A negative score looks like an option.
+_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
+_ENDINGS = {"complete": "is complete", "stopped": "is stopped", "failed": "failed"}
 
 
 @app.command()
@@ -66,22 +76,48 @@ def ask(store: Store, as_json: output.AsJson = False) -> None:
     site_views.print_trial(trial, as_json)
 
 
-# A negative score looks like an option.
-@app.command(context_settings={"ignore_unknown_options": True})
-def tell(
+@app.command()
+def enqueue(
     store: Store,
-    trial: Id,
-    value: Annotated[
-        str, typer.Argument(metavar="VALUE", help="Its score. nan or inf fails it.")
+    params: Annotated[
+        str,
+        typer.Argument(metavar="JSON", help='Such as {"lr": 0.01}; may be partial.'),
     ],
 ) -> None:
-    """Record a trial's score."""
-    try:
-        score = float(value)
-    except ValueError:
-        check.refuse("VALUE", "a number such as 0.31 (or use `site fail`)", value)
+    """Store a setting for ask to hand out next."""
+    with naming("JSON"):
+        setting = parse_json(params, check.MAX_MESSAGE_BYTES)
     tuner = _open(store)
-    _note_finished(tuner, tuner.tell(trial, score))
+    tuner.enqueue(setting)
+    output.note(f"Settings in the queue: {tuner.status()['enqueued']}.")
+
+
+@app.command(context_settings=_NEGATIVE_NUMBERS)
+def report(
+    store: Store,
+    trial: Id,
+    step: Annotated[int, typer.Argument(metavar="STEP", help="From 1, in order.")],
+    value: Value,
+    as_json: output.AsJson = False,
+) -> None:
+    """Record the score after a step. Prints continue, or stop if the trial is over."""
+    files.check_store(store, "site init")
+    record = rows.report(store, trial, step, _reading(value))
+    goes_on = record.goes_on_after(step)
+    if as_json:
+        output.print_data({"continue": goes_on, "state": record.state})
+        return
+    typer.echo("continue" if goes_on else "stop")
+    if not goes_on:
+        output.note(f"Trial {trial} {_ENDINGS[record.state]}.")
+
+
+@app.command(context_settings=_NEGATIVE_NUMBERS)
+def tell(store: Store, trial: Id, value: Value) -> None:
+    """Record a trial's score."""
+    reading = _reading(value)
+    tuner = _open(store)
+    _note_finished(tuner, tuner.tell(trial, reading))
 
 
 @app.command()
@@ -99,7 +135,7 @@ def fail(
 
 @app.command()
 def abandon(store: Store, trial: Id) -> None:
-    """Drop an interrupted trial. It uses no budget, and teaches nothing."""
+    """Drop an interrupted trial. It teaches nothing, and costs only its steps."""
     tuner = _open(store)
     tuner.abandon(trial)
     output.note(f"Trial {trial} is abandoned. Trials left: {tuner.remaining}.")
@@ -118,10 +154,10 @@ def add(
     """Import earlier trials from a CSV file. They use no budget."""
     tuner = _open(store)
     known = {trial.id for trial in tuner.trials}
-    rows = tuner.add_csv(csv, value=value)
-    new = {trial.id: trial.state for trial in rows if trial.id not in known}
+    read = tuner.add_csv(csv, value=value)
+    new = {trial.id: trial.state for trial in read if trial.id not in known}
     output.note(
-        f"Rows read: {len(rows)}. New trials: {len(new)}, of which failed: "
+        f"Rows read: {len(read)}. New trials: {len(new)}, of which failed: "
         f"{list(new.values()).count('failed')}."
     )
 
@@ -139,10 +175,12 @@ def update(
             exits.stop(
                 exits.INCOMPLETE, "No trial has finished, so there is no update."
             )
+        if tuner.federation.steps:
+            finished = round(tuner.status()["cost"], 6)
         if finished < advised:
             output.warn(
-                f"round {round_} is planned after {advised} trials, but this "
-                f"update is made after {finished}, and is final."
+                f"round {round_} is planned after {advised:g} trials, but this "
+                f"update is made after {finished:g}, and is final."
             )
     files.write(out, text_of(tuner.update(round_)), force=force, secret=True)
     if out is not None:
@@ -169,10 +207,18 @@ def receive(
 
 @app.command()
 def best(store: Store, as_json: output.AsJson = False) -> None:
-    """Print the best trial. Exits with 4 when none is complete."""
-    if (trial := _open(store).best) is None:
-        exits.stop(exits.INCOMPLETE, "No trial is complete yet.")
+    """Print the best trial. Exits with 4 when there is none."""
+    tuner = _open(store)
+    if (trial := tuner.best) is None:
+        _stop_without_best(tuner)
     site_views.print_trial(trial, as_json)
+
+
+@app.command()
+def front(store: Store, as_json: output.AsJson = False) -> None:
+    """List the trials that no other beats. Exits with 4 when there is none."""
+    tuner = _open(store)
+    site_views.print_trials(tuner, tuner.front or _stop_without_best(tuner), as_json)
 
 
 @app.command()
@@ -182,19 +228,14 @@ def trials(store: Store, as_json: output.AsJson = False) -> None:
     # In this order, a trial that finishes meanwhile is not missed.
     by_id = {trial.id: trial for trial in (*tuner.pending, *tuner.trials)}
     listed = [by_id[number] for number in sorted(by_id)]
-    if as_json:
-        output.print_data({"trials": [asdict(trial) for trial in listed]})
-    else:
-        site_views.print_trials(tuner, listed)
+    site_views.print_trials(tuner, listed, as_json)
 
 
 @app.command()
 def status(store: Store, as_json: output.AsJson = False) -> None:
-    """Show the trials left, and which updates are due."""
+    """Show the trials left, which updates are due, and whether sharing pays."""
     tuner = _open(store)
-    from fedbotorch.tuner.status import status
-
-    state = status(tuner)
+    state = tuner.status() | {"diagnostics": tuner.diagnostics()}
     output.show(state, as_json, site_views.print_status)
 
 
@@ -205,13 +246,31 @@ def _open(store: Path) -> "Tuner":
     return Tuner.open(store)
 
 
-def _note_finished(tuner: "Tuner", trial: "Trial") -> None:
-    from fedbotorch.tuner.status import status
+def _reading(words: list[str]) -> float | dict[str, float]:
+    """A bare number is the metric "value"."""
+    metrics = {}
+    for word in words:
+        name, sign, number = word.rpartition("=")
+        if (name := name if sign else "value") in metrics:
+            check.refuse("VALUE", "one number for each name", words)
+        try:
+            metrics[name] = float(number)
+        except ValueError:
+            wanted = "a number such as 0.31, or NAME=NUMBER (or use `site fail`)"
+            check.refuse("VALUE", wanted, word)
+    return metrics if any("=" in word for word in words) else metrics["value"]
 
-    state = status(tuner)
-    due = [each["round"] for each in state["rounds"] if each["update"] == "due"]
+
+def _stop_without_best(tuner: "Tuner") -> NoReturn:
+    why = tuner.status()["why_no_best"] or "no trial is complete yet"
+    exits.stop(exits.INCOMPLETE, f"{why[0].upper()}{why[1:]}.")
+
+
+def _note_finished(tuner: "Tuner", trial: "Trial") -> None:
+    from fedbotorch.tuner.status import due
+
+    state = tuner.status()
     output.note(
-        f"Trial {trial.id} {'failed' if trial.value is None else 'is complete'}. "
-        f"Trials left: {state['remaining']}."
-        + (f" The update for round {due[-1]} is due." if due else "")
+        f"Trial {trial.id} {_ENDINGS[trial.state]}. Trials left: {state['remaining']}."
+        + "".join(f" The update for round {last} is due." for last in due(state)[-1:])
     )

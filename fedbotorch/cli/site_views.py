@@ -1,7 +1,7 @@
 """A site's trials and progress, as the `site` commands print them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,8 @@ from fedbotorch.trial import Trial
 if TYPE_CHECKING:
     from fedbotorch.tuner import Tuner
 
+_SHOWN_PARAMETERS = 5
+
 
 def print_trial(trial: Trial, as_json: bool) -> None:
     if as_json:
@@ -26,32 +28,45 @@ def print_trial(trial: Trial, as_json: bool) -> None:
         typer.echo(f"{name} = {json.dumps(value, ensure_ascii=False)}")
 
 
-def print_trials(tuner: "Tuner", trials: Sequence[Trial]) -> None:
-    names = list(tuner.federation.space.parameters)
+def print_trials(tuner: "Tuner", trials: Sequence[Trial], as_json: bool) -> None:
+    if as_json:
+        output.print_data({"trials": [asdict(trial) for trial in trials]})
+        return
+    goal, names = tuner.federation.plan.goal, list(tuner.federation.space.parameters)
+    steps = ["steps"] if goal.steps else []
     rows = [
         [
             str(trial.id),
             trial.state,
-            "" if trial.value is None else cell(trial.value, 6),
-            *(cell(trial.params[name], 6) for name in names),
+            *(str(len(trial.curve)) for _ in steps),
+            *_cells(goal.metrics_of(trial), goal.needed),
+            *_cells(trial.params, names),
             trial.reason or str(trial.metadata.get("source", "")),
         ]
         for trial in trials
     ]
-    header = ["trial", "state", "value", *names, "note"]
+    header = ["trial", "state", *steps, *goal.needed, *names, "note"]
     output.print_table(f"Trials of site {tuner.site!r}", header, rows)
 
 
+def _cells(values: Mapping[str, Any], names: Sequence[str]) -> list[str]:
+    return [cell(values[name], 6) if name in values else "" for name in names]
+
+
 def print_status(state: dict[str, Any]) -> None:
-    output.print_facts(
-        {
-            "site": state["site"],
-            "federation": campaign_label(state["name"], state["fingerprint"]),
-            "trials": f"{state['finished']} finished, {state['remaining']} left, "
-            f"{state['imported']} imported",
-            "pending": ", ".join(map(str, state["pending"])) or "none",
-        }
-    )
+    facts = {
+        "site": state["site"],
+        "federation": campaign_label(state["name"], state["fingerprint"]),
+        "trials": f"{state['finished']} finished, {state['remaining']} left, "
+        f"{state['imported']} imported",
+        "cost": state["steps"]
+        and f"{state['cost']:.2f} full trainings; {state['stopped']} trials stopped",
+        "pending": ", ".join(map(str, state["pending"])) or "none",
+        "enqueued": state["enqueued"],
+        "best": state["why_no_best"] and f"none: {state['why_no_best']}",
+        **_findings(state["diagnostics"]),
+    }
+    output.print_facts({label: str(text) for label, text in facts.items() if text})
     rows = [
         [
             str(each["round"]),
@@ -63,3 +78,19 @@ def print_status(state: dict[str, Any]) -> None:
     ]
     if rows:
         output.print_table("", ["round", "after trials", "update", "broadcast"], rows)
+
+
+def _findings(found: dict[str, Any]) -> dict[str, str]:
+    trust, agreement = found["trust"], found["agreement"]
+    leading = list(found["importance"].items())[:_SHOWN_PARAMETERS]
+    early = [
+        f"{each:+.2f} at step {step}" for step, each in found["early_scores"].items()
+    ]
+    return {
+        "trust": "" if trust is None else f"{trust:.0%} that the sites are related",
+        "agreement": ""
+        if agreement is None
+        else f"{agreement:+.2f}, the broadcasts' correlation with these trials",
+        "importance": ", ".join(f"{name} {share:.0%}" for name, share in leading),
+        "early scores": ", ".join(early) and f"{', '.join(early)}, with the final ones",
+    }

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from fedbotorch import checks as check
 from fedbotorch.acquisition import FederatedThompsonSampling
 from fedbotorch.errors import PrivacyWarning
-from fedbotorch.federation import document, terms
+from fedbotorch.federation import aims, document, terms
 from fedbotorch.federation.succession import Succession
 from fedbotorch.formats import naming, parse_json
 from fedbotorch.messages import Broadcast, Update
@@ -23,6 +23,7 @@ from fedbotorch.observations import from_botorch
 from fedbotorch.privacy.budget import Privacy, weakness_of
 from fedbotorch.space import SearchSpace
 from fedbotorch.space.search_space import Params
+from fedbotorch.trial.goal import Limits
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -35,18 +36,27 @@ class Federation(Succession):
     Args:
         space: What each site tunes.
         sites: The roster's names, or a count `n` for the names "0" to "n-1".
-        trials: The trials for each site, the initial ones included.
+        trials: The trials for each site, the initial ones included. With `steps`, its
+            budget in full trainings.
         privacy: The guarantee. None shares updates with no protection.
         initial: The trials before a model is used. By default 3 for the shared GP and
-            5 for the other methods, or `trials` if that is less.
-        direction: `"minimize"` or `"maximize"`.
+            5 for the other methods; 3 more with `steps`; at least 2 more than `start`;
+            and at most `trials`.
+        direction: `"minimize"` or `"maximize"`, or a dict with one of them for each of
+            up to 4 metrics, which are then the objectives.
         method: `"shared-gp"`, `"shared-prior"`, `"fts"`, `"fts-de"`, `"alone"`,
             `"alone-ts"`, `"random"`, or an object such as `FederatedTS(regions=8)`.
             None is `"shared-gp"`, unless the federation meets a campaign under
             [the earlier default](sites.md#campaigns-under-the-earlier-default).
-        schedule: The trials finished before each round; by default the method's.
+        schedule: The trials finished before each round; by default the method's. With
+            `steps`, the cost in full trainings, which may be a fraction.
         seed: Keys the features and the sites' draws, never the server's noise.
         name: Tells campaigns apart.
+        steps: The length of a full training, such as its epochs. An objective may then
+            yield a score after each, and a hopeless trial is stopped.
+        start: Settings that every site tries first, in full. They may be partial.
+        limits: `(low, high)` for some metrics, with None for an open end. The best
+            trial meets them.
 
     Attributes:
         noise_multiplier: The server's noise over the sensitivity; 0.0 if it adds none.
@@ -69,21 +79,29 @@ class Federation(Succession):
         *,
         privacy: Privacy | None,
         initial: int | None = None,
-        direction: str = "minimize",
+        direction: aims.Direction = "minimize",
         method: str | Method | None = None,
-        schedule: Sequence[int] | None = None,
+        schedule: Sequence[float] | None = None,
         seed: int = 0,
         name: str | None = None,
+        steps: int | None = None,
+        start: Sequence[Mapping[str, Any]] | None = None,
+        limits: Limits | None = None,
     ) -> None:
         check.settle(
             self,
             space=check.instance("space", space, SearchSpace),
             sites=terms.checked_sites(sites),
             trials=check.integer("trials", trials, 1, check.MAX_TRIALS),
-            direction=check.one_of("direction", direction, ("minimize", "maximize")),
+            direction=aims.checked_direction(direction),
             seed=check.integer("seed", seed),
             name=None if name is None else check.text("name", name),
+            steps=None
+            if steps is None
+            else check.integer("steps", steps, 1, check.MAX_STEPS),
+            limits=aims.checked_limits(limits),
         )
+        check.settle(self, start=aims.checked_start(start, space, self.trials))
         given: dict[str, Any] = {"privacy": privacy, "initial": initial}
         terms.settle_method(
             self, DEFAULT if method is None else method, **given, schedule=schedule

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from fedbotorch.formats import (
 from fedbotorch.methods import Method, registry
 from fedbotorch.privacy.budget import Privacy
 from fedbotorch.space import Choice, Float, Int, SearchSpace
-from fedbotorch.space.parameters import Parameter
+from fedbotorch.space.parameters import Option
 
 Document = dict[str, Any]
 
@@ -43,6 +44,11 @@ def of(federation: Terms) -> Document:
     space, privacy, method = federation.space, federation.privacy, federation.method
     sites = federation.sites
     is_numbered = all(site == str(number) for number, site in enumerate(sites))
+    start = federation.start and list(federation.start)
+    limits = {
+        name: _stated({"low": low, "high": high})
+        for name, (low, high) in (federation.limits or {}).items()
+    }
     return {
         **_HEADER,
         "name": federation.name,
@@ -54,8 +60,11 @@ def of(federation: Terms) -> Document:
         "seed": federation.seed,
         "privacy": "none" if privacy is None else _stated(asdict(privacy)),
         "method": {"name": registry.name_of(method), **registry.settings(method)},
-        "parameters": [_described(*each) for each in space.parameters.items()],
+        "parameters": [_described(name, space) for name in space.parameters],
         "candidates": space.candidates,
+        **_stated(
+            {"steps": federation.steps, "start": start, "limits": limits or None}
+        ),
     }
 
 
@@ -98,7 +107,8 @@ def arguments(document: Document) -> dict[str, Any]:
         privacy = None if file.privacy is None else Privacy(**file.privacy.given())
     terms = ("name", "sites", "trials", "initial", "direction", "schedule", "seed")
     return {
-        **{key: getattr(file, key) for key in terms},
+        **{key: getattr(file, key) for key in (*terms, "steps", "start")},
+        "limits": file.limits and {k: (v.low, v.high) for k, v in file.limits.items()},
         "space": SearchSpace(parameters, candidates=file.candidates),
         "privacy": privacy,
         "method": _method(file.method),
@@ -113,11 +123,24 @@ def _method(stated: str | Document) -> Method:
     return registry.configured(name, changes)
 
 
-def _described(name: str, parameter: Parameter) -> Document:
+def _described(name: str, space: SearchSpace) -> Document:
+    parameter = space.parameters[name]
     kind = next(key for made, key in _TYPES.items() if isinstance(parameter, made))
+    table = {"name": name, "type": kind, **_stated(asdict(parameter))}
     if isinstance(parameter, Choice):
-        return {"name": name, "type": kind, "options": list(parameter.options)}
-    return {"name": name, "type": kind, **_stated(asdict(parameter))}
+        table["options"] = list(parameter.options)
+    if parameter.when:
+        table["when"] = {
+            parent: _in_order(space.axes[parent], options)
+            for parent, options in parameter.when.items()
+        }
+    return table
+
+
+def _in_order(axis: Any, options: Sequence[Option]) -> list[Option]:
+    """As the choice spells and orders them, so that no other way makes a new digest."""
+    numbers = {axis.number(axis.checked("option", each)) for each in options}
+    return [axis.options[number] for number in sorted(numbers)]
 
 
 def _stated(table: Document) -> Document:

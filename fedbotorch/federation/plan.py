@@ -11,10 +11,13 @@ from torch import Tensor
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, FormatError
 from fedbotorch.federation import document
+from fedbotorch.federation.aims import signs_of
+from fedbotorch.federation.pace import Pace
 from fedbotorch.federation.terms import (
     Terms,
     broadcast_shape,
     calibrated_noise,
+    default_initial,
     roster_of,
 )
 from fedbotorch.messages import Broadcast, Update
@@ -24,6 +27,8 @@ from fedbotorch.models.base import Surface
 from fedbotorch.observations import Observations
 from fedbotorch.privacy import mechanism
 from fedbotorch.privacy.budget import Charge, spent
+from fedbotorch.space.part import Part
+from fedbotorch.trial import Goal
 
 # With fewer trials than this, one of many sites would seem broken by bad luck.
 _PROBATION = 5
@@ -36,23 +41,28 @@ class Plan:
         rounds: One for each entry of the schedule.
         roster: The sites by number, which `numbers` gives for each name.
         campaign: What a method is told of the terms.
-        sign: The factor that makes higher scores better.
+        goal: What makes one trial better than another.
+        starts: Where every site's first trials lie.
         probation: If a site's objective raises in this many first trials, it is broken.
     """
 
     def __init__(self, terms: Terms) -> None:
         self.terms, self.roster = terms, roster_of(terms)
         self.numbers = {site: number for number, site in enumerate(self.roster)}
-        self.sign = 1.0 if terms.direction == "maximize" else -1.0
-        is_default = terms.initial == terms.method.default_initial
+        self.goal = Goal(signs_of(terms.direction), terms.limits or {}, terms.steps)
+        self.starts = [Part.fixing(terms.space, "start", s) for s in terms.start or ()]
+        is_default = terms.initial == default_initial(terms.method, terms)
         self.probation = max(terms.initial, _PROBATION * is_default)
         self.campaign = Campaign(
             domain=terms.space.domain,
             size=len(terms.sites),
             initial=terms.initial,
-            schedule=terms.schedule,
+            schedule=Pace(terms.initial, len(self.starts)).counts(terms.schedule)
+            if terms.steps
+            else tuple(map(int, terms.schedule)),
             seed=terms.seed,
             noise_multiplier=terms.noise_multiplier,
+            starts=tuple(each.domain for each in self.starts),
         )
         shape = broadcast_shape(terms.method, terms.space)
         rate = terms.method.sample_rate if terms.noise_multiplier else 1.0
@@ -119,14 +129,14 @@ class Round:
     """One release.
 
     Attributes:
-        after: The trials that a site should have finished before it.
+        after: The trials that a site should have finished before it, or their cost.
         shape: That of its broadcast, `P x M`. An update has M numbers.
         charge: Its noise and its sample rate, from which its ε follows.
     """
 
     plan: Plan = field(repr=False)
     number: int
-    after: int
+    after: float
     shape: tuple[int, int]
     charge: Charge
 

@@ -16,12 +16,18 @@ _NONE = BeforeValidator(lambda value: None if value == {"none": True} else value
 _Integer = Annotated[int, worded("an integer")]
 _Number = Annotated[float, worded("a finite number")]
 _Option = Annotated[Option, worded("a string, number, bool or None"), _NONE]
+# One option stands for a list of it.
+_Options = Annotated[
+    ListOf[_Option],
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+]
 
 
 class _Parameter(Schema):
     makes: ClassVar[type]
     name: str
     type: str
+    when: dict[str, _Options] | None = None
 
     def parameter(self) -> Any:
         given = self.given()
@@ -65,6 +71,11 @@ class _Privacy(Schema):
     accountant: str | None = None
 
 
+class _Limit(Schema):
+    low: _Number | None = None
+    high: _Number | None = None
+
+
 class File(Schema):
     format: str | None = None
     version: int | None = None
@@ -72,8 +83,13 @@ class File(Schema):
     sites: Annotated[int | ListOf[str], worded("a list of names, or a count")]
     trials: _Integer
     initial: _Integer | None = None
-    direction: str = "minimize"
-    schedule: ListOf[_Integer] | None = None
+    direction: Annotated[str | dict[str, str], worded("a word, or a table of them")] = (
+        "minimize"
+    )
+    schedule: ListOf[Annotated[int | float, worded("a number")]] | None = None
+    steps: _Integer | None = None
+    start: ListOf[dict[str, _Option]] | None = None
+    limits: dict[str, _Limit] | None = None
     seed: _Integer = 0
     privacy: _Privacy | None
     # What a file of version 1 means by naming none, whatever Python's default is.

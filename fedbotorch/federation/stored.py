@@ -30,7 +30,7 @@ def bind(
             set_facts(db, federation=document.of(federation))
     elif fingerprint != federation.fingerprint:
         old, new = fact(db, "federation"), document.of(federation)
-        changed = ", ".join(key for key in new if old.get(key) != new[key])
+        changed = ", ".join(key for key in new | old if old.get(key) != new.get(key))
         raise StorageError(
             f"{store} belongs to another federation, which differs in "
             f"{changed or 'its method'}. Give a new campaign a new file"

@@ -7,10 +7,14 @@ from dataclasses import dataclass
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
+from fedbotorch.federation.aims import Direction
+from fedbotorch.federation.pace import MORE_INITIAL, Pace
 from fedbotorch.methods.base import Method
 from fedbotorch.methods.registry import resolve
 from fedbotorch.privacy.budget import Privacy, calibrate, with_default_accountant
 from fedbotorch.space import SearchSpace
+from fedbotorch.space.search_space import Params
+from fedbotorch.trial.goal import Limits
 
 # The longest float64 in decimal, with a comma.
 _BYTES_PER_NUMBER = 25
@@ -26,12 +30,15 @@ class Terms:
     trials: int
     privacy: Privacy | None
     initial: int
-    direction: str
+    direction: Direction
     method: Method
-    schedule: tuple[int, ...]
+    schedule: tuple[float, ...]
     seed: int
     name: str | None
     noise_multiplier: float
+    steps: int | None = None
+    start: tuple[Params, ...] | None = None
+    limits: Limits | None = None
 
 
 def settle_method(
@@ -40,24 +47,33 @@ def settle_method(
     *,
     privacy: Privacy | None,
     initial: int | None,
-    schedule: Sequence[int] | None,
+    schedule: Sequence[float] | None,
 ) -> None:
     """Set the method, and the terms whose defaults are its own."""
     method = _checked_method(method, terms.space)
-    initial = _checked_initial(initial, method, terms.trials)
+    initial = _checked_initial(initial, method, terms)
     check.settle(
         terms,
         method=method,
         privacy=_checked_privacy(privacy, method),
         initial=initial,
-        schedule=_checked_schedule(schedule, method, initial, terms.trials),
+        schedule=_checked_schedule(schedule, method, initial, terms),
     )
 
 
-def _checked_initial(initial: int | None, method: Method, trials: int) -> int:
+def default_initial(method: Method, terms: Terms) -> int:
+    """Every site has the same starts, so two trials of its own follow them."""
+    usual = method.default_initial + (MORE_INITIAL if terms.steps else 0)
+    return max(usual, len(terms.start) + 2) if terms.start else usual
+
+
+def _checked_initial(initial: int | None, method: Method, terms: Terms) -> int:
+    trials = terms.trials
     if initial is None:
-        return min(method.default_initial, trials)
-    if (initial := check.integer("initial", initial, 1)) > trials:
+        return min(default_initial(method, terms), trials)
+    initial = check.integer("initial", initial, 1, check.MAX_TRIALS)
+    # Stopped trials cost less than one each.
+    if initial > trials and not terms.steps:
         check.refuse("initial", f"at most trials ({trials})", initial)
     return initial
 
@@ -96,17 +112,28 @@ def checked_sites(sites: int | Sequence[str]) -> tuple[str, ...]:
 
 
 def _checked_schedule(
-    schedule: Sequence[int] | None, method: Method, initial: int, trials: int
-) -> tuple[int, ...]:
-    if schedule is None:
-        schedule = method.schedule(initial, trials)
-    schedule = [
-        check.integer("each entry of schedule", count, 1, trials)
-        for count in check.ordered("schedule", schedule)
-    ]
+    schedule: Sequence[float] | None, method: Method, initial: int, terms: Terms
+) -> tuple[float, ...]:
+    if schedule is None and terms.steps:
+        schedule = Pace(initial, len(terms.start or ())).schedule(method, terms.trials)
+    elif schedule is None:
+        schedule = method.schedule(initial, terms.trials)
+    schedule = [_checked_cost(c, terms) for c in check.ordered("schedule", schedule)]
     if any(a >= b for a, b in itertools.pairwise(schedule)):
         check.refuse("schedule", "strictly increasing", schedule)
     return tuple(schedule) if method.sends_updates else ()
+
+
+def _checked_cost(cost: float, terms: Terms) -> float:
+    name = "each entry of schedule"
+    if not terms.steps:
+        return check.integer(name, cost, 1, terms.trials)
+    if check.positive(name, cost) > terms.trials - 1:
+        check.refuse(
+            name, f"at most {terms.trials - 1}, which every site reaches", cost
+        )
+    # So that 2 and 2.0 give one fingerprint.
+    return int(cost) if cost == int(cost) else float(cost)
 
 
 def broadcast_shape(method: Method, space: SearchSpace) -> tuple[int, int]:

@@ -82,7 +82,7 @@ class Method(ABC):
 
     @staticmethod
     def maximize(sites: Sites, surface: Surface) -> Tensor:
-        """For subclasses: each site's best untried point, `b x d`.
+        """For subclasses: each site's best untried point within the limits, `b x d`.
 
         Args:
             surface: A map from `b x c x d`, or `c x d`, to `b x c`.
@@ -93,6 +93,11 @@ class Method(ABC):
     def sends_updates(self) -> bool:
         """Whether it defines `summarise`."""
         return type(self).summarise is not Method.summarise
+
+    @property
+    def has_prior(self) -> bool:
+        """Whether it defines `broadcast_prior`."""
+        return type(self).broadcast_prior is not Method.broadcast_prior
 
     def site_model(
         self, sites: Sites, broadcasts: Sequence[Broadcast]

@@ -18,7 +18,7 @@ def initial_point(sites: Sites, lower: Tensor, upper: Tensor) -> Tensor:
         lower: The lower corners of the sites' boxes, `b x d`.
         upper: Their upper corners.
     """
-    domain, size, tried = sites.campaign.domain, sites.campaign.initial, sites.taken
+    domain, size, tried = sites.domain, sites.campaign.initial, sites.taken
     number, draws = sites.step, sites.draws("design")
     keys = draws.uniform("strata", size, domain.dim)
     strata = (keys < keys[:, number, None]).sum(-2)
@@ -45,7 +45,7 @@ def initial_point(sites: Sites, lower: Tensor, upper: Tensor) -> Tensor:
 
 def random_point(sites: Sites) -> Tensor:
     """A uniform draw from the points that each site has not tried, `b x d`."""
-    domain, tried = sites.campaign.domain, sites.taken
+    domain, tried = sites.domain, sites.taken
     draws = sites.draws("random", sites.step)
     if domain.points is None:
         points = draws.uniform("point", 1 + _SPARES, domain.dim)
@@ -56,7 +56,7 @@ def random_point(sites: Sites) -> Tensor:
 
 def _first_untried(points: Tensor, domain: Domain, tried: Tensor) -> Tensor:
     values = points.new_zeros(points.shape[:-1])
-    return best_untried(domain.snap(points), values, domain, tried)
+    return best_untried(domain.spread(points), values, domain, tried)
 
 
 def _quantiles(points: Tensor, levels: Tensor, domain: Domain) -> Tensor:

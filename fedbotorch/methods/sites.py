@@ -18,8 +18,10 @@ class Campaign:
 
     Attributes:
         size: The number of sites on the roster, N.
-        schedule: The trials that a site should have finished before each round.
+        schedule: The trials that a site should have finished before each round. With
+            early stopping the true counts are private, and these are assumed.
         noise_multiplier: 0 without privacy.
+        starts: The parts of the domain in which every site's first trials lie.
     """
 
     domain: Domain
@@ -28,6 +30,7 @@ class Campaign:
     schedule: tuple[int, ...]
     seed: int
     noise_multiplier: float
+    starts: tuple[Domain, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +42,7 @@ class Sites(Observations):
         caches: One dict a site, for values that can be recomputed from its trials.
             They stay valid as long as trials are only appended.
         prior: An earlier campaign's prior.
+        region: The part of the campaign's domain to which the next trial is confined.
     """
 
     campaign: Campaign
@@ -46,6 +50,12 @@ class Sites(Observations):
     numbers: Tensor
     caches: Sequence[dict[str, Any]]
     prior: Surface | None = None
+    region: Domain | None = None
+
+    @property
+    def domain(self) -> Domain:
+        """Where the next trial may lie."""
+        return self.region or self.campaign.domain
 
     def __len__(self) -> int:
         return len(self.names)

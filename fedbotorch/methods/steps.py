@@ -31,7 +31,7 @@ def next_points(
     Args:
         broadcasts: In the order of their rounds. Some may be missing.
     """
-    domain, initial = sites.campaign.domain, sites.campaign.initial
+    domain, initial = sites.domain, sites.campaign.initial
     if sites.step < initial:
         X, sources = method.start(sites), ["initial"] * len(sites)
     elif sites.finished < min(initial, 2):
@@ -41,9 +41,7 @@ def next_points(
         sources = method.trial_sources(sites, broadcasts)
     X = check.tensor("the method's suggestions", X, (len(sites), domain.dim))
     # The model must learn of the point that is really tried.
-    if domain.points is None:
-        return domain.snap(X), sources
-    return domain.points[domain.nearest(X)], sources
+    return domain.closest(X), sources
 
 
 @_own_autograd_mode()

@@ -46,6 +46,8 @@ class SharedPriorGP(FactoredModel[_Factors]):
         prior: A differentiable map from `... x d` to `...`, in standard deviations of
             the scores, such as `federation.prior(broadcasts)`. None for a site alone.
             The model keeps its own copy.
+        train_Yvar: The variance of each score's known error, `batch x n x 1`. It adds
+            to the noise that the model fits.
         hyperparameters: `batch x d + 2`, in place of a fit: the logs of the
             lengthscales, and of the standardised signal and noise variances.
 
@@ -60,6 +62,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
     scale: Tensor
     agreement: Tensor
     log_variances: Tensor
+    train_Yvar: Tensor | None
 
     def __init__(
         self,
@@ -67,6 +70,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
         train_Y: Tensor,
         prior: Surface | None,
         *,
+        train_Yvar: Tensor | None = None,
         hyperparameters: Tensor | None = None,
     ) -> None:
         super().__init__(train_X, train_Y)
@@ -74,6 +78,11 @@ class SharedPriorGP(FactoredModel[_Factors]):
         check.integer("the number of points in train_X", X.shape[-2], 1)
         if prior is not None and not callable(prior):
             check.refuse("prior", "a function of X, or None", prior)
+        if train_Yvar is not None:
+            train_Yvar = check.tensor("train_Yvar", train_Yvar, tuple(Y.shape)).to(Y)
+            if (lowest := train_Yvar.min().item()) < 0:
+                check.refuse("train_Yvar", "at least 0", lowest)
+        self.register_buffer("train_Yvar", train_Yvar, persistent=False)
         self.prior = copy.deepcopy(prior)
         spread = Y.std(-2, correction=int(Y.shape[-2] > 1))
         self.register_buffer("offset", Y.mean(-2))
@@ -83,6 +92,9 @@ class SharedPriorGP(FactoredModel[_Factors]):
             mean, trend = self._trend(X)
             shifts = getattr(prior, "lengthscale_shifts", None)
             residuals = self._residuals(mean)
+            if train_Yvar is not None:
+                errors = self._known_noise[..., 0].sqrt().diag_embed()
+                trend = torch.cat([trend, errors], -1)
             hyperparameters = fit_hyperparameters(X, residuals, trend, shifts)
         logs = check.instance("hyperparameters", hyperparameters, Tensor).to(X)
         if logs.shape != (wanted := (*self.batch_shape, X.shape[-1] + 2)):
@@ -102,6 +114,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
 
     def _first(self, **options: Any) -> Self:
         X, Y, logs = self.train_X[0].clone(), self.train_Y[0], self.hyperparameters[0]
+        options["train_Yvar"] = None if self.train_Yvar is None else self.train_Yvar[0]
         return type(self)(X, Y, self.prior, hyperparameters=logs, **options)
 
     @property
@@ -111,6 +124,22 @@ class SharedPriorGP(FactoredModel[_Factors]):
     @property
     def _noise(self) -> Tensor:
         return self.log_variances[..., 1:, None].exp() + JITTER
+
+    @property
+    def _known_noise(self) -> Tensor:
+        """Standardised, `batch x n x 1`. Points that were added later have none."""
+        assert self.train_Yvar is not None
+        added = self.train_Y.shape[-2] - self.train_Yvar.shape[-2]
+        return pad(self.train_Yvar, (0, 0, 0, added)) / self.scale[..., None].square()
+
+    @property
+    def _train_noise(self) -> Tensor:
+        noise = self._noise
+        return noise if self.train_Yvar is None else noise + self._known_noise
+
+    def guidance(self) -> Tensor:
+        """How far the site's trials bear the prior out, from 0 to 1, `batch x 1`."""
+        return self.agreement
 
     def _trend(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """The prior mean, `... x c x 1`, and regressors with N(0, 1) coefficients."""
@@ -148,7 +177,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
         mean, trend = self._trend(self.train_X)
         X, trend = self.train_X.double(), trend.double()
         gram = self._covariance(X, X, trend, trend)
-        gram.diagonal(dim1=-2, dim2=-1).add_(self._noise[..., 0])
+        gram.diagonal(dim1=-2, dim2=-1).add_(self._train_noise[..., 0])
         root = inverse_root(gram)
         weights = root @ (root.mT @ self._residuals(mean).double())
         return _Factors(root.to(mean), weights.to(mean), trend.to(mean))
@@ -186,7 +215,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
 
     def fitted_values(self) -> Tensor:
         """The posterior mean at the training points, `batch x n`."""
-        misfit = self._noise * self._factors.weights
+        misfit = self._train_noise * self._factors.weights
         return self.train_Y[..., 0] - self.scale * misfit[..., 0]
 
     def _noise_variance(self) -> Tensor:
@@ -198,7 +227,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
         waves = self._prior_waves(draws, dim)
         root, weights, train_trend = self._factors
         slopes = self._normals(draws, "trend", train_trend.shape[-1])
-        noise = self._normals(draws, "noise", count) * self._noise.sqrt()
+        noise = self._normals(draws, "noise", count) * self._train_noise.sqrt()
         drawn = waves(self.train_X) + train_trend @ slopes + noise
         weights = weights - root @ (root.mT @ drawn)
         slopes = slopes + train_trend.mT @ weights

@@ -34,7 +34,7 @@ class GuidedGP(SharedPriorGP):
         prior: Surface | None,
         *,
         graded: Tensor,
-        hyperparameters: Tensor | None = None,
+        **options: Tensor | None,
     ) -> None:
         # About its middle, a uniform column has variance 1/12, and its square 1/180.
         count = max(graded.sum().item(), 1)
@@ -42,13 +42,13 @@ class GuidedGP(SharedPriorGP):
         self._tilts = _TILT_STD * math.sqrt(12 / count) * graded
         self._curvatures = -_BOWL_STD * math.sqrt(180 / count) * graded
         self._height = -self._curvatures.sum().item() / 12
-        super().__init__(train_X, train_Y, prior, hyperparameters=hyperparameters)
+        super().__init__(train_X, train_Y, prior, **options)
 
     def first(self) -> Self:
         return self._first(graded=self._graded)
 
     def guidance(self) -> Tensor:
-        """How far the site's trials bear the prior out, from 0 to 1, `batch x 1`."""
+        """The agreement, and less where the estimate of β is low."""
         _, weights, trend = self._factors
         learned = _SLOPE_STD * (trend[..., -1:] * weights).sum(-2)
         slope = _SLOPE * self.agreement + learned

@@ -29,6 +29,10 @@ class Evaluator:
         self._objective, self._executor = objective, executor
         self._lanes: list[Executor] = []
 
+    @property
+    def is_serial(self) -> bool:
+        return self._executor is None
+
     def outcomes(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Outcome]]:
         """Each job's index and its outcome, as they finish."""
         if (executor := self._executor) is None:
@@ -46,7 +50,7 @@ class Evaluator:
         again = {index: jobs[index] for index in sorted(lost)}
         lost = yield from self._attempt(executor, again, seats)
         for index, error in lost.items():
-            yield index, Outcome(None, "its worker died, and so did the next", error)
+            yield index, Outcome().failed("its worker died, and so did the next", error)
 
     def close(self) -> None:
         """End the processes that it started. The executor is the caller's."""

@@ -30,11 +30,12 @@ def simulate(
     Args:
         objective: `objective(site, params)` trains and returns a score. If it raises,
             or returns None, NaN or infinity, the trial fails and the run goes on.
+            It may give a dict of metrics, and with `steps` yield after each step.
         seed: Keys the server's noise and subsampling.
         executor: Runs the objective, for all sites at once. It changes no result.
             If a process pool or a Dask cluster loses a worker, the trials that this
             cost run again, and only one that loses a second worker fails.
-        progress: True for a bar, or a function of the trials done and in all.
+        progress: True for a bar, or a function of the trainings done and in all.
         trials: A budget of their own for some sites.
         absent: For some sites, the rounds in which they send no update.
 

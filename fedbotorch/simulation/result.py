@@ -2,20 +2,23 @@
 
 import math
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from fedbotorch import checks as check
 from fedbotorch.federation import Federation
 from fedbotorch.formats import export
 from fedbotorch.formats.export import counted
 from fedbotorch.messages import Broadcast
 from fedbotorch.privacy.budget import REPLACEMENT
 from fedbotorch.simulation.tables import best_trials, every_trial
-from fedbotorch.trial import Trial, best_of
+from fedbotorch.trial import Trial
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,27 +52,39 @@ class SimulationResult:
     def values(self) -> Tensor:
         """The scores as the objective returned them, `sites x trials` in float64.
 
-        NaN marks a trial that failed, or that lies beyond a site's own budget.
+        NaN marks a trial that is not complete, or that lies beyond a site's last.
         """
-        longest = max(self.federation.trials, *map(len, self.trials.values()))
-        values = torch.full((len(self.trials), longest), torch.nan, dtype=torch.float64)
-        for row, trials in zip(values, self.trials.values(), strict=True):
-            scores = [torch.nan if t.value is None else t.value for t in trials]
-            row[: len(trials)] = values.new_tensor(scores)
-        return values
+        return self._table(lambda trial: True)
 
     @cached_property
     def best_values(self) -> Tensor:
-        """The best score so far, `sites x trials`; NaN until a trial has completed."""
-        sign = self.federation.plan.sign
-        best = (sign * self.values).nan_to_num(-torch.inf).cummax(-1).values
-        return sign * best.where(best.isfinite(), torch.nan)
+        """The best score so far, `sites x trials`; NaN until there is a `best`."""
+        goal = self.federation.plan.goal
+        scores = goal.sign * (self._table(goal.accepts) if goal.limits else self.values)
+        best = scores.nan_to_num(-torch.inf).cummax(-1).values
+        return goal.sign * best.where(best.isfinite(), torch.nan)
+
+    def best_values_at(self, costs: Sequence[float]) -> Tensor:
+        """The best score that each cost, in full trainings, bought: `sites x costs`."""
+        costs = [check.finite("each cost", c) for c in check.ordered("costs", costs)]
+        wanted, rows = self.values.new_tensor(costs), []
+        for best, trials in zip(self.best_values, self.trials.values(), strict=True):
+            spent = wanted.new_tensor([trial.cost for trial in trials]).cumsum(0)
+            finished = torch.searchsorted(spent, wanted + 1e-9)
+            rows.append(pad(best, (1, 0), value=torch.nan)[finished])
+        return torch.stack(rows)
 
     @cached_property
     def best(self) -> dict[str, Trial | None]:
-        """Each site's best trial, or None if all of its trials failed."""
-        sign = self.federation.plan.sign
-        return {site: best_of(trials, sign) for site, trials in self.trials.items()}
+        """Each site's best complete trial that meets the limits, or None."""
+        goal = self.federation.plan.goal
+        return {site: goal.best(trials) for site, trials in self.trials.items()}
+
+    @cached_property
+    def fronts(self) -> dict[str, list[Trial]]:
+        """Each site's complete trials that meet the limits and that no other beats."""
+        goal = self.federation.plan.goal
+        return {site: goal.front(trials) for site, trials in self.trials.items()}
 
     @property
     def epsilon(self) -> float:
@@ -88,37 +103,47 @@ class SimulationResult:
         """Write a row for each trial of each site.
 
         The columns are `site`, `trial`, `state`, `value`, `source`, `reason` and the
-        parameters. A parameter with one of those names gets the prefix `params_`.
+        parameters; then `cost`, with `steps`, and the metrics. A parameter or a metric
+        whose name is taken gets the prefix `params_` or `metrics_`.
         """
-        export.write_csv(path, *every_trial(self.trials, self._parameters))
+        export.write_csv(path, *every_trial(self.federation, self.trials))
 
     def to_pandas(self) -> "pd.DataFrame":
-        """The rows of `to_csv`, with NaN as the value of a failed trial."""
-        frame = export.data_frame(*every_trial(self.trials, self._parameters))
+        """The rows of `to_csv`, with NaN as the value of a trial that has none."""
+        frame = export.data_frame(*every_trial(self.federation, self.trials))
         return frame.astype({"value": float})
 
     def __repr__(self) -> str:
-        rows, more = best_trials(self.trials, self.best, self._parameters)
+        rows, more = best_trials(self.federation, self.trials)
         return "\n".join(filter(None, [self._title, export.text_table(rows), more]))
 
     def _repr_html_(self) -> str:
-        rows, more = best_trials(self.trials, self.best, self._parameters)
+        rows, more = best_trials(self.federation, self.trials)
         note = more and f"<p>{more}</p>"
         return f"<p>{self._title}</p>{export.html_table(rows)}{note}"
 
-    @property
-    def _parameters(self) -> list[str]:
-        return list(self.federation.space.parameters)
+    def _table(self, counts: Callable[[Trial], bool]) -> Tensor:
+        longest = max(self.federation.trials, *map(len, self.trials.values()))
+        values = torch.full((len(self.trials), longest), torch.nan, dtype=torch.float64)
+        for row, trials in zip(values, self.trials.values(), strict=True):
+            scores = [
+                t.value if t.value is not None and counts(t) else torch.nan
+                for t in trials
+            ]
+            row[: len(trials)] = values.new_tensor(scores)
+        return values
 
     @property
     def _title(self) -> str:
-        epsilon = self.epsilon
+        epsilon, goal = self.epsilon, self.federation.plan.goal
         return ", ".join(
             [
                 counted(len(self.trials), "site"),
                 counted(sum(map(len, self.trials.values())), "trial"),
                 counted(len(self.broadcasts), "broadcast"),
                 "no privacy" if epsilon == math.inf else f"epsilon = {epsilon:.3g}",
-                f"{'higher' if self.federation.plan.sign > 0 else 'lower'} is better",
+                f"{'higher' if goal.sign > 0 else 'lower'} is better"
+                if goal.name
+                else counted(len(goal.signs), "objective"),
             ]
         )

@@ -14,6 +14,7 @@ from fedbotorch.simulation.evaluation import Evaluator, ExecutorStopped
 from fedbotorch.simulation.result import SimulationResult
 from fedbotorch.site import History, Site
 from fedbotorch.trial import Trial
+from fedbotorch.trial.outcome import Watch
 
 Progress = Callable[[int, int], object]
 
@@ -34,62 +35,81 @@ class Simulation:
         # On a copy, so that a rehearsal leaves the federation's method open.
         self.site, self.evaluator = Site(copy.copy(federation)), evaluator
         self.seed, self.budgets, self.absences = seed, budgets, absences
-        self.histories = [History(name, self.plan.sign) for name in self.plan.roster]
-        self.trials: dict[str, list[Trial]] = {name: [] for name in federation.sites}
+        self.goal, names = self.plan.goal, federation.sites
+        self.histories = [History(name, *self.goal.widths) for name in self.plan.roster]
+        self.trials: dict[str, list[Trial]] = {name: [] for name in names}
+        self.watches = {name: Watch(self.goal.full) for name in names}
+        self.paid = dict.fromkeys(names, 0)
         self.broadcasts: dict[int, Broadcast] = {}
         self.clipped: list[float] = []
-        # The first exception of each site whose trials have all raised so far.
-        self.first_errors: dict[str, Exception] = {}
 
     def finish(self, report: Progress) -> SimulationResult:
         done, total, longest = 0, sum(self.budgets.values()), max(self.budgets.values())
-        rounds = {each.after: each for each in self.plan.rounds}
-        for finished in range(longest):
-            try:
-                for _ in self.run_trials(finished):
-                    done += 1
-                    report(done, total)
-            except ExecutorStopped as stop:
-                message = f"the executor can run no more trials: {stop}"
-                raise ObjectiveError(message, result=self.result()) from stop.__cause__
-            if finished + 1 == min(self.plan.probation, longest):
-                self.stop_if_broken()
-            if finished + 1 in rounds:
-                self.run_round(rounds[finished + 1])
+        for round_ in [*(r for r in self.plan.rounds if r.after <= longest), None]:
+            while behind := self.behind(longest if round_ is None else round_.after):
+                try:
+                    for used in self.run_trials(behind):
+                        done += used
+                        report(done, total)
+                except ExecutorStopped as stop:
+                    message = f"the executor can run no more trials: {stop}"
+                    raise ObjectiveError(message, self.result()) from stop.__cause__
+                self.stop_if_broken(behind)
+            if round_ is not None:
+                self.run_round(round_)
         return self.result()
 
-    def run_trials(self, number: int) -> Iterator[None]:
-        """Run trial `number` at each site that has one, yielding after each."""
-        active = (each for each in self.histories if self.budgets[each.name] > number)
+    def steps_left(self, name: str) -> int:
+        return self.budgets[name] * self.goal.full - self.paid[name]
+
+    def remaining(self, name: str) -> int:
+        return self.goal.trainings_in(self.steps_left(name), len(self.trials[name]))
+
+    def behind(self, cost: float) -> list[History]:
+        """The sites that run a trial next, on their way to `cost`."""
+        steps = self.goal.steps_in(cost)
+        active = [
+            each
+            for each in self.histories
+            if self.paid[each.name] < steps and self.remaining(each.name)
+        ]
+        if not self.evaluator.is_serial:
+            return active
+        # The others wait for these, since sites with equally many trials share a batch.
+        fewest = min(map(len, active), default=0)
+        return [each for each in active if len(each) == fewest]
+
+    def run_trials(self, histories: Iterable[History]) -> Iterator[int]:
+        """Run a trial at each site. After each, yield the trainings that it used up."""
         asked = [
             pair
-            for batch in self.batches(active)
+            for batch in self.batches(histories)
             for pair in zip(batch.members, self.site.suggest(batch), strict=True)
         ]
-        jobs = [(history.name, suggestion.params) for history, suggestion in asked]
+        jobs = [
+            (own.name, params, self.site.course(own, source, self.steps_left(own.name)))
+            for own, (_, params, source) in asked
+        ]
         for index, outcome in self.evaluator.outcomes(jobs):
             history, (x, params, source) = asked[index]
-            history.finish(number, x, outcome.value)
-            trial = Trial(
-                id=number,
-                params=params,
-                value=outcome.value,
-                state=outcome.state,
-                reason=outcome.reason,
-                metadata={"source": source},
+            name, number, before = (
+                history.name,
+                len(history),
+                self.remaining(history.name),
             )
-            self.trials[history.name].append(trial)
-            if outcome.error is None:
-                self.first_errors.pop(history.name, None)
-            elif number == 0:
-                self.first_errors[history.name] = outcome.error
-            yield
+            history.finish(number, x, self.goal.measurement(outcome))
+            trial = self.goal.trial(number, params, outcome, {"source": source})
+            self.trials[name].append(trial)
+            self.paid[name] += self.goal.cost(outcome.paid)
+            self.watches[name].add(outcome)
+            yield before - self.remaining(name)
 
-    def stop_if_broken(self) -> None:
-        if self.first_errors:
-            name = min(self.first_errors, key=self.plan.numbers.__getitem__)
-            reason, cause = self.trials[name][0].reason, self.first_errors[name]
-            raise ObjectiveError.from_the_start(name, reason, self.result()) from cause
+    def stop_if_broken(self, histories: Iterable[History]) -> None:
+        for name in (each.name for each in histories):
+            enough = min(self.plan.probation, self.budgets[name])
+            if fault := self.watches[name].first_fault(enough):
+                error = ObjectiveError.from_the_start(name, fault.reason, self.result())
+                raise error from fault.error
 
     def run_round(self, round_: Round) -> None:
         number, everyone = round_.number, self.histories

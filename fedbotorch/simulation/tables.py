@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+from fedbotorch.federation import Federation
 from fedbotorch.formats.export import cell, counted
 from fedbotorch.trial import Trial
 
@@ -16,38 +17,57 @@ _CELL_WIDTH = 24
 
 
 def every_trial(
-    trials: Trials, parameters: Sequence[str]
+    federation: Federation, trials: Trials
 ) -> tuple[list[str], Iterator[list[Any]]]:
     """The header, and a row for each trial."""
-    header = list(_COLUMNS)
-    for name in parameters:
-        column = name
-        while column in header or (column != name and column in parameters):
-            column = f"params_{column}"
-        header.append(column)
+    parameters, has_cost = list(federation.space.parameters), bool(federation.steps)
+    given = {name: None for own in trials.values() for t in own for name in t.metrics}
+    metrics = [name for name in given if name != "value"]
+    header = [
+        *_COLUMNS,
+        *_named(parameters, "params_", [*_COLUMNS, *["cost"] * has_cost]),
+    ]
+    header += ["cost"] * has_cost
+    header += _named(metrics, "metrics_", header)
     return header, (
         [site, t.id, t.state, t.value, t.metadata.get("source"), t.reason]
-        + [t.params[name] for name in parameters]
+        + [t.params.get(name) for name in parameters]
+        + [t.cost] * has_cost
+        + [t.metrics.get(name) for name in metrics]
         for site, own in trials.items()
         for t in own
     )
 
 
-def best_trials(
-    trials: Trials, best: Mapping[str, Trial | None], parameters: Sequence[str]
-) -> tuple[list[list[str]], str]:
+def _named(names: Sequence[str], prefix: str, taken: Sequence[str]) -> list[str]:
+    """A column for each name, which takes `prefix` until it is unlike any other."""
+    columns: list[str] = []
+    for name in names:
+        column = name
+        while column in (*taken, *columns) or (column != name and column in names):
+            column = prefix + column
+        columns.append(column)
+    return columns
+
+
+def best_trials(federation: Federation, trials: Trials) -> tuple[list[list[str]], str]:
     """A header, a row for each of the first sites, and a note of what is left out."""
+    goal, parameters = federation.plan.goal, list(federation.space.parameters)
+    states = ["stopped", "failed"] if goal.steps else ["failed"]
     shown = parameters[:_SHOWN_PARAMETERS]
-    rows = [_cells(["site", "trials", "failed", "best", "in trial", *shown])]
+    results = ["best", "in trial", *shown] if goal.name else ["on the front"]
+    rows = [_cells(["site", "trials", *states, *results])]
     for site, own in islice(trials.items(), _SHOWN_SITES):
-        found: list[Any] = ["-"] * (2 + len(shown))
-        if trial := best[site]:
-            found = [trial.value, trial.id, *(trial.params[name] for name in shown)]
-        failed = sum(each.state == "failed" for each in own)
-        rows.append(_cells([site, len(own), failed, *found]))
+        found: list[Any] = ["-"] * len(results)
+        if goal.name is None:
+            found = [len(goal.front(own))]
+        elif best := goal.best(own):
+            found = [best.value, best.id, *(best.params.get(n, "-") for n in shown)]
+        counts = [sum(each.state == state for each in own) for state in states]
+        rows.append(_cells([site, len(own), *counts, *found]))
     hidden = {
         "more site": len(trials) - _SHOWN_SITES,
-        "more parameter": len(parameters) - _SHOWN_PARAMETERS,
+        "more parameter": len(parameters) - _SHOWN_PARAMETERS if goal.name else 0,
     }
     more = " and ".join(counted(n, noun) for noun, n in hidden.items() if n > 0)
     return rows, more and f"and {more}; to_pandas() and to_csv(path) have every trial"

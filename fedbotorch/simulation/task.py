@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from fedbotorch.trial import Outcome, outcome_of
+from fedbotorch.trial import Course, Outcome
 
 Objective = Callable[[str, dict[str, Any]], Any]
-Job = tuple[str, dict[str, Any]]
+Job = tuple[str, dict[str, Any], Course]
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,13 @@ class Reply:
     outcome: Outcome
 
     def __reduce__(self) -> tuple[Any, ...]:
-        _, reason, error = self.outcome
-        if error is None:
+        if (error := self.outcome.error) is None:
             return Reply, (self.outcome,)
         pickled = b""
         with suppress(Exception):
             pickled = pickle.dumps(error)
-        return _raised, (reason, pickled, "".join(traceback.format_exception(error)))
+        trace = "".join(traceback.format_exception(error))
+        return _raised, (self.outcome._replace(error=None), pickled, trace)
 
 
 def run_job(objective: Objective, job: Job | None, ticket: str = "") -> Reply:
@@ -39,15 +39,16 @@ def run_job(objective: Objective, job: Job | None, ticket: str = "") -> Reply:
         ticket: Makes the call unique, for an executor that reuses equal calls' results.
     """
     if job is None:
-        return Reply(Outcome(None))
-    site, params = job
+        return Reply(Outcome())
+    site, params, course = job
     # The copy keeps an objective that pops its arguments from changing the record.
-    return Reply(outcome_of(objective, site, dict(params)))
+    *_, outcome = course.follow(lambda: objective(site, dict(params)))
+    return Reply(outcome)
 
 
-def _raised(reason: str, pickled: bytes, remote_traceback: str) -> Reply:
-    error: Exception = RuntimeError(reason)
+def _raised(outcome: Outcome, pickled: bytes, remote_traceback: str) -> Reply:
+    error: Exception = RuntimeError(outcome.reason)
     with suppress(Exception):
         error = pickle.loads(pickled)
     error.__cause__ = RuntimeError(f"in a worker:\n{remote_traceback}")
-    return Reply(Outcome(None, reason, error))
+    return Reply(outcome._replace(error=error))

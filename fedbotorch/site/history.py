@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from fedbotorch.formats.tensors import unpack
+from fedbotorch.models.merit import merit
 from fedbotorch.observations import Observations
+from fedbotorch.site.curves import doubt_at, estimates, lowered, reliability
+from fedbotorch.trial.goal import Measurement, Vector
 
 Point = Sequence[float]
 
@@ -18,17 +21,33 @@ class History:
     a call changes nothing.
 
     Args:
-        sign: The factor that makes higher scores better.
+        objectives: How many scores a trial has.
+        margins: How many margins follow them.
+        is_stopped_last: Whether every stopped trial must rank below the complete ones.
 
     Attributes:
         cache: For the method. It is valid while finished trials are only added.
+        measurements: Those of the finished trials, in the order of finishing.
     """
 
-    def __init__(self, name: str, sign: float) -> None:
-        self.name, self._sign = name, sign
+    def __init__(
+        self,
+        name: str,
+        objectives: int = 1,
+        margins: int = 0,
+        *,
+        is_stopped_last: bool = False,
+    ) -> None:
+        self._is_stopped_last = is_stopped_last
+        self.name, self.objectives, self.margins = name, objectives, margins
         self.cache: dict[str, Any] = {}
+        self.measurements: dict[int, Measurement] = {}
         self._finished: dict[int, bytes] = {}
         self._pending: dict[int, bytes] = {}
+        self._stopped: dict[int, Point] = {}
+        # What follows from the curves, until the next trial finishes.
+        self._estimates: dict[int, Vector] | None = None
+        self._reliability: dict[int, float] = {}
 
     def __len__(self) -> int:
         """The number of finished trials."""
@@ -37,10 +56,13 @@ class History:
     def start(self, trial: int, x: Point) -> None:
         self._pending[trial] = _packed(*x)
 
-    def finish(self, trial: int, x: Point, value: float | None) -> None:
-        """`value` is the objective's, or None for a failure."""
-        score = math.nan if value is None else self._sign * value
-        self._finished[trial] = _packed(*x, score)
+    def finish(self, trial: int, x: Point, measurement: Measurement) -> None:
+        unknown = (math.nan,) * (self.objectives + self.margins)
+        self.measurements[trial] = measurement
+        self._finished[trial] = _packed(*x, *(measurement.final or unknown), 0.0)
+        if measurement.is_stopped:
+            self._stopped[trial] = x
+        self._estimates, self._reliability = None, {}
         self.drop(trial)
 
     def drop(self, trial: int) -> None:
@@ -55,7 +77,26 @@ class History:
         """Whether its finished trials are those of `earlier`, and then perhaps more."""
         return self._finished_rows().startswith(earlier._finished_rows())
 
+    def estimates(self) -> dict[int, Vector]:
+        """The final vector to expect of each stopped trial."""
+        if self._estimates is None:
+            self._estimates = estimates(self.measurements)
+            if self._is_stopped_last:
+                self._estimates = lowered(self._estimates, self.measurements.values())
+        return self._estimates
+
+    def reliability(self, step: int) -> float:
+        """The expected correlation of the scores after `step` with the final ones."""
+        if step not in self._reliability:
+            trials = self.measurements.values()
+            self._reliability[step] = reliability(trials, step, self.objectives)
+        return self._reliability[step]
+
     def _finished_rows(self) -> bytes:
+        """Each trial's point, its vector, and the doubt about that."""
+        for trial, x in self._stopped.items():
+            doubt = doubt_at(self.reliability(max(self.measurements[trial].curve)))
+            self._finished[trial] = _packed(*x, *self.estimates()[trial], doubt)
         return b"".join(self._finished.values())
 
     def _pending_rows(self) -> bytes:
@@ -64,14 +105,20 @@ class History:
 
 def observations(histories: Sequence[History], dim: int) -> Observations:
     """Of sites with equally many finished trials, and equally many pending ones."""
-    size, count = len(histories), len(histories[0])
+    size, first = len(histories), histories[0]
     finished = b"".join(each._finished_rows() for each in histories)
     pending = b"".join(each._pending_rows() for each in histories)
-    rows = unpack(finished, size, count, dim + 1)
+    widths = [dim, first.objectives, first.margins, 1]
+    rows = unpack(finished, size, len(first), sum(widths))
+    X, scores, margins, doubt = (part.contiguous() for part in rows.split(widths, -1))
+    is_plain = first.objectives + first.margins == 1 or not len(first)
     return Observations(
-        X=rows[..., :dim].contiguous(),
-        Y=rows[..., dim].contiguous(),
+        X=X,
+        Y=scores[..., 0] if is_plain else merit(scores, margins),
         pending=unpack(pending, size, -1, dim) if pending else None,
+        doubt=doubt[..., 0] if doubt.any() else None,
+        objectives=None if is_plain else scores,
+        margins=None if is_plain else margins,
     )
 
 

@@ -1,9 +1,11 @@
 """Trials in, suggestions and updates out."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, FormatError
@@ -12,9 +14,15 @@ from fedbotorch.messages import Broadcast, Update
 from fedbotorch.methods.sites import Sites
 from fedbotorch.methods.steps import current_model, next_points
 from fedbotorch.models.gp import SharedPriorGP
-from fedbotorch.site.history import Point, observations
+from fedbotorch.site.diagnostics import FEWEST_TRIALS, importance, of_sharing
+from fedbotorch.site.history import History, Point, observations
+from fedbotorch.site.stopping import course
 from fedbotorch.site.storage import Storage
+from fedbotorch.space.part import Part
 from fedbotorch.space.search_space import Params
+from fedbotorch.trial import Course
+
+START, ENQUEUED = "start", "enqueued"
 
 
 class Suggestion(NamedTuple):
@@ -47,11 +55,33 @@ class Site:
             _check_prior(prior, federation.space.dim)
         self.prior = prior
 
-    def suggest(self, storage: Storage) -> list[Suggestion]:
-        """Each site's next trial. The host records it."""
-        method, space = self.federation.method, self.federation.space
-        X, sources = next_points(method, self._batch(storage), _heard(storage))
-        return list(map(Suggestion, X.tolist(), space.decode(X), sources))
+    def suggest(
+        self, storage: Storage, wish: Part | None = None, within: Part | None = None
+    ) -> list[Suggestion]:
+        """Each site's next trial. The host records it.
+
+        Args:
+            wish: An enqueued setting. It waits while a start is still to be tried.
+            within: What the objective can take. A start outside it is passed over.
+        """
+        sites = self._batch(storage)
+        starts = _untried(self.federation.plan.starts, sites.taken[0])
+        if within is not None:
+            starts = filter(None, (each.inside(within) for each in starts))
+        start = next(starts, None)
+        if part := start or wish or within:
+            sites = replace(sites, region=part.domain)
+        X, sources = next_points(self.federation.method, sites, _heard(storage))
+        if start or wish:
+            sources = [START if start else ENQUEUED] * len(sites)
+        settings = (part or self.federation.space).decode(X)
+        return list(map(Suggestion, X.tolist(), settings, sources))
+
+    def course(self, history: History, source: str, left: int) -> Course:
+        """How a site's next trial is judged, with `left` steps in its budget."""
+        goal = self.federation.plan.goal
+        # A start is the reference for all the rest, so it runs in full.
+        return Course(goal) if source == START else course(goal, history, left)
 
     def updates(self, storage: Storage, round_: int) -> Sequence[Update]:
         """Each site's summary of its finished trials. A round's first one is final."""
@@ -78,6 +108,17 @@ class Site:
         method = self.federation.method
         return current_model(method, self._batch(storage), _heard(storage))
 
+    def diagnostics(self, storage: Storage) -> dict[str, Any]:
+        """Of one site: all of `Tuner.diagnostics` but the updates that are due."""
+        federation, (history,) = self.federation, storage.histories()
+        model = self.model(storage) if len(history) >= FEWEST_TRIALS else None
+        rungs = federation.plan.goal.rungs
+        return {
+            **of_sharing(federation, _heard(storage), model),
+            "importance": {} if model is None else importance(model, federation.space),
+            "early_scores": {step: history.reliability(step) for step in rungs},
+        }
+
     def _batch(self, storage: Storage) -> Sites:
         histories = storage.histories()
         return self.federation.plan.batch(
@@ -86,6 +127,16 @@ class Site:
             [each.cache for each in histories],
             self.prior,
         )
+
+
+def _untried(starts: Sequence[Part], taken: Tensor) -> Iterator[Part]:
+    """The starts that have no trial of their own among `n x d`."""
+    free = torch.ones(len(taken), dtype=torch.bool)
+    for start in starts:
+        if len(matches := (start.domain.holds(taken) & free).nonzero()):
+            free[matches[0]] = False
+        else:
+            yield start
 
 
 def _heard(storage: Storage) -> list[Broadcast]:

@@ -75,6 +75,11 @@ class ContinuousAxis(Axis):
             check.refuse(name, f"in [{self.low}, {self.high}]", value)
         return float(value)
 
+    def between(self, low: float, high: float) -> list[float]:
+        """Its lowest and highest values in a range, or none."""
+        low, high = max(low, self.low), min(high, self.high)
+        return [float(low), float(high)] if low <= high else []
+
     def encode(self, values: list[float]) -> Tensor:
         return self.scale.to_unit(torch.tensor(values, dtype=torch.float64))[:, None]
 
@@ -110,6 +115,12 @@ class SteppedAxis(DiscreteAxis):
             check.refuse(name, grid, value)
         return self.kind(value)
 
+    def between(self, low: float, high: float) -> list[float]:
+        """Its lowest and highest values in a range, or none."""
+        first = max(0, math.ceil((low - self.low) / self.step - 1e-9))
+        last = min(self.size - 1, math.floor((high - self.low) / self.step + 1e-9))
+        return [self._value(first), self._value(int(last))] if first <= last else []
+
     def index(self, columns: Tensor) -> Tensor:
         steps = (self.scale.from_unit(columns[..., 0]) - self.low) / self.step
         return steps.round().clamp(0, self.size - 1).long()
@@ -137,7 +148,10 @@ class ChoiceAxis(DiscreteAxis):
         value = check.plain(value)
         if not isinstance(value, Option) or option_key(value) not in self._numbers:
             check.refuse(name, f"one of {list(self.options)}", value)
-        return self.options[self._numbers[option_key(value)]]
+        return self.options[self.number(value)]
+
+    def number(self, option: Option) -> int:
+        return self._numbers[option_key(option)]
 
     def index(self, columns: Tensor) -> Tensor:
         return columns.argmax(-1)
@@ -146,7 +160,7 @@ class ChoiceAxis(DiscreteAxis):
         return one_hot(index, self.width).double()
 
     def encode(self, values: list[Option]) -> Tensor:
-        numbers = [self._numbers[option_key(value)] for value in values]
+        numbers = list(map(self.number, values))
         return self.place(torch.tensor(numbers, dtype=torch.long))
 
     def decode(self, columns: Tensor) -> list[Option]:

@@ -1,8 +1,9 @@
 """A search space as the algorithms see it: valid points of the unit cube."""
 
+import copy
 import itertools
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -20,6 +21,12 @@ _MAX_LISTED = 2_048
 class Domain:
     """The valid points of the unit cube.
 
+    A parameter that does not exist at a point rests there: a number at 0.5, and a
+    choice with no indicator set. So settings that differ in nothing else are one point.
+
+    Args:
+        needs: For each parameter, the options that it needs of others, all by number.
+
     Attributes:
         dim: The number of columns, `d`.
         columns: Each parameter's slice of the columns.
@@ -28,7 +35,17 @@ class Domain:
         points: Every valid point, `c x d`, or None where there are too many.
     """
 
-    def __init__(self, axes: Sequence[Axis], points: Tensor | None = None) -> None:
+    # For `g` conditions, the indicators that meet each, `d x g`, and who needs it.
+    _gates: tuple[Tensor, Tensor] | None = None
+    # The lower and upper corners, if this is a part of a space.
+    _box: tuple[Tensor, Tensor] | None = None
+
+    def __init__(
+        self,
+        axes: Sequence[Axis],
+        points: Tensor | None = None,
+        needs: Sequence[Mapping[int, set[int]]] = (),
+    ) -> None:
         widths = [axis.width for axis in axes]
         edges = [0, *itertools.accumulate(widths)]
         self.dim = edges[-1]
@@ -41,32 +58,103 @@ class Domain:
             for axis, columns in zip(axes, self.columns, strict=True)
             if isinstance(axis, DiscreteAxis)
         ]
-        if points is None and math.prod(float(a.size) for a in axes) <= _MAX_LISTED:
-            points = self._grid()
-        self.points = points
+        if any(needs):
+            self._gates = self._gates_for(needs)
+        self.points = self._grid() if points is None else points
         multipliers = keyed.uniform(("identity",), self.dim) * 2.0**52
         self._multipliers = multipliers.long() * 2 + 1
 
-    def _grid(self) -> Tensor:
-        axes = [axis for axis, _ in self._discrete]
-        indices = torch.meshgrid(*(torch.arange(a.size) for a in axes), indexing="ij")
-        placed = [a.place(i.flatten()) for a, i in zip(axes, indices, strict=True)]
-        return torch.cat(placed, -1)
+    def _gates_for(
+        self, needs: Sequence[Mapping[int, set[int]]]
+    ) -> tuple[Tensor, Tensor]:
+        conditions = [
+            (child, [self.columns[parent].start + option for option in options])
+            for child, own in enumerate(needs)
+            for parent, options in own.items()
+        ]
+        meeting = torch.zeros(self.dim, len(conditions), dtype=torch.float64)
+        needing = torch.zeros_like(meeting)
+        for number, (child, indicators) in enumerate(conditions):
+            meeting[indicators, number] = needing[self.columns[child], number] = 1
+        return meeting, needing.T
+
+    def _grid(self) -> Tensor | None:
+        if len(self._discrete) < len(self.columns):
+            return None
+        grid = torch.zeros(1, self.dim, dtype=torch.float64)
+        for axis, columns in self._discrete:
+            exists = self.active(grid)[:, columns.start] > 0
+            counts = torch.where(exists, axis.size, 1)
+            if counts.sum() > _MAX_LISTED:
+                return None
+            grid = grid.repeat_interleave(counts, 0)
+            values = torch.cat([torch.arange(count) for count in counts.tolist()])
+            grid[:, columns] = axis.place(values)
+        return self._at_rest(grid)
+
+    @property
+    def is_conditional(self) -> bool:
+        return self._gates is not None
+
+    def active(self, X: Tensor) -> Tensor:
+        """1.0 in the columns of the parameters that exist at `... x d`, else 0.0.
+
+        Between the options of a choice it is continuous.
+        """
+        if self._gates is None:
+            return torch.ones_like(X)
+        meeting, needing = (each.to(X) for each in self._gates)
+        return (1 - (1 - X @ meeting).relu() @ needing).relu()
+
+    def _at_rest(self, X: Tensor) -> Tensor:
+        if self._gates is None:
+            return X
+        return X.where(self.active(X) > 0, self.numeric / 2)
+
+    def within(self, lower: Tensor, upper: Tensor) -> Self:
+        """The part between two corners, `d`, whose numbers are valid values.
+
+        An option is left out by an upper corner of 0.
+        """
+        part = copy.copy(self)
+        part._box = lower, upper
+        if self.points is not None:
+            part.points = self.points[part.holds(self.points)]
+        return part
+
+    def holds(self, X: Tensor) -> Tensor:
+        """Which of the whole domain's points, `... x d`, lie in this part, as `...`."""
+        lower, upper = self._box or (0, 1)
+        inside = (lower - RESOLUTION <= X) & (upper + RESOLUTION >= X)
+        return (inside | (self.active(X) == 0)).all(-1)
+
+    def spread(self, draws: Tensor) -> Tensor:
+        """From uniform draws in the cube, `... x d`, to uniform points as of `snap`."""
+        return self.snap(draws if self._box is None else torch.lerp(*self._box, draws))
 
     def snap(self, X: Tensor) -> Tensor:
         """Move each column of `... x d` to its nearest valid value.
 
-        This ignores a candidate list: `nearest` searches that.
+        This ignores a candidate list: `closest` searches that.
         """
         X = X.clamp(0, 1)
         snapped = (X / RESOLUTION).round_().mul_(RESOLUTION)
+        if self._box is not None:
+            # An option that is left out must lose even to one at 0.
+            X = X.clamp(*self._box).masked_fill(~self.numeric & (self._box[1] == 0), -1)
+            snapped = snapped.clamp_(*self._box)
         for axis, columns in self._discrete:
             snapped[..., columns] = axis.place(axis.index(X[..., columns]))
-        return snapped
+        return self._at_rest(snapped)
+
+    def closest(self, X: Tensor) -> Tensor:
+        """The valid point nearest to each row of `n x d`."""
+        return self.snap(X) if self.points is None else self.points[self.nearest(X)]
 
     def nearest(self, X: Tensor) -> Tensor:
         """The index in `points` nearest to each row of `n x d`."""
         assert self.points is not None
+        X = self.snap(X) if self.is_conditional else X
         rows = max(1, 2**22 // len(self.points))
         return torch.cat([distances(x, self.points).argmin(-1) for x in X.split(rows)])
 

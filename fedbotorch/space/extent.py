@@ -27,5 +27,10 @@ def reference_points(domain: Domain) -> Tensor:
 @torch.inference_mode(False)
 def graded_columns(domain: Domain) -> Tensor:
     """1.0 for each of the `d` columns that has values between its ends, else 0.0."""
-    levels = [len(column.unique()) for column in reference_points(domain).T]
-    return (torch.tensor(levels) > 2).double()
+    return (torch.tensor(levels(domain, reference_points(domain))) > 2).double()
+
+
+def levels(domain: Domain, points: Tensor) -> list[int]:
+    """How many values each column takes in `c x d` points, where it is active."""
+    pairs = zip(points.T, domain.active(points).T > 0, strict=True)
+    return [len(column[is_active].unique()) for column, is_active in pairs]

@@ -34,7 +34,7 @@ def parameters_of(study: "Study") -> dict[str, Parameter]:
             "study has no parameter to share" + (f": {why}" if others else "")
         )
     if others:
-        logger.warning(f"{why}, so the space leaves them out")
+        logger.warning(f"{why}, so the space leaves them out. See `when=` of Float")
     return {name: _parameter(name, common[name]) for name in names}
 
 

@@ -1,13 +1,14 @@
 """The kinds of parameter that a user declares."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 
 Option = None | bool | int | float | str
+Condition = Mapping[str, Sequence[Option]]
 
 # Up to here, float64 tells neighbouring steps apart with digits to spare.
 _MAX_STEPS = 10**12
@@ -20,6 +21,8 @@ class Float:
     Args:
         log: Search on a log scale, which needs `low > 0`.
         step: Allow only `low`, `low + step`, and so on up to `high`.
+        when: The options of earlier `Choice`s under which it exists, such as
+            `{"optimizer": ["sgd"]}`. Otherwise a setting lacks it.
 
     Examples:
         >>> space = fb.SearchSpace({"lr": fb.Float(1e-4, 1.0, log=True)})
@@ -32,6 +35,7 @@ class Float:
     _: KW_ONLY
     log: bool = False
     step: float | None = None
+    when: Condition | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         check.settle(
@@ -39,6 +43,7 @@ class Float:
             low=check.finite("low", self.low),
             high=check.finite("high", self.high),
             step=None if self.step is None else check.positive("step", self.step),
+            when=_checked_condition(self.when),
         )
         _check_range(self)
 
@@ -50,6 +55,7 @@ class Int:
     Args:
         log: Search on a log scale, which needs `low > 0`.
         step: Allow only `low`, `low + step`, and so on up to `high`.
+        when: As for `Float`.
 
     Examples:
         >>> fb.SearchSpace({"width": fb.Int(16, 48, step=16)}).decode([0.5])
@@ -61,6 +67,7 @@ class Int:
     _: KW_ONLY
     log: bool = False
     step: int = 1
+    when: Condition | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         check.settle(
@@ -68,6 +75,7 @@ class Int:
             low=check.integer("low", self.low, -_MAX_STEPS, _MAX_STEPS),
             high=check.integer("high", self.high, -_MAX_STEPS, _MAX_STEPS),
             step=check.integer("step", self.step, 1),
+            when=_checked_condition(self.when),
         )
         _check_range(self)
 
@@ -76,12 +84,17 @@ class Int:
 class Choice:
     """One of several unordered `options`: strings, numbers, bools or None.
 
+    Args:
+        when: As for `Float`.
+
     Examples:
         >>> fb.SearchSpace({"norm": fb.Choice(["batch", None])}).encode({"norm": None})
         tensor([0., 1.], dtype=torch.float64)
     """
 
     options: Sequence[Option]
+    _: KW_ONLY
+    when: Condition | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         options = tuple(check.ordered("options", self.options))
@@ -101,7 +114,7 @@ class Choice:
             if option_key(option) in seen:
                 raise ArgumentError(f"options holds {option!r} twice")
             seen.add(option_key(option))
-        check.settle(self, options=options)
+        check.settle(self, options=options, when=_checked_condition(self.when))
 
 
 Parameter = Float | Int | Choice
@@ -110,6 +123,20 @@ Parameter = Float | Int | Choice
 def option_key(option: Option) -> tuple[bool, Option]:
     """Tell True from 1 and False from 0, which Python takes as equal."""
     return isinstance(option, bool), option
+
+
+def _checked_condition(when: object) -> Condition | None:
+    """One option stands for a list of it. The space checks the names and options."""
+    if when is None:
+        return None
+    if not isinstance(when, Mapping):
+        check.refuse("when", "a dict such as {'optimizer': ['sgd']}", when)
+    return {
+        check.text("each key of when", name): (options,)
+        if isinstance(options, Option)
+        else tuple(check.ordered(f"when[{name!r}]", options))
+        for name, options in when.items()
+    } or None
 
 
 def _check_range(parameter: Float | Int) -> None:

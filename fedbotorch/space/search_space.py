@@ -9,7 +9,8 @@ from torch import Tensor
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
-from fedbotorch.space.axes import Axis, axis_of
+from fedbotorch.space import conditions
+from fedbotorch.space.axes import Axis, ChoiceAxis, axis_of
 from fedbotorch.space.domain import Domain
 from fedbotorch.space.from_optuna import parameters_of
 from fedbotorch.space.parameters import Parameter, option_key
@@ -21,7 +22,8 @@ class SearchSpace:
     """The settings that a site may try.
 
     A number takes one column of the unit cube and a `Choice` one for each option, in
-    the order of `parameters`. `d` is the number of columns.
+    the order of `parameters`. `d` is the number of columns. A parameter whose `when`
+    does not hold is absent from a setting, and ignored if it is given.
 
     Args:
         parameters: A `Float`, `Int` or `Choice` for each name.
@@ -35,6 +37,9 @@ class SearchSpace:
         >>> space.decode([0.5, 0.9, 0.2])
         {'x': 2.0, 'act': 'a'}
     """
+
+    # Only for the parameters that have a condition.
+    needs: Mapping[str, conditions.Needs] = MappingProxyType({})
 
     def __init__(
         self,
@@ -50,9 +55,13 @@ class SearchSpace:
             sum(axis.width for axis in axes),
             high=check.MAX_COLUMNS,
         )
+        needs = conditions.resolved(self._parameters, self._axes)
+        self.needs = {name: own for name, own in needs.items() if own}
         self._candidates = None if candidates is None else self._unique(candidates)
         points = None if self._candidates is None else self._encode(self._candidates)
-        self._domain = Domain(axes, points)
+        numbers = {name: number for number, name in enumerate(self._axes)}
+        by_number = [{numbers[k]: v for k, v in own.items()} for own in needs.values()]
+        self._domain = Domain(axes, points, by_number)
 
     @classmethod
     def from_optuna(cls, study: Any) -> Self:
@@ -99,6 +108,10 @@ class SearchSpace:
         rows = enumerate(check.ordered("params", params))
         return self._encode([self.checked(f"params[{i}]", row) for i, row in rows])
 
+    def encode_partial(self, params: Params) -> Tensor:
+        """`encode` for what `partial` gave. What it lacks counts as inactive."""
+        return self._encode([params])[0]
+
     def decode(self, X: Tensor) -> Any:
         """Map `d` numbers to the nearest valid setting, or `n x d` to a list."""
         try:
@@ -112,10 +125,15 @@ class SearchSpace:
         return settings[0] if X.ndim == 1 else settings
 
     def _encode(self, rows: Sequence[Params]) -> Tensor:
-        return torch.cat(
-            [axis.encode([r[name] for r in rows]) for name, axis in self._axes.items()],
-            dim=-1,
-        )
+        """A parameter that a row lacks rests, as `Domain` describes."""
+        blocks = []
+        for name, axis in self._axes.items():
+            rest = 0.0 if isinstance(axis, ChoiceAxis) else 0.5
+            block = torch.full((len(rows), axis.width), rest, dtype=torch.float64)
+            having = [number for number, row in enumerate(rows) if name in row]
+            block[having] = axis.encode([rows[number][name] for number in having])
+            blocks.append(block)
+        return torch.cat(blocks, -1)
 
     def _decode(self, X: Tensor) -> list[Params]:
         if self._candidates is not None:
@@ -127,27 +145,45 @@ class SearchSpace:
             )
         ]
         rows = zip(*by_parameter, strict=True)
-        return [dict(zip(self._axes, row, strict=True)) for row in rows]
+        settings = [dict(zip(self._axes, row, strict=True)) for row in rows]
+        if not self.needs:
+            return settings
+        return [
+            {name: value for name, value in each.items() if self.exists(name, each)}
+            for each in settings
+        ]
+
+    def exists(self, name: str, params: Params) -> bool:
+        """Whether checked `params`, which may be partial, leave room for `name`."""
+        return not conditions.is_ruled_out(self.needs.get(name, {}), params, self._axes)
 
     def checked(self, label: str, params: object) -> Params:
         """A valid setting in its declared types. A refusal calls it `label`."""
+        given = self.partial(label, params)
+        if missing := [
+            n for n in self._axes if n not in given and self.exists(n, given)
+        ]:
+            raise ArgumentError(f"{label} lacks the parameters {missing}")
+        return given
+
+    def partial(self, label: str, params: object) -> Params:
+        """As `checked`, for a setting that may lack some parameters."""
         if not isinstance(params, Mapping):
             check.refuse(label, "a dict from parameter names to values", params)
         if params.keys() != self._axes.keys():
             for name in params:
                 check.one_of(f"each key of {label}", name, self._axes)
-            missing = [name for name in self._axes if name not in params]
-            raise ArgumentError(f"{label} lacks the parameters {missing}")
-        return {
-            name: axis.checked(f"{label}[{name!r}]", params[name])
-            for name, axis in self._axes.items()
-        }
+        given: Params = {}
+        for name, axis in self._axes.items():
+            if name in params and (name not in self.needs or self.exists(name, given)):
+                given[name] = axis.checked(f"{label}[{name!r}]", params[name])
+        return given
 
     def _unique(self, candidates: object) -> list[Params]:
         entries = check.ordered("candidates", candidates)
         check.integer("the number of candidates", len(entries), 1, check.MAX_CANDIDATES)
         rows = (self.checked(f"candidates[{i}]", e) for i, e in enumerate(entries))
-        return list({tuple(map(option_key, r.values())): r for r in rows}.values())
+        return list({(*r, *map(option_key, r.values())): r for r in rows}.values())
 
     def __repr__(self) -> str:
         listed = self._candidates and f", candidates=<{len(self._candidates)} settings>"

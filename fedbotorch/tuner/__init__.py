@@ -1,5 +1,6 @@
 """One real site, with its storage."""
 
-from fedbotorch.tuner.tuner import Tuner
+import lazy_loader as _lazy
 
-__all__ = ["Tuner"]
+# Names load on first use: `site report` imports `rows`, and must not wait for torch.
+__getattr__, __dir__, __all__ = _lazy.attach_stub(__name__, __file__)

@@ -3,92 +3,19 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.federation import Federation
 from fedbotorch.federation.stored import bind
-from fedbotorch.formats.store import Database, Layout, Store, fact, now
+from fedbotorch.formats.store import Database, Store, fact, now
 from fedbotorch.formats.tensors import pack, unpack
 from fedbotorch.messages import Broadcast, Update
 from fedbotorch.site import History, Storage
-from fedbotorch.trial import Outcome, Trial
-
-# Each change to a trial takes the next `revision`. A worker thus reads only what is
-# new, and since a finished trial never changes, all see one order of finishing.
-_TABLES = """
-    CREATE TABLE trials (
-        id INTEGER PRIMARY KEY, revision INTEGER NOT NULL UNIQUE, x BLOB NOT NULL,
-        params TEXT NOT NULL, metadata TEXT NOT NULL, imported INTEGER NOT NULL,
-        worker TEXT, state TEXT NOT NULL, value REAL, reason TEXT,
-        raised INTEGER NOT NULL, time TEXT NOT NULL);
-    CREATE TABLE updates (
-        round INTEGER PRIMARY KEY, vector BLOB NOT NULL, trials INTEGER NOT NULL,
-        time TEXT NOT NULL);
-    CREATE TABLE broadcasts (
-        id INTEGER PRIMARY KEY, round INTEGER NOT NULL UNIQUE, vectors BLOB NOT NULL,
-        time TEXT NOT NULL)
-"""
-LAYOUT = Layout("tuner store", steps=(_TABLES,))
-
-
-class Record(NamedTuple):
-    """A row of `trials`.
-
-    Attributes:
-        x: Its exact point, packed.
-        worker: Who is running it; None if that is a program that we cannot watch.
-        state: As a trial's, or "abandoned".
-        raised: Whether it failed by an exception.
-    """
-
-    id: int
-    x: bytes
-    params: str
-    metadata: str
-    imported: bool = False
-    worker: str | None = None
-    state: Any = "pending"
-    value: float | None = None
-    reason: str | None = None
-    raised: bool = False
-
-    def finished(self, outcome: Outcome) -> "Record":
-        # An exception's text can hold a file name that is not Unicode.
-        reason = outcome.reason and outcome.reason.encode(errors="replace").decode()
-        return self._replace(
-            state=outcome.state,
-            value=outcome.value,
-            reason=reason,
-            raised=outcome.error is not None,
-        )
-
-    def noted(self, notes: Mapping[str, Any] | None) -> "Record":
-        try:
-            merged = {**json.loads(self.metadata), **({} if notes is None else notes)}
-            text = json.dumps(merged, default=lambda array: array.tolist())
-        except (TypeError, ValueError, AttributeError, RecursionError):
-            check.refuse("metadata", "a dict that JSON can hold", notes)
-        return self._replace(metadata=text)
-
-    def trial(self) -> Trial:
-        """A new object each time, so that no caller can change the record."""
-        return Trial(
-            id=self.id,
-            params=json.loads(self.params),
-            value=self.value,
-            state=self.state,
-            reason=self.reason,
-            metadata=json.loads(self.metadata),
-        )
-
-
-_COLUMNS = ", ".join(Record._fields)
-_SAVE = f"""
-    INSERT OR REPLACE INTO trials ({_COLUMNS}, time, revision)
-    SELECT {"?, " * len(Record._fields)} ?, coalesce(max(revision), 0) + 1 FROM trials
-"""
+from fedbotorch.space.search_space import Params
+from fedbotorch.trial import Trial
+from fedbotorch.tuner.rows import COLUMNS, Record, save
 
 
 class Sent(NamedTuple):
@@ -114,11 +41,12 @@ class Records(Storage):
 
     def __init__(self, store: Store, federation: Federation, site: str) -> None:
         self.store, self.federation, self.site = store, federation, site
+        self.goal = federation.plan.goal
         self.all: dict[int, Record] = {}
         self.pending: dict[int, Record] = {}
         self.finished: dict[int, Record] = {}
         self.imported: dict[int, Record] = {}
-        self._history = History(site, federation.plan.sign)
+        self._history = History(site, *self.goal.widths)
         self._broadcasts: dict[int, Broadcast] = {}
         self._last_revision = self._last_broadcast = 0
 
@@ -132,8 +60,12 @@ class Records(Storage):
         bind(self.store, db, self.federation, messages=("updates", "broadcasts"))
 
     def save(self, record: Record) -> Trial:
-        self._db.execute(_SAVE, (*record, now()))
-        return record.trial()
+        if record != self.all.get(record.id):
+            save(self._db, record)
+        return record.trial(self.goal)
+
+    def trials(self, records: Mapping[int, Record]) -> list[Trial]:
+        return [each.trial(self.goal) for each in sorted(records.values())]
 
     def find(self, trial: Trial | int) -> Record:
         number = check.integer("trial", trial.id if isinstance(trial, Trial) else trial)
@@ -146,9 +78,33 @@ class Records(Storage):
         return fact(self._db, "trials")
 
     @property
-    def spent(self) -> int:
-        """The trials that count against the budget, the pending ones included."""
-        return len(self.finished) - len(self.imported) + len(self.pending)
+    def paid(self) -> int:
+        """The steps of its own trials that are over, abandoned ones included."""
+        own = (r for r in self.all.values() if not r.imported and r.state != "pending")
+        return sum(self.goal.cost(each.paid) for each in own)
+
+    @property
+    def steps_left(self) -> int:
+        """A pending trial holds back a full training's."""
+        return (self.budget - len(self.pending)) * self.goal.full - self.paid
+
+    @property
+    def remaining(self) -> int:
+        count = len(self.finished) + len(self.pending)
+        return self.goal.trainings_in(self.steps_left, count)
+
+    def queue(self) -> list[Params]:
+        rows = self._db.execute("SELECT params FROM queue ORDER BY id")
+        return [json.loads(text) for (text,) in rows]
+
+    def enqueue(self, params: Params) -> None:
+        check.integer(
+            "the queue's length", len(self.queue()) + 1, high=check.MAX_TRIALS
+        )
+        self._db.execute("INSERT INTO queue (params) VALUES (?)", (json.dumps(params),))
+
+    def dequeue(self) -> None:
+        self._db.execute("DELETE FROM queue WHERE id = (SELECT min(id) FROM queue)")
 
     def histories(self) -> list[History]:
         return [self._history]
@@ -187,7 +143,7 @@ class Records(Storage):
 
     def _catch_up(self) -> None:
         for revision, *row in self._db.execute(
-            f"SELECT revision, {_COLUMNS} FROM trials WHERE revision > ? ORDER BY 1",
+            f"SELECT revision, {COLUMNS} FROM trials WHERE revision > ? ORDER BY 1",
             (self._last_revision,),
         ).fetchall():
             self._take_in(Record(*row))
@@ -216,6 +172,6 @@ class Records(Storage):
             self._history.drop(record.id)
             return
         self.finished[record.id] = record
-        self._history.finish(record.id, x, record.value)
+        self._history.finish(record.id, x, self.goal.measurement(record.outcome()))
         if record.imported:
             self.imported[record.id] = record

@@ -2,32 +2,37 @@
 
 from typing import Any
 
-from fedbotorch.tuner.tuner import Tuner
+from fedbotorch.tuner.records import Records
 
 
-def status(tuner: Tuner) -> dict[str, Any]:
-    """What `site status --json` prints."""
-    federation, trials = tuner.federation, tuner.trials
-    imported = sum(trial.metadata.get("source") == "imported" for trial in trials)
-    finished = len(trials) - imported
-    made = {sent.update.round for sent in tuner.sent()}
-    received = {broadcast.round for broadcast in tuner.broadcasts}
+def status(records: Records) -> dict[str, Any]:
+    """What `site status --json` prints, but for the diagnostics."""
+    federation, goal, paid = records.federation, records.goal, records.paid
+    made, received = (
+        {sent.update.round for sent in records.sent()},
+        records.broadcasts(),
+    )
 
-    def update(round_: int, after: int) -> str:
+    def update(round_: int, after: float) -> str:
         if round_ in made:
             return "made"
         if round_ in received:
             return "missed"
-        return "due" if finished >= after else "later"
+        return "due" if paid >= goal.steps_in(after) else "later"
 
     return {
-        "site": tuner.site,
+        "site": records.site,
         "name": federation.name,
         "fingerprint": federation.fingerprint,
-        "finished": finished,
-        "imported": imported,
-        "pending": [trial.id for trial in tuner.pending],
-        "remaining": tuner.remaining,
+        "finished": len(records.finished) - len(records.imported),
+        "stopped": sum(each.state == "stopped" for each in records.finished.values()),
+        "imported": len(records.imported),
+        "pending": sorted(records.pending),
+        "enqueued": len(records.queue()),
+        "cost": paid / goal.full,
+        "steps": goal.steps,
+        "remaining": records.remaining,
+        "why_no_best": goal.why_no_best(records.trials(records.finished)),
         "rounds": [
             {
                 "round": round_,
@@ -38,3 +43,8 @@ def status(tuner: Tuner) -> dict[str, Any]:
             for round_, after in enumerate(federation.schedule)
         ],
     }
+
+
+def due(state: dict[str, Any]) -> list[int]:
+    """The rounds of a `status` whose updates should be made now."""
+    return [each["round"] for each in state["rounds"] if each["update"] == "due"]

@@ -11,14 +11,17 @@ import torch
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, StorageError
 from fedbotorch.federation import Federation
+from fedbotorch.federation.aims import checked_wish
 from fedbotorch.federation.stored import federation_in
 from fedbotorch.formats.store import PathLike, Store, existing, fact, set_facts
 from fedbotorch.messages import Broadcast, Update
 from fedbotorch.models.gp import SharedPriorGP
 from fedbotorch.site import Site
-from fedbotorch.trial import Trial, best_of, told
+from fedbotorch.trial import Trial
 from fedbotorch.tuner import imports, loop
-from fedbotorch.tuner.records import LAYOUT, Records, Sent
+from fedbotorch.tuner.records import Records, Sent
+from fedbotorch.tuner.rows import LAYOUT
+from fedbotorch.tuner.status import due, status
 from fedbotorch.tuner.workers import Worker, Workers
 
 
@@ -99,24 +102,29 @@ class Tuner:
     def trials(self) -> list[Trial]:
         """The finished and the imported trials, by id."""
         with self._records.reading():
-            return [each.trial() for each in sorted(self._records.finished.values())]
+            return self._records.trials(self._records.finished)
 
     @property
     def pending(self) -> list[Trial]:
         """The trials that were asked for, by any worker, and not yet told."""
         with self._records.reading():
-            return [each.trial() for each in sorted(self._records.pending.values())]
+            return self._records.trials(self._records.pending)
 
     @property
     def best(self) -> Trial | None:
-        """The best complete trial, or None."""
-        return best_of(self.trials, self.federation.plan.sign)
+        """The best complete trial that meets the limits, or None."""
+        return self._records.goal.best(self.trials)
+
+    @property
+    def front(self) -> list[Trial]:
+        """The complete trials that meet the limits and that no other beats, by id."""
+        return self._records.goal.front(self.trials)
 
     @property
     def remaining(self) -> int:
-        """How many more trials `ask` will hand out."""
+        """How many more full trainings it can pay for, after the pending ones."""
         with self._records.reading():
-            return max(0, self._records.budget - self._records.spent)
+            return self._records.remaining
 
     @property
     def broadcasts(self) -> list[Broadcast]:
@@ -134,7 +142,33 @@ class Tuner:
         with self._records.writing():
             if self._asker is None or self._asker.process != os.getpid():
                 self._asker = self._workers.start()
-            return loop.start_trial(self._site, self._records, self._asker.name)
+            return self._start(self._asker.name)
+
+    def enqueue(self, params: Mapping[str, Any]) -> None:
+        """Store a setting to try next, after any starts and those enqueued before.
+
+        Args:
+            params: It may be partial. The rest is then chosen to suit it.
+        """
+        params = checked_wish(self.federation.space, "params", params)
+        with self._records.writing():
+            self._records.enqueue(params)
+
+    def report(self, trial: Trial | int, step: int, value: Any) -> bool:
+        """Store the score after a step. Repeating a call changes nothing.
+
+        Args:
+            step: From 1 to the federation's `steps`, in order.
+            value: As for `tell`.
+
+        Returns:
+            Whether to go on. If not, the trial is finished and needs no `tell`.
+        """
+        with self._records.writing():
+            self._records.save(
+                record := self._records.find(trial).reported(step, value)
+            )
+        return record.goes_on_after(step)
 
     def tell(
         self,
@@ -147,26 +181,17 @@ class Tuner:
         """Finish a trial, given as itself or by id. Repeating a call changes nothing.
 
         Args:
-            value: Its score. None, NaN and infinity make it a failed trial.
+            value: Its score, or a dict of metrics that has it under `"value"`.
+                None, NaN and infinity make it a failed trial.
             reason: Why it failed.
             metadata: Notes to keep with it, which JSON must be able to hold.
         """
-        outcome = told(value, reason)
         with self._records.writing():
-            record = self._records.find(trial)
-            if record.state == "pending":
-                return self._records.save(record.finished(outcome).noted(metadata))
-            if record.state == "abandoned":
-                raise ArgumentError(
-                    f"trial {record.id} was abandoned; `add` can import its result"
-                )
-            if record.value != outcome.value:
-                earlier = "that it failed" if record.value is None else record.value
-                raise ArgumentError(f"trial {record.id} was already told {earlier}")
-            return record.trial()
+            record, goal = self._records.find(trial), self._records.goal
+            return self._records.save(record.told(goal, value, reason, metadata))
 
     def abandon(self, trial: Trial | int) -> None:
-        """Drop a pending trial. It teaches the model nothing, and uses no budget."""
+        """Drop a pending trial. It teaches nothing, and costs only reported steps."""
         with self._records.writing():
             record = self._records.find(trial)
             if record.id in self._records.finished:
@@ -186,20 +211,25 @@ class Tuner:
         """`add` every row of a CSV file, or none if one is wrong.
 
         Args:
-            path: It has a column for each parameter. Other columns are ignored.
+            path: It has a column for each parameter, and for each metric that is an
+                objective or has a limit. Other columns are ignored.
             value: The column of scores. An empty cell is a failed trial.
         """
-        trials = imports.read_trials(path, self.federation.space, value)
+        trials = imports.read_trials(path, self.federation, value)
         return imports.save(self._records, trials)
 
-    def optimize(self, objective: loop.Objective, *, until: int | None = None) -> None:
+    def optimize(
+        self, objective: loop.Objective, *, until: float | None = None
+    ) -> None:
         """Ask, run and tell in turn, starting with trials that a dead worker left.
 
         Args:
             objective: `objective(params)` trains and returns a score. If it raises, or
-                returns None, NaN or infinity, the trial fails and the run goes on.
+                returns None, NaN or infinity, the trial fails and the run goes on. It
+                may give a dict of metrics, and with `steps` yield after each step.
             until: Stop when this many trials are finished or in other workers' hands,
-                not counting imported ones. By default, and at most, the budget.
+                not counting imported ones. With `steps`, their cost in full trainings.
+                By default, and at most, the budget.
 
         Raises:
             FedBoTorchError: If all the initial trials raise. Its cause is the first
@@ -207,8 +237,15 @@ class Tuner:
         """
         if not callable(objective):
             check.refuse("objective", "a function of params", objective)
-        until = check.MAX_TRIALS if until is None else check.integer("until", until, 0)
-        loop.run(self._site, self._records, self._workers, objective, until)
+        if until is None:
+            until = check.MAX_TRIALS
+        elif not self.federation.steps:
+            until = check.integer("until", until, 0)
+        elif check.finite("until", until) < 0:
+            check.refuse("until", "at least 0", until)
+        loop.run(
+            self._site, self._records, self._workers, objective, check.plain(until)
+        )
 
     def update(self, round_: int) -> Update:
         """This round's summary of all the trials finished so far, for the server.
@@ -231,20 +268,45 @@ class Tuner:
 
         Its inputs are `space.encode(params)`. Its targets, `model.train_Y`, are the
         scores after `fedbotorch.models.warp`, with higher better in either direction.
-        So `best_f` is `model.train_Y.max()`, not `best.value`.
+        So `best_f` is `model.train_Y.max()`, not `best.value`. With limits or several
+        objectives, the scores are each trial's standing in all of them together.
         """
         with self._records.reading():
             return self._site.model(self._records)
 
+    def diagnostics(self) -> dict[str, Any]:
+        """Whether sharing pays here. It is not private, so keep it at the site.
+
+        Returns:
+            `trust`: from 0 to 1, how surely the broadcasts show related sites.
+            `agreement`: from -1 to 1, their rank correlation with this site's trials.
+            `importance`: each parameter's share of the effects in the site's model.
+            `early_scores`: by step, their expected correlation with the final ones.
+            `due`: the rounds whose updates should be made now.
+            What cannot be said yet is None or empty.
+        """
+        with self._records.reading():
+            rounds = due(status(self._records))
+            return self._site.diagnostics(self._records) | {"due": rounds}
+
+    def status(self) -> dict[str, Any]:
+        """What `site status` shows: its counts, its rounds, and `why_no_best`."""
+        with self._records.reading():
+            return status(self._records)
+
     def ask_detached(self) -> Trial:
         """`ask` for a program that outlives this one. `optimize` never resumes it."""
         with self._records.writing():
-            return loop.start_trial(self._site, self._records, None)
+            return self._start(None)
 
     def sent(self) -> list[Sent]:
         """Every update that this site has made, exactly."""
         with self._records.reading():
             return self._records.sent()
+
+    def _start(self, worker: str | None) -> Trial:
+        record = loop.start_trial(self._site, self._records, worker)
+        return record.trial(self._records.goal)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, as for a process pool, is one more worker on the same file."""

@@ -36,6 +36,9 @@ def test_trials_are_told_failed_abandoned_or_left_pending(federation):
         "state": "complete",
         "reason": None,
         "metadata": {"source": "initial"},
+        "metrics": {},
+        "curve": [],
+        "cost": 1.0,
     }
     x, y = asked[0]["params"].values()
     assert cli("site best a.db").stdout == f"trial 0: -0.001\nx = {x}\ny = {y}\n"
@@ -79,7 +82,14 @@ def test_status_follows_the_rounds(federation):
     Path("0.json").write_text(fb.Server(federation).release(0).to_json())
     cli("site receive a.db 0.json 0.json")
     cli("site ask a.db")
-    assert data("site status a.db") == {
+    state = data("site status a.db")
+    assert state.pop("diagnostics") == fb.Tuner.open("a.db").diagnostics()
+    assert state == {
+        "stopped": 0,
+        "enqueued": 0,
+        "cost": 5.0,
+        "steps": None,
+        "why_no_best": None,
         "site": "a",
         "name": None,
         "fingerprint": federation.fingerprint,

@@ -16,12 +16,12 @@ from fedbotorch.bandits import storage
 from fedbotorch.formats.store import Layout, Store, kind_of
 from fedbotorch.privacy import ledger
 from fedbotorch.server import server
-from fedbotorch.tuner import records, tuner
+from fedbotorch.tuner import rows, tuner
 from tests import parties
 from tests.formats.later_release import STEPS, migrate_until_killed
 from tests.helpers import SAMPLES
 
-LAYOUTS = {each.LAYOUT.kind: each.LAYOUT for each in (records, server, ledger, storage)}
+LAYOUTS = {each.LAYOUT.kind: each.LAYOUT for each in (rows, server, ledger, storage)}
 STORES = [str(path.relative_to(SAMPLES)) for path in sorted(SAMPLES.rglob("*.db"))]
 
 
@@ -129,7 +129,7 @@ def test_a_tuner_migrates_its_own_store_and_no_other(tmp_path, monkeypatch):
         folder / "tuner.db",
     )
     trials = fb.Tuner(federation, "0", storage=path).trials
-    before, later = path.read_bytes(), layout_of(path, "ALTER TABLE trials ADD curve")
+    before, later = path.read_bytes(), layout_of(path, "ALTER TABLE trials ADD colour")
     monkeypatch.setattr(tuner, "LAYOUT", later)
     with pytest.raises(fb.FedBoTorchError, match="belongs to site '0'"):
         fb.Tuner(federation, "1", storage=path)

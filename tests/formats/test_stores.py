@@ -47,8 +47,8 @@ class TestEachKind:
 
     def test_a_newer_version_is_refused(self, kind, path):
         OPEN[kind](path)
-        execute(path, "PRAGMA user_version = 2")
-        assert_refused_untouched(OPEN[kind], path, "format version 2.*upgrade")
+        execute(path, "PRAGMA user_version = 99")
+        assert_refused_untouched(OPEN[kind], path, "format version 99.*upgrade")
 
     def test_another_programs_database_is_refused(self, kind, path):
         execute(path, "CREATE TABLE studies (name)")

@@ -128,6 +128,9 @@ def contents(parties):
 
 def test_it_opens_whole(parties, contents, request):
     del contents["last updates"]
+    for trial in contents["trials"]:
+        cost = float(trial["state"] != "pending")
+        trial |= {"metrics": {}, "curve": [], "cost": cost} | trial
     assert parties.contents() == contents
     method = fb.SharedGP() if "shared-gp" in request.node.name else fb.SharedPrior()
     assert parties.tuner.federation.method == method

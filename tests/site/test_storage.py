@@ -4,13 +4,14 @@ import pytest
 
 import fedbotorch as fb
 from fedbotorch.site import History, Site, Storage
+from fedbotorch.trial import Measurement
 from tests.helpers import METHODS, MIXED, bowl, tried
 from tests.parties import federation
 
 
 class Dicts(Storage):
     def __init__(self, names):
-        self.own = [History(name, sign=-1.0) for name in names]
+        self.own = [History(name) for name in names]
         self.heard, self.sent = {}, {}
 
     def histories(self):
@@ -38,7 +39,7 @@ def test_a_new_host_suggests_what_the_simulator_does(method):
         for history, (x, params, _) in zip(
             storage.own, site.suggest(storage), strict=True
         ):
-            history.finish(number, x, bowl(history.name, params))
+            history.finish(number, x, Measurement((-bowl(history.name, params),)))
             settings[history.name].append(params)
         for round_ in terms.plan.rounds:
             if round_.after == number + 1:
@@ -50,9 +51,9 @@ def test_a_new_host_suggests_what_the_simulator_does(method):
 
 def test_a_history_extends_another_only_by_adding_finished_trials():
     def history(*values):
-        made = History("a", sign=1.0)
+        made = History("a")
         for number, value in enumerate(values):
-            made.finish(number, [0.5], value)
+            made.finish(number, [0.5], Measurement(value and (value,)))
         made.start(9, [len(values)])
         return made
 

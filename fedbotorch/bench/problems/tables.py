@@ -1,5 +1,7 @@
 """Look-up tables: every site's score for every candidate."""
 
+import copy
+import json
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -15,49 +17,77 @@ from fedbotorch.errors import ArgumentError
 from fedbotorch.formats import naming
 from fedbotorch.space import Choice, Float, SearchSpace
 
+Conditions = dict[int, dict[int, list[int]]]
+# The regret of a site that has no result yet: that of a random setting.
+NO_RESULT = 1.0
+
 
 class Table:
     """A site's loss is its regret: (its best − the score) / (its best − its mean).
 
     Args:
-        X: The candidates in the unit cube, `c x d`. Equal rows count once, with the
+        X: The candidates in the unit cube, `c x d`. Equal settings count once, with the
             mean of their scores.
-        Y: Their scores, `sites x c`. Higher is better.
+        Y: Their scores, `sites x c`, or their curves, `sites x c x steps`. Higher is
+            better.
         categories: For each column, 0 for a number, or else its count of options.
             Option i of k is stored as (i + 0.5) / k.
+        conditions: For some columns, the options of other columns that they need.
+
+    Attributes:
+        curves: The regret after each step, `sites x settings x steps`.
     """
 
     def __init__(
-        self, X: np.ndarray, Y: np.ndarray, categories: np.ndarray | int = 0
+        self,
+        X: np.ndarray,
+        Y: np.ndarray,
+        categories: np.ndarray | int = 0,
+        conditions: Conditions | None = None,
     ) -> None:
         counts = np.broadcast_to(categories, X.shape[1]).astype(int).tolist()
-        parameters = {
-            f"x{column}": Choice(list(range(count))) if count else Float(0, 1)
-            for column, count in enumerate(counts)
-        }
-        repeats = defaultdict(list)
+        parameters: dict[str, Choice | Float] = {}
+        for column, count in enumerate(counts):
+            needs = (conditions or {}).get(column, {})
+            when = {f"x{parent}": options for parent, options in needs.items()}
+            kind = (
+                Choice(list(range(count)), when=when)
+                if count
+                else Float(0, 1, when=when)
+            )
+            parameters[f"x{column}"] = kind
+        whole, repeats = SearchSpace(parameters), defaultdict(list)
         for number, row in enumerate(X.tolist()):
             pairs = zip(row, counts, strict=True)
-            values = tuple(min(int(x * k), k - 1) if k else x for x, k in pairs)
-            repeats[values].append(number)
-        self.space = SearchSpace(
-            parameters,
-            candidates=[dict(zip(parameters, row, strict=True)) for row in repeats],
-        )
+            values = (min(int(x * k), k - 1) if k else x for x, k in pairs)
+            params = dict(zip(parameters, values, strict=True))
+            exist = (item for item in params.items() if whole.exists(item[0], params))
+            repeats[tuple(exist)].append(number)
+        self.space = SearchSpace(parameters, candidates=list(map(dict, repeats)))
         self._columns = {row: column for column, row in enumerate(repeats)}
+        Y = np.atleast_3d(Y)
         Y = np.stack([Y[:, numbers].mean(1) for numbers in repeats.values()], 1)
-        behind = Y.max(1, keepdims=True) - Y
-        mean = behind.mean(1, keepdims=True)
-        self.regrets = behind / np.where(mean > 0, mean, 1)
+        behind = Y[..., -1:].max(1, keepdims=True) - Y
+        mean = behind[..., -1:].mean(1, keepdims=True)
+        self.curves = behind / np.where(mean > 0, mean, 1)
+
+    @property
+    def regrets(self) -> np.ndarray:
+        """After the last step, `sites x settings`."""
+        return self.curves[..., -1]
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        arrays = read_arrays(path, "X", "Y", "categories", categories=np.zeros(()))
+    def load(
+        cls, path: Path, *, curves: bool = False, conditions: bool = False
+    ) -> Self:
+        """With `curves` the file must have them. It need not have `conditions`."""
+        scores, axes = ("curves", " x steps") if curves else ("Y", "")
+        arrays = read_arrays(path, "X", scores, "categories", categories=np.zeros(()))
         X, Y, categories = (array.astype(float) for array in arrays)
-        if X.ndim != 2 or Y.ndim != 2 or len(X) != Y.shape[1]:
+        if X.ndim != 2 or Y.ndim != 2 + curves or len(X) != Y.shape[1]:
             raise ArgumentError(
-                f"{path} must have X as candidates x parameters and Y as sites x "
-                f"candidates, but their shapes are {X.shape} and {Y.shape}"
+                f"{path} must have X as candidates x parameters and {scores} as sites "
+                f"x candidates{axes}, but their shapes are {X.shape} and {Y.shape}"
             )
         if X.min() < 0 or X.max() > 1:
             raise ArgumentError(f"X in {path} must lie in the unit cube")
@@ -69,7 +99,20 @@ class Table:
                 f"columns, 0 or a count of up to {check.MAX_COLUMNS} options"
             )
         with naming(path):
-            return cls(X, Y, categories)
+            return cls(X, Y, categories, _conditions_in(path) if conditions else None)
+
+    def misleading(self) -> Self:
+        """A copy in which each site's early scores are mostly about something else.
+
+        A curve starts as the next site's for another setting, and has become its own
+        two thirds of the way.
+        """
+        table, (_, settings, steps) = copy.copy(self), self.curves.shape
+        shuffled = keyed.uniform(("misleading",), settings).argsort().numpy()
+        others = np.roll(self.curves, 1, 0)[:, shuffled]
+        own = np.minimum(1, 1.5 * np.arange(1, steps + 1) / steps)
+        table.curves = own * self.curves + (1 - own) * others
+        return table
 
     def problem(
         self,
@@ -80,9 +123,7 @@ class Table:
         sites: int | None = None,
     ) -> Problem:
         """With `sites`, each seed draws that many, or all if the table has fewer."""
-        rows = list(range(len(self.regrets)))
-        if sites is not None:
-            rows = keyed.uniform((seed, "sites"), len(rows)).argsort()[:sites].tolist()
+        rows = self.rows(seed, sites)
         return Problem(
             space=self.space,
             objective=partial(self._regret, rows),
@@ -91,8 +132,37 @@ class Table:
             trials=trials,
         )
 
+    def rows(self, seed: int, sites: int | None) -> list[int]:
+        if sites is None:
+            return list(range(len(self.curves)))
+        return (
+            keyed.uniform((seed, "sites"), len(self.curves)).argsort()[:sites].tolist()
+        )
+
+    def curve(self, rows: list[int], site: str, params: dict[str, Any]) -> list[float]:
+        return self.curves[
+            rows[int(site)], self._columns[tuple(params.items())]
+        ].tolist()
+
     def _regret(self, rows: list[int], site: str, params: dict[str, Any]) -> float:
-        return self.regrets[rows[int(site)], self._columns[tuple(params.values())]]
+        return self.curve(rows, site, params)[-1]
+
+
+def _conditions_in(path: Path) -> Conditions:
+    """The file's `conditions` are JSON, and name columns as its `names` do."""
+    with np.load(path) as arrays:
+        if "conditions" not in arrays:
+            return {}
+        try:
+            column = arrays["names"].tolist().index
+            return {
+                column(child): {column(parent): each for parent, each in needs.items()}
+                for child, needs in json.loads(str(arrays["conditions"])).items()
+            }
+        except (KeyError, ValueError, AttributeError) as error:
+            raise ArgumentError(
+                f"its conditions do not fit its names: {error}"
+            ) from error
 
 
 def load_tables(folder: Path) -> dict[str, Table]:

@@ -53,15 +53,19 @@ def _answer(request: Request, config: NodeConfig) -> RecordDict | Error:
     return wire.answer_with(tuner.update(round_))
 
 
-def _run_trials(tuner: Tuner, config: NodeConfig, until: int | None) -> None:
+def _run_trials(tuner: Tuner, config: NodeConfig, until: float | None) -> None:
     """Failures are only logged here, so that the reply reveals none to the server."""
     try:
         tuner.optimize(config.load_train(), until=until)
     except ObjectiveError:
         logger.exception("Every trial so far has raised. Mend %s.", config.train)
-    trials, best = tuner.trials, tuner.best
+    trials, goal = tuner.trials, tuner.federation.plan.goal
     logger.info("%d trials are finished.", len(trials))
     if failed := [trial for trial in trials if trial.state == "failed"]:
         logger.warning("%d failed, the last with %s", len(failed), failed[-1].reason)
-    if best is not None:
+    if why := goal.why_no_best(trials):
+        logger.info("There is no best trial: %s.", why)
+    elif goal.name is None:
+        logger.info("%d trials are on the front.", len(goal.front(trials)))
+    elif best := goal.best(trials):
         logger.info("The best scored %s with %s.", best.value, best.params)

@@ -65,7 +65,8 @@ def _hold_round(fleet: Fleet, server: Server, round_: int, hours: float) -> None
         return update.site
 
     counts = (0, *server.federation.schedule)
-    hours *= counts[round_ + 1] - counts[round_]
+    # With steps, a site's last trial may run up to a full training past the round.
+    hours *= counts[round_ + 1] - counts[round_] + bool(server.federation.steps)
     logger.info("Round %d is open for up to %.3g hours.", round_, hours)
     request = _request(server, round_)
     senders = Gathering(fleet, request, accept, server.submitted(round_)).run(

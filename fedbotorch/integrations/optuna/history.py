@@ -1,14 +1,15 @@
 """A study's trials as a site's history."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.federation import Federation
+from fedbotorch.integrations.optuna.measures import Measures
 from fedbotorch.site import History
 from fedbotorch.space import SearchSpace
 
@@ -16,6 +17,7 @@ from fedbotorch.space import SearchSpace
 # `Suggestion`, and the federation's `fingerprint`.
 PROPOSAL = "fedbotorch:proposal"
 Proposal = dict[str, Any]
+_SCORED = (TrialState.COMPLETE, TrialState.PRUNED)
 
 
 def proposal_in(attributes: dict[str, Any], federation: Federation) -> Proposal | None:
@@ -24,30 +26,44 @@ def proposal_in(attributes: dict[str, Any], federation: Federation) -> Proposal 
     return found if found.get("fingerprint") == federation.fingerprint else None
 
 
-def fill(
-    history: History, trials: Iterable[FrozenTrial], federation: Federation
-) -> None:
+def history_of(
+    site: str,
+    trials: Sequence[FrozenTrial],
+    directions: Sequence[StudyDirection],
+    federation: Federation,
+) -> tuple[History, dict[int, str]]:
+    """The history, and why each finished trial that it lacks is left out."""
+    finished = [trial for trial in trials if trial.state.is_finished()]
+    measures = Measures(finished, directions, federation.plan.goal)
+    history, left_out = History(site, *measures.widths, is_stopped_last=True), {}
     for trial in trials:
         proposal = proposal_in(trial.system_attrs, federation)
-        x = _point(trial, proposal, federation.space)
-        if x is not None and trial.state.is_finished():
-            history.finish(trial.number, x, _value(trial))
-        elif x is not None:
+        try:
+            x = _point(trial, proposal, federation.space)
+        except ArgumentError as error:
+            if trial.state in _SCORED:
+                left_out[trial.number] = str(error)
+            if proposal is not None:
+                # It left the space, so it teaches nothing. As a pending point it still
+                # keeps the same proposal from being made for ever.
+                history.start(trial.number, proposal["x"])
+            continue
+        if trial.state.is_finished():
+            history.finish(trial.number, x, measures.of(trial))
+        else:
             history.start(trial.number, x)
-        elif proposal is not None:
-            # It left the space, so it teaches nothing. As a pending point it still
-            # keeps the same proposal from being made for ever.
-            history.start(trial.number, proposal["x"])
     name = "the number of the study's trials in the federation's space"
     check.integer(name, len(history), high=check.MAX_TRIALS)
+    return history, left_out
 
 
 def _point(
     trial: FrozenTrial, proposal: Proposal | None, space: SearchSpace
-) -> list[float] | None:
-    """Where a trial lies, or None if that is outside the space or not known.
+) -> list[float]:
+    """Where a trial lies, or a refusal if that is outside the space or not known.
 
-    The proposal stands in for what the objective has not asked for.
+    The proposal stands in for what the objective has not asked for. Without one, a
+    parameter that a scored trial never asked for had no effect, like an inactive one.
     """
     proposed = proposal["params"] if proposal else {}
     known = proposed | trial.system_attrs.get("fixed_params", {}) | trial.params
@@ -55,13 +71,5 @@ def _point(
     if proposal and params == proposed:
         # Encoding the values would differ from the suggested point by rounding.
         return proposal["x"]
-    try:
-        return space.encode(params).tolist()
-    except ArgumentError:
-        return None
-
-
-def _value(trial: FrozenTrial) -> float | None:
-    """None, which ranks last, unless it is complete. A pruned trial has a value too."""
-    value = trial.value if trial.state == TrialState.COMPLETE else None
-    return value if value is not None and math.isfinite(value) else None
+    check_params = space.partial if params and trial.state in _SCORED else space.checked
+    return space.encode_partial(check_params("params", params)).tolist()

@@ -1,6 +1,5 @@
 """Optuna's interface to a site."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,19 +13,15 @@ from optuna.trial import FrozenTrial, TrialState
 from fedbotorch import checks as check
 from fedbotorch import keyed
 from fedbotorch.federation import Federation
-from fedbotorch.integrations.optuna.site import StudySite
-from fedbotorch.integrations.optuna.storage import check_single_objective
+from fedbotorch.integrations.optuna.site import StudySite, logger
 from fedbotorch.messages import Broadcast, Update
-from fedbotorch.space.search_space import Params
-
-logger = logging.getLogger("fedbotorch.optuna")
 
 
 class FederatedSampler(BaseSampler):
     """Makes an Optuna study one site of a federation. It never waits for the server.
 
     All its state is in the study, so a new sampler resumes a stored one. Its first use
-    pins the study to this federation and site. The study's direction holds, whatever
+    pins the study to this federation and site. The study's directions hold, whatever
     the federation's, and `n_trials` is the budget.
 
     Args:
@@ -70,6 +65,7 @@ class FederatedSampler(BaseSampler):
         """
         storage = self._site.storage(check.instance("study", study, Study))
         with self._site.lock:
+            self._site.report_left_out(storage, again=True)
             return self._site.updates(storage, round_)[0]
 
     def receive(self, study: Study, broadcast: Broadcast) -> None:
@@ -94,10 +90,9 @@ class FederatedSampler(BaseSampler):
         trial: FrozenTrial,
         search_space: dict[str, BaseDistribution],
     ) -> dict[str, Any]:
-        check_single_objective(study)
         if search_space.keys().isdisjoint(self._federation.space.parameters):
             return {}
-        return _allowed(self._site.params(study, trial), search_space)
+        return self._site.params(study, trial, search_space)
 
     def sample_independent(
         self,
@@ -155,16 +150,3 @@ class FederatedSampler(BaseSampler):
                 f"{name!r} is drawn at random, as it is not in the federation's space"
                 + (check.nearest_hint(name, shared) or "; see independent_sampler=")
             )
-
-
-def _allowed(params: Params, distributions: dict[str, BaseDistribution]) -> Params:
-    """The values that their distributions hold, each in its distribution's type."""
-    allowed = {}
-    for name, distribution in distributions.items():
-        try:
-            internal = distribution.to_internal_repr(params[name])
-        except (KeyError, ValueError):
-            continue
-        if distribution._contains(internal):
-            allowed[name] = distribution.to_external_repr(internal)
-    return allowed

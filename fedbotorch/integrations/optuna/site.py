@@ -1,5 +1,6 @@
 """The `Site` of a sampler, which Optuna calls from many threads and processes."""
 
+import logging
 import threading
 from typing import Any
 
@@ -8,9 +9,21 @@ from optuna import Study
 from optuna.trial import FrozenTrial
 
 from fedbotorch.federation import Federation
+from fedbotorch.formats.export import counted
+from fedbotorch.integrations.optuna.ranges import (
+    Distributions,
+    can_meet,
+    fitting,
+    fixed,
+    part_for,
+    usual,
+)
 from fedbotorch.integrations.optuna.storage import StudyStorage
 from fedbotorch.site import Site
+from fedbotorch.space.part import Part
 from fedbotorch.space.search_space import Params
+
+logger = logging.getLogger("fedbotorch.optuna")
 
 
 class StudySite(Site):
@@ -22,6 +35,7 @@ class StudySite(Site):
         super().__init__(federation, prior)
         self._name, self.lock = federation.plan.site(name), threading.Lock()
         self._last: StudyStorage | None = None
+        self._has_reported = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StudySite, (self.federation, self._name, self.prior)
@@ -29,20 +43,45 @@ class StudySite(Site):
     def storage(self, study: Study, but: FrozenTrial | None = None) -> StudyStorage:
         return StudyStorage(study, self.federation, self._name, but)
 
-    def params(self, study: Study, trial: FrozenTrial) -> Params:
-        """A trial's setting of the whole space. It is chosen at the first call."""
+    def params(self, study: Study, trial: FrozenTrial, asked: Distributions) -> Params:
+        """A trial's values for `asked`, where the federation's space has any.
+
+        Its whole setting is chosen at the first call, and the rest of it again if the
+        objective then asks for a range that does not hold its value.
+        """
+        space = self.federation.space
         with self.lock:
             before = self.storage(study, but=trial)
             if proposal := before.proposal(trial):
-                return proposal["params"]
-            while True:
-                before.reuse(self._last or before)
-                self._last = before
-                (suggestion,) = self.suggest(before)
-                before.propose(trial, suggestion)
-                # Optuna has no lock between processes. Of two that write the same
-                # point, at least one sees the other's here, and chooses again.
-                after, x = self.storage(study, but=trial), suggestion.x
-                if before.history.holds(x) or not after.history.holds(x):
-                    return suggestion.params
-                before = after
+                found = fitting(proposal["params"], asked)
+                missed = {n: d for n, d in asked.items() if n not in found}
+                if not can_meet(space, missed):
+                    return found
+            ranges = {**usual(before.trials()), **asked}
+            part = part_for(space, ranges, fixed(study, trial))
+            return fitting(self._propose(study, trial, before, part), asked)
+
+    def _propose(
+        self, study: Study, trial: FrozenTrial, before: StudyStorage, part: Part | None
+    ) -> Params:
+        while True:
+            before.reuse(self._last or before)
+            self._last = before
+            self.report_left_out(before, again=False)
+            (suggestion,) = self.suggest(before, within=part)
+            before.propose(trial, suggestion)
+            # Optuna has no lock between processes. Of two that write the same point,
+            # at least one sees the other's here, and chooses again.
+            after, x = self.storage(study, but=trial), suggestion.x
+            if before.history.holds(x) or not after.history.holds(x):
+                return suggestion.params
+            before = after
+
+    def report_left_out(self, storage: StudyStorage, *, again: bool) -> None:
+        if (left_out := storage.left_out) and (again or not self._has_reported):
+            self._has_reported, first = True, min(left_out)
+            logger.warning(
+                f"{counted(len(left_out), 'trial')} outside the federation's space "
+                f"cannot inform the model or an update. "
+                f"In trial {first}, {left_out[first]}"
+            )

@@ -5,14 +5,19 @@ from functools import cached_property
 from typing import Any
 
 from optuna import Study
-from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial
 
-from fedbotorch.errors import ArgumentError, StorageError
+from fedbotorch import checks as check
+from fedbotorch.errors import StorageError
 from fedbotorch.federation import Federation
 from fedbotorch.formats import check_format, naming
 from fedbotorch.formats.store import now
-from fedbotorch.integrations.optuna.history import PROPOSAL, Proposal, fill, proposal_in
+from fedbotorch.integrations.optuna.history import (
+    PROPOSAL,
+    Proposal,
+    history_of,
+    proposal_in,
+)
 from fedbotorch.messages import Broadcast, Update
 from fedbotorch.site import History, Storage, Suggestion
 
@@ -39,10 +44,11 @@ class StudyStorage(Storage):
         site: str,
         but: FrozenTrial | None = None,
     ) -> None:
-        check_single_objective(study)
+        count = len(study.directions)
+        check.integer("the number of objectives", count, high=check.MAX_OBJECTIVES)
         self._study, self._federation, self._site = study, federation, site
         self._storage, self._id = study._storage, study._study_id
-        self._left_out = None if but is None else but.number
+        self._but = None if but is None else but.number
         self._parsed: dict[str, Broadcast] = {}
         self._notes = dict(self._storage.get_study_user_attrs(self._id))
         self._pin(f"study {study.study_name!r}", site)
@@ -51,12 +57,18 @@ class StudyStorage(Storage):
         return self._storage.get_all_trials(self._id, deepcopy=False)
 
     @cached_property
+    def _read(self) -> tuple[History, dict[int, str]]:
+        others = [trial for trial in self.trials() if trial.number != self._but]
+        return history_of(self._site, others, self._study.directions, self._federation)
+
+    @property
     def history(self) -> History:
-        is_maximized = self._study.direction == StudyDirection.MAXIMIZE
-        history = History(self._site, 1.0 if is_maximized else -1.0)
-        others = (trial for trial in self.trials() if trial.number != self._left_out)
-        fill(history, others, self._federation)
-        return history
+        return self._read[0]
+
+    @property
+    def left_out(self) -> dict[int, str]:
+        """Why each scored trial that the history lacks is not in it."""
+        return self._read[1]
 
     def histories(self) -> list[History]:
         return [self.history]
@@ -122,10 +134,3 @@ class StudyStorage(Storage):
     def _note(self, key: str, note: dict[str, Any]) -> None:
         self._notes[key] = note
         self._storage.set_study_user_attr(self._id, key, note)
-
-
-def check_single_objective(study: Study) -> None:
-    if (count := len(study.directions)) > 1:
-        raise ArgumentError(
-            f"FederatedSampler tunes one objective, and this study has {count}"
-        )

@@ -107,7 +107,7 @@ def _initial_designs(campaign: Campaign, reference: Tensor) -> Tensor:
         campaign = replace(campaign, domain=copy.copy(campaign.domain))
         campaign.domain.points = reference
     X = torch.empty(_IMAGINED, 0, campaign.domain.dim, dtype=torch.float64)
-    for _ in range(min(campaign.initial, _MAX_TRIALS)):
+    for step in range(min(campaign.initial, _MAX_TRIALS)):
         sites = Sites(
             X=X,
             Y=X.new_zeros(X.shape[:-1]),
@@ -116,7 +116,10 @@ def _initial_designs(campaign: Campaign, reference: Tensor) -> Tensor:
             numbers=torch.arange(_IMAGINED),
             caches=(),
         )
-        X = torch.cat([X, starting_point(sites)[:, None]], -2)
+        points = starting_point(sites)
+        if step < len(campaign.starts):
+            points = campaign.starts[step].closest(points)
+        X = torch.cat([X, points[:, None]], -2)
     return X
 
 

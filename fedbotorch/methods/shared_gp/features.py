@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fedbotorch.space.domain import Domain
-from fedbotorch.space.extent import reference_points
+from fedbotorch.space.extent import levels, reference_points
 
 # A number's effects are its first cosines. They span the middle of a half period, so
 # that they still slope at the bounds.
@@ -48,6 +48,9 @@ class Features:
         reference: The points that stand for the whole domain, `c x d`.
     """
 
+    # With conditions, each cosine's mean where its parameter exists.
+    _resting: Tensor | None = None
+
     def __init__(self, domain: Domain) -> None:
         self.domain, self.reference = domain, reference_points(domain)
         effects = _effects(domain, self.reference)
@@ -76,6 +79,10 @@ class Features:
             ((column, weight),) = hump.weights.items()
             mix[rows[column, 2], 0, -1] = weight / math.sqrt(len(humps))
         self._mix, self._order = mix.flatten(1), _ORDER
+        if domain.is_conditional:
+            exists = domain.active(self.reference)[:, self._columns]
+            totals = (self._cosines(self.reference) * exists).sum(0)
+            self._resting = totals / exists.sum(0).clamp_min(1)
         # An effect is centred over the domain, and a factor that is absent is 1.
         is_absent = ~mix.any(0) & (torch.arange(_ORDER) > 0)[:, None]
         centres = self._cosines(self.reference).mean(0) @ self._mix
@@ -107,7 +114,14 @@ class Features:
 
     def _cosines(self, X: Tensor) -> Tensor:
         columns = X.index_select(-1, self._columns.to(X.device))
-        return torch.addcmul(self._phases.to(X), self._frequencies.to(X), columns).cos()
+        waves = torch.addcmul(
+            self._phases.to(X), self._frequencies.to(X), columns
+        ).cos()
+        if self._resting is None:
+            return waves
+        # So the effects of a parameter that does not exist are 0.
+        exists = self.domain.active(X).index_select(-1, self._columns.to(X.device))
+        return self._resting.to(X).lerp(waves, exists)
 
 
 def _effects(domain: Domain, reference: Tensor) -> list[_Effect]:
@@ -115,15 +129,14 @@ def _effects(domain: Domain, reference: Tensor) -> list[_Effect]:
     spectrum = [(1 + (k / _CORNER) ** 2) ** -_DECAY for k in range(1, _HARMONICS + 1)]
     # An indicator's first cosine falls by this much from 0 to 1.
     fall = 2 * math.sin(math.pi * _SPAN / 2)
-    effects = []
+    effects, counts = [], levels(domain, reference)
     for parameter, columns in enumerate(domain.columns):
         start, width = columns.start, columns.stop - columns.start
         if domain.numeric[start]:
             # A column with m values has only m - 1 effects.
-            levels = len(reference[:, start].unique())
             effects += [
                 _Effect(parameter, k, {start: -math.sqrt(2)}, power / sum(spectrum))
-                for k, power in enumerate(spectrum[: levels - 1], 1)
+                for k, power in enumerate(spectrum[: max(counts[start] - 1, 0)], 1)
             ]
             continue
         # Helmert's contrasts, with equal variances, treat all options alike.

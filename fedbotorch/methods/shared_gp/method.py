@@ -8,10 +8,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from fedbotorch.acquisition.improvement import guided_improvement
 from fedbotorch.messages import Broadcast
 from fedbotorch.methods.base import Method
-from fedbotorch.methods.local import Releases, choose, informed_model, releases_of
+from fedbotorch.methods.local import Releases, informed_model, local_choice, releases_of
 from fedbotorch.methods.shared_gp.decoding import Belief, before_any_round, updated
 from fedbotorch.methods.shared_gp.design import starting_point
 from fedbotorch.methods.shared_gp.features import Features
@@ -63,11 +62,7 @@ class SharedGP(Method):
         return summary(_features(sites.campaign.domain), sites.X, sites.Y)
 
     def suggest(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> Tensor:
-        model = self.site_model(sites, broadcasts)
-        # On tensors this small, inference mode saves a sixth of the time.
-        with torch.inference_mode():
-            X = choose(sites, guided_improvement(model))
-        return X.clone()
+        return local_choice(sites, self.site_model(sites, broadcasts), "ei")
 
     def site_model(self, sites: Sites, broadcasts: Sequence[Broadcast]) -> GuidedGP:
         kind = partial(GuidedGP, graded=graded_columns(sites.campaign.domain))

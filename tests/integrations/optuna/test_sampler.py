@@ -175,7 +175,7 @@ def test_earlier_trials_and_an_earlier_prior_feed_the_model_as_a_tuners_do():
     study = study_of(federation, sampler=FederatedSampler(federation, "0", prior=prior))
     study.add_trials(old.trials)
     wide = optuna.distributions.FloatDistribution(0, 9)
-    for unusable in ({"x": 5.0, "y": 0.5}, {"x": 0.5}):
+    for unusable in ({"x": 5.0, "y": 0.5}, {"z": 0.5}):
         kinds = dict.fromkeys(unusable, wide)
         study.add_trial(
             optuna.create_trial(params=unusable, distributions=kinds, value=-9)
@@ -286,10 +286,10 @@ def test_a_pruned_trial_ranks_below_the_completed_ones(direction):
     study.optimize(flattering, 5)
     Y = torch.tensor([[sign * t.value] for t in study.trials], dtype=torch.float64)
     assert Y.argmax() == 2
-    Y[2] = math.nan
-    assert fb.models.warp(Y).argmin() == 2
+    # As far below the worst as the scores lie apart on average.
+    Y[2] = Y.min() - (Y.max() - Y.min()) / len(Y)
     expected = federation.update("0", 0, SQUARE.encode(settings(study)), Y)
-    assert study.sampler.update(study, 0) == expected
+    torch.testing.assert_close(study.sampler.update(study, 0).vector, expected.vector)
 
 
 @pytest.mark.parametrize("pruner", ["MedianPruner", "HyperbandPruner"])

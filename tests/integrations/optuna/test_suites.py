@@ -41,18 +41,14 @@ ASKED = {
     },
     "test_sample_relative_mixed": {"y": Categorical([-1, -10, -100])},
     "test_trial_relative_params": {"x": Float(-10, 10), "y": Float(-10, 10)},
-    "test_raise_error_for_samplers_during_multi_objectives": {"x": Float(0, 1)},
 }
 # These never sample, and these finish no trial that a model could use.
-NO_SAMPLING = (
-    "test_sample_single_distribution",
-    "test_raise_error_for_samplers_during_multi_objectives",
-)
+NO_SAMPLING = ("test_sample_single_distribution",)
 NO_MODEL = (
     "test_float",
     "test_int",
     "test_categorical",
-    "test_conditional_sample_independent",
+    "test_multi_objective_sample_independent",
 )
 
 
@@ -83,7 +79,7 @@ class Fallback(optuna.samplers.RandomSampler):
 class TestFederatedSampler(
     suites.BasicSamplerTestCase,
     suites.RelativeSamplerTestCase,
-    suites.SingleOnlySamplerTestCase,
+    suites.MultiObjectiveSamplerTestCase,
 ):
     @pytest.fixture
     def sampler(self, request, monkeypatch):

@@ -1,0 +1,50 @@
+"""Several scores and limits, on the models' scales and folded into one number.
+
+Objectives are `batch x n x m`, and margins `batch x n x k`. NaN is not known.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from fedbotorch.models.scores import normal_ranks
+
+# A scale stays nearly linear up to this many typical distances, and is a log beyond.
+_LINEAR = 2.0
+# What breaking a limit at all costs, in standard deviations of the ranks.
+_BREACH = 1.0
+
+
+def softened(values: Tensor) -> Tensor:
+    """`batch x n` distances from 0, with their signs, free of scale and of outliers."""
+    sizes = values.abs()
+    typical = sizes.where(sizes > 0, math.nan).nanmedian(-1, keepdim=True).values
+    ratios = values / typical.nan_to_num(1.0) / _LINEAR
+    return ratios.clamp(-1e6, 1e6).asinh()
+
+
+def centred(scores: Tensor) -> Tensor:
+    """`batch x n` scores, `softened` about their median, with failures last.
+
+    Unlike `warped` it keeps the good scores' proportions, and so the shape of a front.
+    """
+    values = softened(scores / 2 - scores.nanmedian(-1, keepdim=True).values / 2)
+    worst = values.nan_to_num(0.0).amin(-1, keepdim=True)
+    return values.where(values.isfinite(), worst - 0.1)
+
+
+def merit(objectives: Tensor, margins: Tensor) -> Tensor:
+    """How good each trial is all told, `batch x n`, and NaN for a failure.
+
+    Trials rank by how few others beat them. One that breaks a limit then falls, and
+    the further the more it breaks it.
+    """
+    ranks = normal_ranks(objectives.mT).mT
+    lead = ranks[..., None, :, :] - ranks[..., :, None, :]
+    beaten_by = ((lead >= 0).all(-1) & (lead > 0).any(-1)).sum(-1)
+    # The mean rank only settles ties.
+    standing = normal_ranks(ranks.mean(-1).sigmoid() - beaten_by)
+    excess = (-softened(margins.mT)).nan_to_num(0.0).relu().sum(-2)
+    folded = standing - _BREACH * (excess > 0) - excess
+    return folded.where(objectives[..., 0].isfinite(), torch.nan)

@@ -1,0 +1,86 @@
+"""What a site's early scores say about its final ones."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri, softmax
+
+from fedbotorch.trial.goal import Measurement, Vector
+
+# A stopped trial is credited with this quantile of what others gained after its step.
+_GAIN_QUANTILE = 0.3
+# How early scores may correlate with final ones, and how likely each is beforehand.
+_CORRELATIONS = np.array([-0.3, 0.0, 0.4, 0.7, 0.9])
+_ODDS = np.array([1.0, 1.0, 1.0, 2.0, 3.0])
+# An estimate's doubt is that of a regression on the early score, times this.
+_DOUBT = 0.2
+_WEAKEST = 0.15
+
+
+def estimates(trials: Mapping[int, Measurement]) -> dict[int, Vector]:
+    """The final vector to expect of each stopped trial, by its id."""
+    finals = {key: each.final for key, each in trials.items() if each.final}
+    stops = {key: max(t.curve) for key, t in trials.items() if t.is_stopped}
+    # The later stops come first, so that they inform the earlier ones.
+    for step in sorted(set(stops.values()), reverse=True):
+        gains = [
+            np.subtract(final, trials[key].curve[step])
+            for key, final in finals.items()
+            if step in trials[key].curve
+        ]
+        stopped = [key for key, stop in stops.items() if stop == step]
+        last = np.array([trials[key].curve[step] for key in stopped])
+        gain = [_low_gain(each) for each in zip(*gains, strict=True)] or 0.0
+        finals.update(zip(stopped, map(tuple, (last + gain).tolist()), strict=True))
+    return {key: finals[key] for key in stops}
+
+
+def _low_gain(gains: Iterable[float]) -> float:
+    known = list(filter(math.isfinite, gains))
+    return float(np.quantile(known, _GAIN_QUANTILE)) if known else 0.0
+
+
+def lowered(
+    expected: dict[int, Vector], trials: Iterable[Measurement]
+) -> dict[int, Vector]:
+    """Estimates, moved down together until they lie below the complete scores."""
+    complete = [each.final[0] for each in trials if each.final]
+    if not complete:
+        return expected
+    scores = [vector[0] for vector in expected.values()]
+    everything = complete + scores
+    gap = (max(everything) - min(everything)) / len(everything) or 1.0
+    excess = max(scores) - min(complete)
+    drop = excess + gap if excess >= 0 else 0.0
+    return {key: (score - drop, *rest) for key, (score, *rest) in expected.items()}
+
+
+def reliability(trials: Iterable[Measurement], step: int, objectives: int) -> float:
+    """The expected correlation of scores after `step` with the final ones.
+
+    Only the best at that step went on, and their order alone would understate it. So
+    each pair of them counts by how far apart they ranked among all.
+    """
+    reached = [each for each in trials if step in each.curve]
+    return min(_correlation(reached, step, column) for column in range(objectives))
+
+
+def _correlation(reached: Sequence[Measurement], step: int, column: int) -> float:
+    early = np.sort([each.curve[step][column] for each in reached])
+    pairs = [(t.curve[step][column], t.final[column]) for t in reached if t.final]
+    evidence = np.zeros_like(_CORRELATIONS)
+    if len(pairs) > 1:
+        first, final = np.transpose(pairs)
+        places = early.searchsorted(first) + early.searchsorted(first, "right")
+        ranks = ndtri(places / (2 * len(early)))
+        leads = np.subtract.outer(ranks, ranks)[np.greater.outer(final, final)]
+        slopes = _CORRELATIONS / np.sqrt(2 * (1 - _CORRELATIONS**2))
+        # Pairs share their trials, so together they count for less.
+        evidence = log_ndtr(np.outer(slopes, leads)).sum(1) * 3 / (len(pairs) + 1)
+    return float(softmax(np.log(_ODDS) + evidence) @ _CORRELATIONS)
+
+
+def doubt_at(correlation: float) -> float:
+    """The variance of an estimate's error, over that of the final scores."""
+    return _DOUBT * (1 / max(correlation, _WEAKEST) ** 2 - 1)

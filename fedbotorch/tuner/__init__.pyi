@@ -1,0 +1,1 @@
+from .tuner import Tuner as Tuner
