@@ -9,11 +9,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedbotorch.methods.base import Method
+from fedbotorch.trial.goal import screening_cost
 
-# A stopped trial is cheap, so the initial design is this much larger.
-MORE_INITIAL = 3
-# The cost of an initial trial that can be stopped, and the later trials in a training.
-_INITIAL_COST, _LATER_TRIALS = 0.2, 2.5
+# At most so many settings are screened by default, for about one training's cost.
+_SCREENED = 8
+# The later trials that a training's cost is assumed to buy.
+_LATER_TRIALS = 2.0
+
+
+def screened_by_default(steps: int | None) -> int:
+    cost = screening_cost(steps)
+    return min(_SCREENED, math.floor(1 / cost)) if cost < 1 else 0
 
 
 @dataclass(frozen=True)
@@ -21,29 +27,35 @@ class Pace:
     """Costs are in full trainings.
 
     Attributes:
-        starts: The number of starts, which run in full as the first trial does.
+        starts: How many of the initial trials are starts, which run in full.
     """
 
+    steps: int
     initial: int
     starts: int
 
     @property
     def _initial_cost(self) -> float:
-        whole = min(max(self.starts, 1), self.initial)
-        return whole + _INITIAL_COST * (self.initial - whole)
+        whole = min(self.starts, self.initial)
+        return whole + screening_cost(self.steps) * (self.initial - whole)
 
     def schedule(self, method: Method, trials: int) -> list[float]:
-        """The method's, with a training's cost for each trial past the initial ones."""
+        """The method's, from counts of trials to costs."""
         first = self._initial_cost
         # A site goes on while it can pay for a full training, so all reach trials - 1.
-        counts = method.schedule(
-            self.initial, self.initial + math.floor(trials - first)
-        )
-        costs = (round(first + count - self.initial, 2) for count in counts)
-        return [cost for cost in costs if 0 < cost <= trials - 1]
+        later = math.floor((trials - 1 - first) * _LATER_TRIALS)
+        counts = method.schedule(self.initial, self.initial + max(later + 1, 0))
+        costs = (first + (count - self.initial) / _LATER_TRIALS for count in counts)
+        # Rounding up would ask for one more trial.
+        rounded = (math.floor(100 * cost + 1e-6) / 100 for cost in costs)
+        return [cost for cost in rounded if 0 < cost <= trials - 1]
 
     def counts(self, schedule: Sequence[float]) -> tuple[int, ...]:
         """The trials to assume before each round, each more than the last."""
-        past = (_LATER_TRIALS * (cost - self._initial_cost) for cost in schedule)
-        counts = (max(2, round(self.initial + each)) for each in past)
+        counts = (max(2, round(self._bought(cost))) for cost in schedule)
         return tuple(itertools.accumulate(counts, lambda last, n: max(last + 1, n)))
+
+    def _bought(self, cost: float) -> float:
+        if cost < (first := self._initial_cost):
+            return self.initial * cost / first
+        return self.initial + _LATER_TRIALS * (cost - first)

@@ -57,9 +57,7 @@ class Plan:
             domain=terms.space.domain,
             size=len(terms.sites),
             initial=terms.initial,
-            schedule=Pace(terms.initial, len(self.starts)).counts(terms.schedule)
-            if terms.steps
-            else tuple(map(int, terms.schedule)),
+            schedule=_trials_before_rounds(terms),
             seed=terms.seed,
             noise_multiplier=terms.noise_multiplier,
             starts=tuple(each.domain for each in self.starts),
@@ -122,6 +120,13 @@ class Plan:
                 f"{what} belongs to another federation: its fingerprint starts with "
                 f"{fingerprint[:12]!r}, and this one's with {self.fingerprint[:12]!r}"
             )
+
+
+def _trials_before_rounds(terms: Terms) -> tuple[int, ...]:
+    if not terms.steps:
+        return tuple(map(int, terms.schedule))
+    pace = Pace(terms.steps, terms.initial, len(terms.start or ()))
+    return pace.counts(terms.schedule)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.federation.aims import Direction
-from fedbotorch.federation.pace import MORE_INITIAL, Pace
+from fedbotorch.federation.pace import Pace, screened_by_default
 from fedbotorch.methods.base import Method
 from fedbotorch.methods.registry import resolve
 from fedbotorch.privacy.budget import Privacy, calibrate, with_default_accountant
@@ -63,14 +63,16 @@ def settle_method(
 
 def default_initial(method: Method, terms: Terms) -> int:
     """Every site has the same starts, so two trials of its own follow them."""
-    usual = method.default_initial + (MORE_INITIAL if terms.steps else 0)
-    return max(usual, len(terms.start) + 2) if terms.start else usual
+    starts = len(terms.start or ())
+    own = max(screened_by_default(terms.steps), 2 if starts else 0)
+    return max(method.default_initial, starts + own)
 
 
 def _checked_initial(initial: int | None, method: Method, terms: Terms) -> int:
     trials = terms.trials
     if initial is None:
-        return min(default_initial(method, terms), trials)
+        usual = default_initial(method, terms)
+        return usual if screened_by_default(terms.steps) else min(usual, trials)
     initial = check.integer("initial", initial, 1, check.MAX_TRIALS)
     # Stopped trials cost less than one each.
     if initial > trials and not terms.steps:
@@ -115,7 +117,8 @@ def _checked_schedule(
     schedule: Sequence[float] | None, method: Method, initial: int, terms: Terms
 ) -> tuple[float, ...]:
     if schedule is None and terms.steps:
-        schedule = Pace(initial, len(terms.start or ())).schedule(method, terms.trials)
+        pace = Pace(terms.steps, initial, len(terms.start or ()))
+        schedule = pace.schedule(method, terms.trials)
     elif schedule is None:
         schedule = method.schedule(initial, terms.trials)
     schedule = [_checked_cost(c, terms) for c in check.ordered("schedule", schedule)]

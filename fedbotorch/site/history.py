@@ -28,6 +28,7 @@ class History:
     Attributes:
         cache: For the method. It is valid while finished trials are only added.
         measurements: Those of the finished trials, in the order of finishing.
+        stopped: The stopped trials' points.
     """
 
     def __init__(
@@ -44,7 +45,7 @@ class History:
         self.measurements: dict[int, Measurement] = {}
         self._finished: dict[int, bytes] = {}
         self._pending: dict[int, bytes] = {}
-        self._stopped: dict[int, Point] = {}
+        self.stopped: dict[int, Point] = {}
         # What follows from the curves, until the next trial finishes.
         self._estimates: dict[int, Vector] | None = None
         self._reliability: dict[int, float] = {}
@@ -61,7 +62,7 @@ class History:
         self.measurements[trial] = measurement
         self._finished[trial] = _packed(*x, *(measurement.final or unknown), 0.0)
         if measurement.is_stopped:
-            self._stopped[trial] = x
+            self.stopped[trial] = x
         self._estimates, self._reliability = None, {}
         self.drop(trial)
 
@@ -69,9 +70,10 @@ class History:
         """It is no longer pending."""
         self._pending.pop(trial, None)
 
-    def holds(self, x: Point) -> bool:
+    def count(self, x: Point) -> int:
+        """How many of its trials lie at `x`, pending ones included."""
         point, rows = _packed(*x), (*self._finished.values(), *self._pending.values())
-        return any(row.startswith(point) for row in rows)
+        return sum(row.startswith(point) for row in rows)
 
     def extends(self, earlier: "History") -> bool:
         """Whether its finished trials are those of `earlier`, and then perhaps more."""
@@ -94,7 +96,7 @@ class History:
 
     def _finished_rows(self) -> bytes:
         """Each trial's point, its vector, and the doubt about that."""
-        for trial, x in self._stopped.items():
+        for trial, x in self.stopped.items():
             doubt = doubt_at(self.reliability(max(self.measurements[trial].curve)))
             self._finished[trial] = _packed(*x, *self.estimates()[trial], doubt)
         return b"".join(self._finished.values())

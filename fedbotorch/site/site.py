@@ -1,5 +1,6 @@
 """Trials in, suggestions and updates out."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,13 +17,13 @@ from fedbotorch.methods.steps import current_model, next_points
 from fedbotorch.models.gp import SharedPriorGP
 from fedbotorch.site.diagnostics import FEWEST_TRIALS, importance, of_sharing
 from fedbotorch.site.history import History, Point, observations
-from fedbotorch.site.stopping import course
+from fedbotorch.site.stopping import course, promoted, screening
 from fedbotorch.site.storage import Storage
 from fedbotorch.space.part import Part
 from fedbotorch.space.search_space import Params
 from fedbotorch.trial import Course
 
-START, ENQUEUED = "start", "enqueued"
+START, ENQUEUED, PROMOTED = "start", "enqueued", "promoted"
 
 
 class Suggestion(NamedTuple):
@@ -74,14 +75,21 @@ class Site:
         X, sources = next_points(self.federation.method, sites, _heard(storage))
         if start or wish:
             sources = [START if start else ENQUEUED] * len(sites)
+        elif self.federation.steps and sites.finished >= self.federation.initial:
+            for row, history in enumerate(storage.histories()):
+                if (x := self._promoted(history, sites.Y[row])) is not None:
+                    X[row], sources[row] = X.new_tensor(x), PROMOTED
         settings = (part or self.federation.space).decode(X)
         return list(map(Suggestion, X.tolist(), settings, sources))
 
     def course(self, history: History, source: str, left: int) -> Course:
         """How a site's next trial is judged, with `left` steps in its budget."""
         goal = self.federation.plan.goal
-        # A start is the reference for all the rest, so it runs in full.
-        return Course(goal) if source == START else course(goal, history, left)
+        if source in (START, PROMOTED):
+            return Course(goal)
+        if source == "initial":
+            return screening(goal, left)
+        return course(goal, history, left)
 
     def updates(self, storage: Storage, round_: int) -> Sequence[Update]:
         """Each site's summary of its finished trials. A round's first one is final."""
@@ -118,6 +126,9 @@ class Site:
             "importance": {} if model is None else importance(model, federation.space),
             "early_scores": {step: history.reliability(step) for step in rungs},
         }
+
+    def _promoted(self, history: History, standings: Tensor) -> Point | None:
+        return promoted(history, standings.nan_to_num(-math.inf).tolist())
 
     def _batch(self, storage: Storage) -> Sites:
         histories = storage.histories()

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedbotorch.site.history import History
+from fedbotorch.site.history import History, Point
 from fedbotorch.trial import Course
-from fedbotorch.trial.goal import Goal, Vector, beats, unbeaten
+from fedbotorch.trial.goal import Goal, Vector, beats, screening_cost, unbeaten
 
 # The share of trials that go on at each rung, where early scores are reliable.
 _KEPT = (0.12, 0.4)
@@ -31,6 +31,29 @@ def course(goal: Goal, history: History, left: int) -> Course:
                 share = 1 - (1 - kept) * min(trust, 1)
                 bars += [(step, bar) for bar in _bars(history, step, share)]
     return Course(goal, bars)
+
+
+def screening(goal: Goal, left: int) -> Course:
+    """An initial trial's, which stops at the first rung whatever its score."""
+    if screening_cost(goal.steps) == 1 or left - goal.rungs[0] < goal.full:
+        return Course(goal)
+    return Course(goal, [(goal.rungs[0], (math.inf,) * len(goal.signs))])
+
+
+ONCE = True
+
+
+def promoted(history: History, standings: Sequence[float]) -> Point | None:
+    """The point of the trial that stands best, if it was stopped and not tried again.
+
+    Args:
+        standings: Of the finished trials, with -inf for a failed one.
+    """
+    best = list(history.measurements)[int(np.argmax(standings))]
+    x = history.stopped.get(best)
+    if ONCE and any(history.count(each) > 1 for each in history.stopped.values()):
+        return None
+    return x if x is not None and history.count(x) == 1 else None
 
 
 def _bars(history: History, step: int, share: float) -> list[Vector]:

@@ -16,6 +16,8 @@ Vector = tuple[float, ...]
 
 # A trial can be stopped after these shares of its steps.
 _RUNGS = (1 / 9, 1 / 3)
+# Initial trials all stop at the first rung, if it comes within this share of the steps.
+_CHEAP = 1 / 4
 
 
 class Measurement(NamedTuple):
@@ -54,8 +56,7 @@ class Goal:
     @property
     def rungs(self) -> list[int]:
         """The steps after which a trial can be stopped."""
-        steps = {max(1, round(share * self.full)) for share in _RUNGS}
-        return sorted(steps - {self.full})
+        return _rungs(self.full)
 
     @property
     def widths(self) -> tuple[int, int]:
@@ -209,6 +210,16 @@ class Goal:
                 )
         why = "; ".join(misses) or "each is met, but never all at once"
         return f"no complete trial meets the limits: {why}"
+
+
+def screening_cost(steps: int | None) -> float:
+    """The share of a training that an initial trial runs."""
+    shares = [rung / (steps or 1) for rung in _rungs(steps or 1)]
+    return shares[0] if shares and shares[0] <= _CHEAP else 1.0
+
+
+def _rungs(full: int) -> list[int]:
+    return sorted({max(1, round(share * full)) for share in _RUNGS} - {full})
 
 
 def beats(one: Sequence[float], other: Sequence[float]) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from optuna import Study
 from optuna.trial import FrozenTrial
+from torch import Tensor
 
 from fedbotorch.federation import Federation
 from fedbotorch.formats.export import counted
@@ -19,7 +20,7 @@ from fedbotorch.integrations.optuna.ranges import (
     usual,
 )
 from fedbotorch.integrations.optuna.storage import StudyStorage
-from fedbotorch.site import Site
+from fedbotorch.site import History, Site
 from fedbotorch.space.part import Part
 from fedbotorch.space.search_space import Params
 
@@ -39,6 +40,9 @@ class StudySite(Site):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StudySite, (self.federation, self._name, self.prior)
+
+    def _promoted(self, history: History, standings: Tensor) -> None:
+        """The study's own pruner decides what runs in full."""
 
     def storage(self, study: Study, but: FrozenTrial | None = None) -> StudyStorage:
         return StudyStorage(study, self.federation, self._name, but)
@@ -73,7 +77,7 @@ class StudySite(Site):
             # Optuna has no lock between processes. Of two that write the same point,
             # at least one sees the other's here, and chooses again.
             after, x = self.storage(study, but=trial), suggestion.x
-            if before.history.holds(x) or not after.history.holds(x):
+            if before.history.count(x) or not after.history.count(x):
                 return suggestion.params
             before = after
 
