@@ -77,15 +77,7 @@ class Pruned:
         ]
 
     def _pruner(self, steps: int) -> optuna.pruners.BasePruner:
-        import os
-
         first = max(1, round(steps / 9))
-        if os.environ.get("DEF"):
-            return (
-                optuna.pruners.SuccessiveHalvingPruner()
-                if self.label == "optuna-halving"
-                else optuna.pruners.HyperbandPruner()
-            )
         if self.label == "optuna-halving":
             return optuna.pruners.SuccessiveHalvingPruner(first, reduction_factor=3)
         return optuna.pruners.HyperbandPruner(first, steps, reduction_factor=3)

@@ -9,9 +9,10 @@ from fedbotorch import checks as check
 from fedbotorch.bench.comparison import Contender, Entry, Problem, Run
 from fedbotorch.bench.lineup import lineup
 from fedbotorch.bench.problems.tables import NO_RESULT, Table
+from fedbotorch.simulation import SimulationResult
 
 # The score begins after this many full trainings.
-_UNSCORED = 2
+UNSCORED = 2
 _STOPS = "+stop"
 PRUNERS = ("optuna-halving", "optuna-hyperband")
 
@@ -25,7 +26,7 @@ class CurveProblem(Problem):
 
     @property
     def unscored(self) -> int:
-        return _UNSCORED
+        return UNSCORED
 
     def by_steps(self, site: str, params: dict[str, Any]) -> Iterator[float]:
         yield from self.curve(site, params)
@@ -51,8 +52,13 @@ class Stopping:
         result = self.entry.simulate(
             replace(problem, objective=problem.by_steps), seed, steps=problem.steps
         )
-        bests = result.best_values_at(range(1, problem.trials + 1))
-        return Run(bests.nan_to_num(NO_RESULT).mean(0).tolist(), result.epsilon)
+        return by_cost(result)
+
+
+def by_cost(result: SimulationResult) -> Run:
+    """The sites' mean regret at each cost in whole trainings."""
+    bests = result.best_values_at(range(1, result.federation.trials + 1))
+    return Run(bests.nan_to_num(NO_RESULT).mean(0).tolist(), result.epsilon)
 
 
 def contenders(names: Sequence[str], epsilons: Sequence[float]) -> list[Contender]:

@@ -17,6 +17,7 @@ from fedbotorch.cli import (
     flower,
     gossip,
     init,
+    rehearse,
     report,
     server,
     site,
@@ -59,6 +60,7 @@ def _before_any_command(
 app.command()(demo.demo)
 app.command()(init.init)
 app.command()(budget.budget)
+app.command()(rehearse.rehearse)
 app.add_typer(site.app, name="site")
 app.add_typer(server.app, name="server")
 app.command()(report.report)

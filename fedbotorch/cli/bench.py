@@ -13,6 +13,7 @@ from fedbotorch.cli.options import (
     Data,
     Epsilons,
     Plot,
+    Workers,
     check_plot,
     load_plugins,
     numbers,
@@ -33,7 +34,6 @@ Seeds = Annotated[int, typer.Option(min=1, help="Runs of each method.")]
 Rounds = Annotated[
     int, typer.Option(min=1, max=1000, help="Trials after the initial ones.")
 ]
-Workers = Annotated[int, typer.Option(min=1, help="Processes; they change no result.")]
 
 _TABLE_METHODS = (
     "alone,shared-prior,shared-prior-noise,botorch,optuna-tpe,optuna-gp,"

@@ -45,6 +45,9 @@ class Pace:
         # A site goes on while it can pay for a full training, so all reach trials - 1.
         later = math.floor((trials - 1 - first) * _LATER_TRIALS)
         counts = method.schedule(self.initial, self.initial + max(later + 1, 0))
+        if method.has_prior and screening_cost(self.steps) < 1:
+            # A screened design is large, so one release with less noise teaches more.
+            counts = counts[len(counts) // 2 :][:1]
         costs = (first + (count - self.initial) / _LATER_TRIALS for count in counts)
         # Rounding up would ask for one more trial.
         rounded = (math.floor(100 * cost + 1e-6) / 100 for cost in costs)

@@ -3,5 +3,14 @@
 from fedbotorch.plots.bandits import gossip_graph, regret
 from fedbotorch.plots.shared_prior import prior
 from fedbotorch.plots.simulations import convergence, privacy_utility
+from fedbotorch.plots.trials import curves, front
 
-__all__ = ["convergence", "gossip_graph", "prior", "privacy_utility", "regret"]
+__all__ = [
+    "convergence",
+    "curves",
+    "front",
+    "gossip_graph",
+    "prior",
+    "privacy_utility",
+    "regret",
+]

@@ -68,18 +68,23 @@ def _values(space: SearchSpace, name: str) -> list[Any]:
     units = torch.linspace(0, 1, _POINTS, dtype=torch.float64)
     if listed is None:
         return sorted(set(space.axes[name].decode(units[:, None])))
-    values = sorted({entry[name] for entry in listed})
+    values = sorted({entry[name] for entry in listed if name in entry})
+    check.integer(f"the number of candidates that have {name!r}", len(values), 1)
     return [values[i] for i in (units * (len(values) - 1)).round().long().unique()]
 
 
 def _averages(
     function: torch.nn.Module, space: SearchSpace, name: str, values: list[Any]
 ) -> list[float]:
-    """The mean of `function` over the space, with `name` held at each value."""
-    X = reference_points(space.domain).clone()
-    columns = space.domain.columns[list(space.parameters).index(name)]
-    averages = []
+    """The mean of `function` where `name` exists, with it held at each value."""
+    domain, averages = space.domain, []
+    columns = domain.columns[list(space.parameters).index(name)]
+    X = reference_points(domain)
+    X = X[domain.active(X)[:, columns.start] > 0]
+    is_parent = any(name in needs for needs in space.needs.values())
     for encoded in space.axes[name].encode(values):
-        X[:, columns] = encoded
-        averages.append(function(X).mean().item())
+        # Each option of a parent brings its own parameters.
+        held = X[(X[:, columns] == encoded).all(-1)] if is_parent else X.clone()
+        held[:, columns] = encoded
+        averages.append(function(held).mean().item() if len(held) else torch.nan)
     return averages

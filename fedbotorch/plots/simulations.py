@@ -26,6 +26,7 @@ def convergence(
     Results with the same name and ε are repeats, and make one line whose band is over
     their seeds. For a single result the band is over its sites. A line runs from the
     last initial trial to `federation.trials`, and a site counts once it has a score.
+    With `steps`, it goes by cost.
 
     Args:
         results: One result or several, which are named after their methods, or a
@@ -35,7 +36,8 @@ def convergence(
     groups = _groups(results)
     ax = drawing.axes(ax)
     drawing.progress(ax, _series(groups))
-    ax.set_xlabel("trials at each site")
+    by_cost = any(runs[0].federation.steps for runs in groups.values())
+    ax.set_xlabel(f"{'cost in full trainings' if by_cost else 'trials'} at each site")
     _explain(ax, "best score so far", groups)
     return ax
 
@@ -68,7 +70,7 @@ def _groups(results: Runs | Mapping[str, Runs]) -> _Groups:
     else:
         named = [(name_of(run.federation.method), run) for run in _listed(results)]
     check.integer("the number of results", len(named), 1)
-    if len({run.federation.direction for _, run in named}) > 1:
+    if len({run.federation.plan.goal.sign for _, run in named}) > 1:
         raise ArgumentError("results must all minimize, or all maximize")
     groups: _Groups = {}
     for name, run in named:
@@ -98,17 +100,23 @@ def _terms(run: SimulationResult) -> dict[str, Any]:
         "trials": federation.trials,
         "initial trials": federation.initial,
         "schedule": federation.schedule,
+        "steps": federation.steps,
+        "start": federation.start,
+        "limits": federation.limits,
     }
 
 
 def _series(groups: _Groups) -> list[drawing.Series]:
     series = []
     for (name, epsilon), repeats in groups.items():
-        first, last = (
-            max(repeats[0].federation.initial, 1),
-            repeats[0].federation.trials,
-        )
-        bests = [run.best_values[:, first - 1 : last].numpy() for run in repeats]
+        federation = repeats[0].federation
+        first, last = federation.initial, federation.trials
+        if federation.steps:
+            # Screening costs about one training, and gives no result.
+            first = min(2, last)
+            bests = [r.best_values_at(range(first, last + 1)).numpy() for r in repeats]
+        else:
+            bests = [run.best_values[:, first - 1 : last].numpy() for run in repeats]
         by_seed = np.stack([drawing.known_mean(best) for best in bests])
         values = by_seed if len(repeats) > 1 else bests[0]
         series.append(drawing.Series(name, epsilon, first, values))
@@ -116,8 +124,8 @@ def _series(groups: _Groups) -> list[drawing.Series]:
 
 
 def _explain(ax: "Axes", quantity: str, groups: _Groups) -> None:
-    direction = next(iter(groups.values()))[0].federation.direction
-    better = "higher" if direction == "maximize" else "lower"
+    sign = next(iter(groups.values()))[0].federation.plan.goal.sign
+    better = "higher" if sign > 0 else "lower"
     ax.set_ylabel(f"{quantity}\n({better} is better)")
     over = sorted({"seeds" if len(runs) > 1 else "sites" for runs in groups.values()})
     title = f"± standard error over {' or '.join(over)}"

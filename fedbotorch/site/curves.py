@@ -16,6 +16,8 @@ _ODDS = np.array([1.0, 1.0, 1.0, 2.0, 3.0])
 # An estimate's doubt is that of a regression on the early score, times this.
 _DOUBT = 0.2
 _WEAKEST = 0.15
+# A trial fell if it ends this many standard deviations below its early rank.
+_FALL = 1.0
 
 
 def estimates(trials: Mapping[int, Measurement]) -> dict[int, Vector]:
@@ -57,11 +59,7 @@ def lowered(
 
 
 def reliability(trials: Iterable[Measurement], step: int, objectives: int) -> float:
-    """The expected correlation of scores after `step` with the final ones.
-
-    Only the best at that step went on, and their order alone would understate it. So
-    each pair of them counts by how far apart they ranked among all.
-    """
+    """The expected correlation of scores after `step` with the final ones."""
     reached = [each for each in trials if step in each.curve]
     return min(_correlation(reached, step, column) for column in range(objectives))
 
@@ -69,16 +67,37 @@ def reliability(trials: Iterable[Measurement], step: int, objectives: int) -> fl
 def _correlation(reached: Sequence[Measurement], step: int, column: int) -> float:
     early = np.sort([each.curve[step][column] for each in reached])
     pairs = [(t.curve[step][column], t.final[column]) for t in reached if t.final]
-    evidence = np.zeros_like(_CORRELATIONS)
-    if len(pairs) > 1:
-        first, final = np.transpose(pairs)
-        places = early.searchsorted(first) + early.searchsorted(first, "right")
-        ranks = ndtri(places / (2 * len(early)))
-        leads = np.subtract.outer(ranks, ranks)[np.greater.outer(final, final)]
-        slopes = _CORRELATIONS / np.sqrt(2 * (1 - _CORRELATIONS**2))
-        # Pairs share their trials, so together they count for less.
-        evidence = log_ndtr(np.outer(slopes, leads)).sum(1) * 3 / (len(pairs) + 1)
+    first, final = np.reshape(pairs, (-1, 2)).T
+    ranks = _normal_ranks(first, early)
+    evidence = _of_order(ranks, final) + _of_falls(ranks, _normal_ranks(final, early))
     return float(softmax(np.log(_ODDS) + evidence) @ _CORRELATIONS)
+
+
+def _normal_ranks(scores: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    places = ordered.searchsorted(scores) + ordered.searchsorted(scores, "right")
+    return ndtri((places + 1) / (2 * len(ordered) + 2))
+
+
+def _of_order(ranks: np.ndarray, finals: np.ndarray) -> np.ndarray:
+    """Each correlation's log-likelihood, from who finished ahead of whom.
+
+    Only the best at a step went on, and their order alone would understate it. So each
+    pair counts by how far apart they ranked among all.
+    """
+    leads = np.subtract.outer(ranks, ranks)[np.greater.outer(finals, finals)]
+    slopes = _CORRELATIONS / np.sqrt(2 * (1 - _CORRELATIONS**2))
+    # Pairs share their trials, so together they count for less.
+    return log_ndtr(np.outer(slopes, leads)).sum(1) * 3 / (len(finals) + 1)
+
+
+def _of_falls(ranks: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The same, from trials that end well below where they stood among early scores.
+
+    A rise says nothing, since training lifts every trial.
+    """
+    fell, correlations = ends < ranks - _FALL, _CORRELATIONS[:, None]
+    surprise = (ends[fell] - correlations * ranks[fell]) / np.sqrt(1 - correlations**2)
+    return log_ndtr(surprise).sum(1)
 
 
 def doubt_at(correlation: float) -> float:

@@ -40,9 +40,6 @@ def screening(goal: Goal, left: int) -> Course:
     return Course(goal, [(goal.rungs[0], (math.inf,) * len(goal.signs))])
 
 
-ONCE = True
-
-
 def promoted(history: History, standings: Sequence[float]) -> Point | None:
     """The point of the trial that stands best, if it was stopped and not tried again.
 
@@ -51,8 +48,6 @@ def promoted(history: History, standings: Sequence[float]) -> Point | None:
     """
     best = list(history.measurements)[int(np.argmax(standings))]
     x = history.stopped.get(best)
-    if ONCE and any(history.count(each) > 1 for each in history.stopped.values()):
-        return None
     return x if x is not None and history.count(x) == 1 else None
 
 

@@ -14,8 +14,8 @@ Limits = Mapping[str, tuple[float | None, float | None]]
 Vector = tuple[float, ...]
 """A trial's scores, higher being better, and then its margin inside each limit."""
 
-# A trial can be stopped after these shares of its steps.
-_RUNGS = (1 / 9, 1 / 3)
+# A trial can be stopped after a ninth and after a third of its steps.
+_RUNGS = (9, 3)
 # Initial trials all stop at the first rung, if it comes within this share of the steps.
 _CHEAP = 1 / 4
 
@@ -219,7 +219,7 @@ def screening_cost(steps: int | None) -> float:
 
 
 def _rungs(full: int) -> list[int]:
-    return sorted({max(1, round(share * full)) for share in _RUNGS} - {full})
+    return sorted({math.ceil(full / each) for each in _RUNGS} - {full})
 
 
 def beats(one: Sequence[float], other: Sequence[float]) -> bool:

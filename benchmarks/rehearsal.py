@@ -1,0 +1,40 @@
+"""What `fedbotorch rehearse` predicts for each table's space, and how alike its sites are.
+
+python benchmarks/rehearsal.py DIR
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import rankdata
+
+import fedbotorch as fb
+from fedbotorch.bench.problems.tables import load_tables
+from fedbotorch.bench.rehearsal import RELATIONS, rehearse
+
+
+def correlation(regrets: np.ndarray) -> float:
+    """The mean rank correlation between two sites."""
+    matrix = np.corrcoef(rankdata(regrets[regrets.std(1) > 0], axis=1))
+    return matrix[np.triu_indices(len(matrix), 1)].mean()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--sites", type=int, default=30)
+    parser.add_argument("--seeds", type=int, default=8)
+    options = parser.parse_args()
+    privacy = fb.Privacy(epsilon=3.0, delta=1e-5)
+    print(f"| table | correlation | {' | '.join(RELATIONS)} |")
+    for name, table in load_tables(options.folder).items():
+        sites = min(options.sites, len(table.regrets))
+        federation = fb.Federation(table.space, sites, 30, privacy=privacy)
+        gains = rehearse(federation, options.seeds).values()
+        cells = " | ".join(f"{1 - gain:.2f} ± {error:.2f}" for gain, error in gains)
+        print(f"| `{name}` | {correlation(table.regrets):.2f} | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

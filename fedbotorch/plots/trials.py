@@ -1,0 +1,122 @@
+"""Pictures of one site's trials."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from fedbotorch import checks as check
+from fedbotorch.errors import ArgumentError
+from fedbotorch.federation import Federation
+from fedbotorch.plots import drawing
+from fedbotorch.trial import Goal, Trial
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_CURVE_STYLES: dict[str, dict[str, Any]] = {
+    "stopped": {"color": "0.6", "marker": "."},
+    "failed": {"color": "C3", "marker": "x"},
+    "pending": {"color": "C2", "linestyle": ":", "marker": ">"},
+    "complete": {"color": "C0", "alpha": 0.6, "marker": "."},
+    "best": {"color": "C1", "linewidth": 2.5, "marker": "o"},
+}
+
+
+def front(
+    federation: Federation,
+    trials: Sequence[Trial],
+    *,
+    metrics: Sequence[str] | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """A site's complete trials by two metrics, with its front and any limits.
+
+    Args:
+        trials: `tuner.trials`, or `result.trials[site]`.
+        metrics: The two to draw. By default the first two of the objectives and the
+            limited metrics. The front is always that of all the objectives.
+        ax: Where to draw. The default is a new figure.
+    """
+    goal, trials = _checked(federation, trials)
+    names = check.ordered("metrics", goal.needed[:2] if metrics is None else metrics)
+    if len(names) != 2:
+        check.refuse("metrics", "the names of two metrics", names)
+    complete = [trial for trial in trials if trial.state == "complete"]
+    for trial in complete:
+        for name in names:
+            check.one_of("each of metrics", name, goal.metrics_of(trial))
+    best = goal.front(complete)
+    groups: list[tuple[str, str, str, list[Trial]]] = [
+        ("outside the limits", "x", "C3", [t for t in complete if not goal.accepts(t)]),
+        (
+            "beaten",
+            ".",
+            "0.6",
+            [t for t in complete if goal.accepts(t) and t not in best],
+        ),
+        ("front", "o", "C0", best),
+    ]
+    ax = drawing.axes(ax)
+    for label, marker, colour, members in groups:
+        if members:
+            x, y = ([goal.metrics_of(t)[name] for t in members] for name in names)
+            ax.plot(x, y, marker, color=colour, label=label)
+    for name, line in zip(names, (ax.axvline, ax.axhline), strict=True):
+        for bound in goal.limits.get(name, ()):
+            if bound is not None:
+                line(bound, color="C3", linestyle="--", linewidth=1)
+    ax.set(xlabel=_titled(goal, names[0]), ylabel=_titled(goal, names[1]))
+    return _finished(ax)
+
+
+def curves(
+    federation: Federation,
+    trials: Sequence[Trial],
+    *,
+    objective: str | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """A site's scores after each step, with a mark where each trial ended.
+
+    Args:
+        federation: One with `steps`.
+        trials: `tuner.trials`, or `result.trials[site]`.
+        objective: Which of several to draw. The default is the first.
+        ax: Where to draw. The default is a new figure.
+    """
+    goal, trials = _checked(federation, trials)
+    if not goal.steps:
+        raise ArgumentError("trials have curves only in a federation with steps=")
+    name = next(iter(goal.signs)) if objective is None else objective
+    check.one_of("objective", name, goal.signs)
+    best, ax = goal.front(trials), drawing.axes(ax)
+    for kind, style in _CURVE_STYLES.items():
+        members = [t for t in trials if ("best" if t in best else t.state) == kind]
+        for number, trial in enumerate(t for t in members if t.curve):
+            scores = [goal.named(each)[name] for each in trial.curve]
+            label = "" if number else kind
+            ax.plot(
+                range(1, len(scores) + 1), scores, markevery=[-1], label=label, **style
+            )
+    ax.set(xlabel="step", ylabel=_titled(goal, name))
+    ax.locator_params("x", integer=True)
+    return _finished(ax)
+
+
+def _checked(federation: Federation, trials: object) -> tuple[Goal, list[Trial]]:
+    goal = check.instance("federation", federation, Federation).plan.goal
+    listed = check.ordered("trials", trials)
+    return goal, [check.instance("each trial", each, Trial) for each in listed]
+
+
+def _titled(goal: Goal, name: str) -> str:
+    if name not in goal.signs:
+        return drawing.literal(name)
+    better = "higher" if goal.signs[name] > 0 else "lower"
+    return f"{drawing.literal(name)} ({better} is better)"
+
+
+def _finished(ax: "Axes") -> "Axes":
+    ax.grid(alpha=0.3)
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend()
+    return ax
