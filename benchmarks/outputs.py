@@ -68,7 +68,7 @@ class Limited:
 
 
 class TwoObjectives:
-    """Stock BoTorch is told the reference point that the score uses, and ours is not."""
+    """Only stock BoTorch is told the reference point that the score uses."""
 
     def __init__(self, function: BaseTestProblem) -> None:
         self.function, self.names = function, ["first", "second"]

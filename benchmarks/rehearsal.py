@@ -1,4 +1,4 @@
-"""What `fedbotorch rehearse` predicts for each table's space, and how alike its sites are.
+"""What `fedbotorch rehearse` predicts on each table's space, and its sites' likeness.
 
 python benchmarks/rehearsal.py DIR
 """

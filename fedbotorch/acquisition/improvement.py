@@ -17,27 +17,36 @@ _CORNER_COST, _FREE_COLUMNS = 0.4, 2
 _BONUS = 1.5
 
 
-def expected_improvement(model: SharedPriorGP) -> Surface:
-    """The log of the expected improvement on the best fitted training value."""
-    marginals = model.marginals()
-    best = model.fitted_values().amax(-1, keepdim=True)
+def expected_improvement(model: SharedPriorGP, rivals: Tensor | None = None) -> Surface:
+    """The log of the expected improvement on the best fitted training value.
+
+    Args:
+        rivals: Which training points count, `b x n`. By default all do.
+    """
+    marginals, best = model.marginals(), _incumbent(model, rivals)
     return lambda X: log_improvement(*marginals(X), best)
 
 
-def guided_improvement(model: GuidedGP) -> Surface:
+def guided_improvement(model: GuidedGP, rivals: Tensor | None = None) -> Surface:
     """`expected_improvement`, plus a bonus where the model's prior is high.
 
     That weighs the improvement by a belief about the optimum, as πBO does (Hvarfner
     et al., 2022).
     """
-    marginals = model.marginals_and_guide()
-    best = model.fitted_values().amax(-1, keepdim=True)
+    marginals, best = model.marginals_and_guide(), _incumbent(model, rivals)
 
     def surface(X: Tensor) -> Tensor:
         mean, std, guide = marginals(X)
         return log_improvement(mean, std, best).add(guide, alpha=_BONUS)
 
     return surface
+
+
+def _incumbent(model: SharedPriorGP, rivals: Tensor | None) -> Tensor:
+    values = model.fitted_values()
+    if rivals is not None:
+        values = values.where(rivals, values.amin(-1, keepdim=True))
+    return values.amax(-1, keepdim=True)
 
 
 def guided(improvement: Surface, model: SharedPriorGP) -> Surface:

@@ -15,6 +15,7 @@ Epsilons = Annotated[
     str, typer.Option("--epsilon", help="Budgets, with commas; inf is no privacy.")
 ]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Save a picture here.")]
+Workers = Annotated[int, typer.Option(min=1, help="Processes; they change no result.")]
 Plugins = Annotated[
     list[str] | None,
     typer.Option(metavar="MODULE", help="Import this first, to register methods."),

@@ -41,7 +41,7 @@ class Federation(Succession):
         privacy: The guarantee. None shares updates with no protection.
         initial: The trials before a model is used. By default 3 for the shared GP and
             5 for the other methods, at least 2 more than `start`, and at most `trials`.
-            With `steps` they are [screened](training.md#early-stopping), by default up to 8.
+            With `steps`, up to 8 are [screened](training.md#early-stopping).
         direction: `"minimize"` or `"maximize"`, or a dict with one of them for each of
             up to 4 metrics, which are then the objectives.
         method: `"shared-gp"`, `"shared-prior"`, `"fts"`, `"fts-de"`, `"alone"`,

@@ -79,8 +79,9 @@ def _improvement(sites: Sites, model: SharedPriorGP) -> Surface:
     if sites.objectives is not None:
         return guided(Outputs(sites).improvement(), model)
     if isinstance(model, GuidedGP):
-        return guided_improvement(model)
-    return away_from_corners(expected_improvement(model), sites.campaign.domain)
+        return guided_improvement(model, sites.rivals)
+    improvement = expected_improvement(model, sites.rivals)
+    return away_from_corners(improvement, sites.campaign.domain)
 
 
 def choose(sites: Sites, surface: Surface) -> Tensor:

@@ -26,6 +26,7 @@ class Outputs:
     def __init__(self, sites: Sites) -> None:
         assert sites.objectives is not None
         self._objectives = sites.objectives.shape[-1]
+        self._rivals = sites.rivals
         graded = graded_columns(sites.campaign.domain)
         kind = partial(GuidedGP, prior=None, graded=graded)
         self._model = with_pending(fitted(sites, "outputs", _targets, kind), sites)
@@ -50,6 +51,7 @@ class Outputs:
     def _gain(self) -> Callable[[Tensor, Tensor], Tensor]:
         scores = self._model.fitted_values()[:, : self._objectives].mT
         meets = (self._model.train_Y[:, self._objectives :, :, 0] >= 0).all(1)
+        meets = meets if self._rivals is None else meets & self._rivals
         if self._objectives > 1:
             return log_volume_gain(scores, meets)
         # Until a trial meets the limits, any that does is an improvement.

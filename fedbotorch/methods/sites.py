@@ -57,6 +57,14 @@ class Sites(Observations):
         """Where the next trial may lie."""
         return self.region or self.campaign.domain
 
+    @property
+    def rivals(self) -> Tensor | None:
+        """Which of `taken` lie in the region, if there is one.
+
+        Against a best that it cannot reach, a search would only explore.
+        """
+        return self.region and self.region.holds(self.taken)
+
     def __len__(self) -> int:
         return len(self.names)
 

@@ -44,18 +44,23 @@ def _low_gain(gains: Iterable[float]) -> float:
 
 
 def lowered(
-    expected: dict[int, Vector], trials: Iterable[Measurement]
+    expected: dict[int, Vector], trials: Mapping[int, Measurement]
 ) -> dict[int, Vector]:
-    """Estimates, moved down together until they lie below the complete scores."""
-    complete = [each.final[0] for each in trials if each.final]
-    if not complete:
+    """Estimates that no complete trial's curve supports, moved below the complete ones.
+
+    Lowering the rest would wall off the optimum, where a pruner stops good trials.
+    """
+    complete = [each.final[0] for each in trials.values() if each.final]
+    known = {step for each in trials.values() if each.final for step in each.curve}
+    blind = {k: v for k, v in expected.items() if max(trials[k].curve) not in known}
+    if not complete or not blind:
         return expected
-    scores = [vector[0] for vector in expected.values()]
+    scores = [vector[0] for vector in blind.values()]
     everything = complete + scores
     gap = (max(everything) - min(everything)) / len(everything) or 1.0
     excess = max(scores) - min(complete)
     drop = excess + gap if excess >= 0 else 0.0
-    return {key: (score - drop, *rest) for key, (score, *rest) in expected.items()}
+    return expected | {k: (score - drop, *rest) for k, (score, *rest) in blind.items()}
 
 
 def reliability(trials: Iterable[Measurement], step: int, objectives: int) -> float:

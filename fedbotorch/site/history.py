@@ -23,7 +23,7 @@ class History:
     Args:
         objectives: How many scores a trial has.
         margins: How many margins follow them.
-        is_stopped_last: Whether every stopped trial must rank below the complete ones.
+        is_pruned: Whether a pruner stopped its trials, whose reports may be on any scale.
 
     Attributes:
         cache: For the method. It is valid while finished trials are only added.
@@ -37,9 +37,9 @@ class History:
         objectives: int = 1,
         margins: int = 0,
         *,
-        is_stopped_last: bool = False,
+        is_pruned: bool = False,
     ) -> None:
-        self._is_stopped_last = is_stopped_last
+        self._is_pruned = is_pruned
         self.name, self.objectives, self.margins = name, objectives, margins
         self.cache: dict[str, Any] = {}
         self.measurements: dict[int, Measurement] = {}
@@ -83,8 +83,8 @@ class History:
         """The final vector to expect of each stopped trial."""
         if self._estimates is None:
             self._estimates = estimates(self.measurements)
-            if self._is_stopped_last:
-                self._estimates = lowered(self._estimates, self.measurements.values())
+            if self._is_pruned:
+                self._estimates = lowered(self._estimates, self.measurements)
         return self._estimates
 
     def reliability(self, step: int) -> float:

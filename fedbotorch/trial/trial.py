@@ -20,8 +20,8 @@ class Trial:
         reason: Why it failed, or None.
         metadata: Notes. `"source"` says what chose the setting: `"start"`,
             `"enqueued"`, `"initial"`, `"random"`, `"local"` (the site's own model, with
-            any shared prior), `"federated"` (a broadcast alone), `"promoted"` (a stopped
-            trial's setting, run in full) or `"imported"`.
+            any shared prior), `"federated"` (a broadcast alone), `"promoted"` (a
+            stopped trial's setting, run in full) or `"imported"`.
         metrics: The dict that the objective gave; over steps, the latest of each key.
         curve: The score after each step, or with several objectives a dict of them.
         cost: What it has used of the budget, in full trainings.

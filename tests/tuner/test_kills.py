@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import fedbotorch as fb
+from tests import training
 from tests.formats.later_release import die_before_statement
 from tests.helpers import bowl
 from tests.parties import campaign, federation, stored_parties, train
@@ -182,3 +183,26 @@ def test_a_workers_trial_is_its_own_until_it_dies(start, tmp_path):
     process.join()
     tuner.optimize(train)
     assert (len(tuner.trials), tuner.trials[0].params) == (12, notes(log)[0])
+
+
+def killed_in_training(path, after):
+    count = itertools.count()
+
+    def objective(params):
+        for score in training.train(params):
+            if next(count) == after:
+                os.kill(os.getpid(), signal.SIGKILL)
+            yield score
+
+    fb.Tuner(training.federation(), "oslo", storage=path).optimize(objective)
+
+
+def test_a_kill_in_mid_training_loses_no_step_and_pays_for_none_twice(start, tmp_path):
+    path, terms = tmp_path / "oslo.db", training.federation()
+    (process := start(killed_in_training, path, 13)).join()
+    assert process.exitcode == -signal.SIGKILL
+    resumed = fb.Tuner(terms, "oslo", storage=path)
+    assert [len(trial.curve) for trial in resumed.pending] == [5]
+    resumed.optimize(training.train)
+    (undisturbed := fb.Tuner(terms, "oslo")).optimize(training.train)
+    assert resumed.trials == undisturbed.trials

@@ -41,7 +41,7 @@ class MadeUpSites:
         waves = keyed.normal((*key, "waves"), domain.dim, _WAVES)
         self._frequencies = scales[:, None] * waves
         self._phases = math.tau * keyed.uniform((*key, "phases"), _WAVES)
-        references = self._waves(reference_points(domain))
+        references = self._waves(points := reference_points(domain))
         self._middle = references.mean(0)
 
         def draw(name: str, count: int) -> Tensor:
@@ -52,17 +52,18 @@ class MadeUpSites:
         common, own = draw("common", 1), draw("own", sites)
         self._weights = correlation**0.5 * common + (1 - correlation) ** 0.5 * own
         self._early = _EARLY_NOISE * draw("early", sites)
-        none = references.new_zeros(sites, 0, domain.dim)
-        peaks = maximize(self._heights, domain, none, none[..., 0], key)
-        self._tops = self._heights(peaks[:, None])[:, 0]
-        gaps = self._tops[:, None] - self._weights @ references.T
+        heights = self._weights @ references.T
+        tops, rows = heights.max(-1, keepdim=True)
+        peaks = maximize(self._heights, domain, points[rows], tops, key)
+        self._tops = tops.maximum(self._heights(peaks[:, None]))[:, 0]
+        gaps = self._tops[:, None] - heights
         self._means = _skewed(gaps).mean(-1).clamp_min(1e-9)
 
     def loss(self, site: str, params: Params) -> float:
         return next(self.curve(1, site, params))
 
     def curve(self, steps: int, site: str, params: Params) -> Iterator[float]:
-        """The loss after each step. Early ones are higher, and only roughly in order."""
+        """The loss after each step. Early ones are higher, and roughly in order."""
         row, waves = int(site), self._waves(self._space.encode(params))
         left = 1 - torch.arange(1, steps + 1, dtype=torch.float64) / steps
         gap = self._tops[row] - self._weights[row] @ waves

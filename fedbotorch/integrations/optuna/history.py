@@ -35,7 +35,7 @@ def history_of(
     """The history, and why each finished trial that it lacks is left out."""
     finished = [trial for trial in trials if trial.state.is_finished()]
     measures = Measures(finished, directions, federation.plan.goal)
-    history, left_out = History(site, *measures.widths, is_stopped_last=True), {}
+    history, left_out = History(site, *measures.widths, is_pruned=True), {}
     for trial in trials:
         proposal = proposal_in(trial.system_attrs, federation)
         try:

@@ -18,7 +18,7 @@ def agree(federation, *folders):
         (folder / "federation.json").write_text(federation.to_json())
 
 
-def assert_as_simulated(federation, root, **options):
+def assert_as_simulated(federation, root, objective=objective, **options):
     """The stores under `root` hold the simulator's broadcasts, trials and cost."""
     expected = fb.simulate(federation, objective, seed=SEED, **options)
     server = fb.Server(federation, storage=root / "operator" / "server.db")

@@ -21,6 +21,7 @@ from tests.integrations.flower.helpers import (
     federation_of,
 )
 from tests.integrations.flower.training import IN_EXCEPTION, objective
+from tests.training import STEPS, epochs
 
 
 @pytest.fixture
@@ -62,6 +63,15 @@ def test_a_run_gives_what_the_simulator_gives(connect, tmp_path, method):
     network = connect(method=method)
     network.run(**({"keys": "none"} if method == "fts-de" else {}))
     assert_as_simulated(network.federation, tmp_path)
+
+
+def test_a_run_with_early_stopping_gives_what_the_simulator_gives(
+    connect, training, tmp_path
+):
+    vars(training).update({site: partial(epochs, site) for site in SITES})
+    network = connect(trials=3, steps=STEPS, schedule=(0.5, 1.5))
+    network.run()
+    assert_as_simulated(network.federation, tmp_path, epochs)
 
 
 def test_without_a_seed_the_noise_is_secret(connect):
