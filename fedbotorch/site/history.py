@@ -23,7 +23,7 @@ class History:
     Args:
         objectives: How many scores a trial has.
         margins: How many margins follow them.
-        is_pruned: Whether a pruner stopped its trials, whose reports may be on any scale.
+        is_pruned: Whether the reports of its stopped trials may be on any scale.
 
     Attributes:
         cache: For the method. It is valid while finished trials are only added.

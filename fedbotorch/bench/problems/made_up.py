@@ -12,9 +12,11 @@ from fedbotorch.space import SearchSpace
 from fedbotorch.space.extent import reference_points
 from fedbotorch.space.search_space import Params
 
-_WAVES = 64
-# The lengthscale of the parameter that matters most, and each next one's relevance.
-_LENGTHSCALE, _DECAY = 0.35, 0.7
+_WAVES = 128
+# The lengthscale, and each parameter's effect over that of the next more important.
+_LENGTHSCALE, _DECAY = 0.35, 0.8
+# The share of waves that run along two parameters. The others run along one.
+_INTERACTING = 0.3
 # As in real tuning, bad settings differ more than good ones.
 _SKEW = 0.5
 # The spread of what a first score has besides the final one.
@@ -34,18 +36,21 @@ class MadeUpSites:
         self, space: SearchSpace, sites: int, correlation: float, seed: int
     ) -> None:
         self._space, domain, key = space, space.domain, (seed, "made up")
-        places = keyed.uniform((*key, "order"), len(domain.columns)).argsort()
-        scales = _DECAY ** places[domain.owner].double() / _LENGTHSCALE
-        # Two options lie as far apart as half a range.
-        scales = scales.where(domain.numeric, scales / math.sqrt(8))
+        count = len(domain.columns)
+        first, second, share = keyed.uniform((*key, "axes"), 3, _WAVES)
+        first, second = (count * first).long(), (count * second).long()
+        second = second.where(share < _INTERACTING, first)
+        along = (domain.owner[:, None] == first) | (domain.owner[:, None] == second)
         waves = keyed.normal((*key, "waves"), domain.dim, _WAVES)
-        self._frequencies = scales[:, None] * waves
+        self._frequencies = along * waves / _LENGTHSCALE
+        places = keyed.uniform((*key, "order"), count).argsort().double()
+        amplitudes = _DECAY ** places[first].maximum(places[second])
         self._phases = math.tau * keyed.uniform((*key, "phases"), _WAVES)
         references = self._waves(points := reference_points(domain))
         self._middle = references.mean(0)
 
         def draw(name: str, count: int) -> Tensor:
-            weights = keyed.normal((*key, name), count, _WAVES)
+            weights = amplitudes * keyed.normal((*key, name), count, _WAVES)
             spread = (weights @ references.T).std(-1, correction=0, keepdim=True)
             return weights / spread.clamp_min(1e-9)
 
