@@ -1,37 +1,43 @@
-"""An empirical lower bound on ε, from attacking the real server.
+"""An empirical lower bound on ε, from attacking the real parties.
 
 python benchmarks/audit.py
-python benchmarks/audit.py --methods shared-gp
+python benchmarks/audit.py --methods shared-gp secure
 
-One site sends 1,000 times the clip norm, or in the twin run zeros; the others send
-zeros. An attacker who sees the broadcasts guesses which. Its error rates bound ε from
-below. The bound must stay under the promised ε, and pass it for two broken servers,
-which shows that the audit can fail. The noise is the operating system's, so the
-figures vary a little from run to run.
+One site sends 1,000 times the clip norm, or in the twin run zeros, and an attacker
+guesses which. Its error rates bound ε from below. The bound must stay under the
+promised ε, and pass it for each broken party, which shows that the audit can fail. The
+noise is the operating system's, so the figures vary a little from run to run.
 """
 
 import argparse
 import math
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import torch
-from scipy.stats import beta
+from scipy.stats import beta, norm
 from torch import Tensor
 
 import fedbotorch as fb
-from fedbotorch.privacy import mechanism
+from fedbotorch.privacy import discrete, mechanism
 
 EPSILON, DELTA, CONFIDENCE = 3.0, 1e-5, 0.95
-SPACE = fb.SearchSpace({"x": fb.Float(0, 1), "y": fb.Float(0, 1)})
+SPACE = fb.SearchSpace({"x": fb.Float(0, 1)})
 # FTS has a round for each trial. A few rounds, each with more of the budget, are
 # quicker to run and easier to attack.
 FTS_SCHEDULE = (5, 6, 7)
+SITES = ["target", "b", "c"]
+KEYS = {name: fb.secure.Key.generate() for name in [*SITES, "traitor", *"wxyz"]}
+SECURE = fb.secure.SecureSum(
+    sites={name: KEYS[name].public for name in SITES},
+    holders={name: key.public for name, key in KEYS.items() if name not in SITES},
+)
 
 
 class EqualWeights(fb.FederatedTS):
@@ -44,87 +50,123 @@ class EqualWeights(fb.FederatedTS):
 
 METHODS: dict[str, dict[str, Any]] = {
     "shared-gp": {"method": "shared-gp"},
+    "secure": {"method": "shared-gp", "secure": SECURE},
     "shared-prior": {"method": "shared-prior"},
     "fts": {"method": "fts", "schedule": FTS_SCHEDULE},
     "fts-de": {"method": EqualWeights(), "schedule": FTS_SCHEDULE},
 }
 
 
-def quarter_noise() -> Any:
-    release = mechanism.release
-
-    def broken(updates: Any, aggregation: Any, noise: float, key: Any) -> Any:
-        return release(updates, aggregation, noise / 4, key)
-
-    return patch.object(mechanism, "release", broken)
+def less_noise(share: float) -> Any:
+    noise = discrete.noise
+    return patch.object(discrete, "noise", lambda std, n: noise(share * std, n))
 
 
 def no_clipping() -> Any:
-    clipped_sum = mechanism.clipped_sum
-
-    def broken(updates: Tensor, aggregation: Any, kept: Tensor) -> Any:
-        return clipped_sum(updates, replace(aggregation, clip_norm=math.inf), kept)
-
-    return patch.object(mechanism, "clipped_sum", broken)
+    clip = mechanism.clip
+    return patch.object(mechanism, "clip", lambda updates, _: clip(updates, math.inf))
 
 
-SERVERS: dict[str, Callable[[], Any]] = {
-    "real": nullcontext,
-    "a quarter of the noise": quarter_noise,
-    "no clipping": no_clipping,
-}
+def variants(federation: fb.Federation) -> dict[str, Callable[[], Any]]:
+    if federation.secure:
+        return {"real": nullcontext, "a third of the noise": partial(less_noise, 1 / 3)}
+    shares = {"a quarter": 1 / 4}
+    if federation.method.sample_rate == 1:
+        shares = {"half": 1 / 2, "a third": 1 / 3}
+    weak = {
+        f"{name} of the noise": partial(less_noise, s) for name, s in shares.items()
+    }
+    return {"real": nullcontext, **weak, "no clipping": no_clipping}
+
+
+def outsiders_view(federation: fb.Federation, updates: list[fb.Update]) -> list[Tensor]:
+    """The broadcasts. The other sites send zeros, as they could take their own off."""
+    server = fb.Server(federation)
+    return [server.release(each.round, [each]).vectors for each in updates]
+
+
+def servers_view(federation: fb.Federation, updates: list[fb.Update]) -> list[Tensor]:
+    """The server drops all other sites, and one holder gives it its bare share."""
+    server, seen = fb.Server(federation), []
+    site = fb.Tuner(federation, "target", key=KEYS["target"])
+    with tempfile.TemporaryDirectory() as folder:
+        honest = {
+            name: fb.secure.Holder(
+                federation, name, KEYS[name], storage=f"{folder}/{name}"
+            )
+            for name in "wxyz"
+        }
+        for update in updates:
+            server.submit(site.seal(update))
+            requests = server.close_round(update.round)
+            round_ = federation.plan.round(update.round).secure
+            bare = round_.answer(requests["traitor"], b"", KEYS["traitor"], 0.0)
+            answers = [holder.answer(requests[name]) for name, holder in honest.items()]
+            seen.append(round_.mean([bare, *answers]))
+    return seen
 
 
 def scores(federation: fb.Federation, *, attacked: bool, runs: int) -> np.ndarray:
     """For each whole campaign, the log-likelihood ratio that the site took part."""
-    rounds = range(len(federation.schedule))
-    aggregations = [federation.plan.round(round_).aggregation() for round_ in rounds]
-    vectors = torch.zeros(
-        len(rounds), len(federation.sites), federation.plan.round(0).shape[1]
+    rounds, view = (
+        federation.plan.rounds,
+        servers_view if federation.secure else outsiders_view,
     )
-    vectors[:, 0, 0] = torch.tensor(
-        [1e3 * a.clip_norm * attacked for a in aggregations]
-    )
+    rules = [each.aggregation() for each in rounds]
     updates = [
-        [
-            fb.Update(site=site, round=round_, vector=vector)
-            for site, vector in zip(federation.sites, vectors[round_], strict=True)
-        ]
-        for round_ in rounds
+        each.update(
+            "target", 1e3 * rule.clip_norm * attacked * torch.eye(each.shape[1])[0]
+        )
+        for each, rule in zip(rounds, rules, strict=True)
     ]
-    seen = np.empty((runs, len(rounds)))
-    for run in range(runs):
-        server = fb.Server(federation)
-        for round_, aggregation in enumerate(aggregations):
-            column = server.release(round_, updates[round_]).vectors[:, 0]
-            along = column.sum().item() / math.sqrt(len(column))
-            seen[run, round_] = along / aggregation.sensitivity
-    # If the server is right, each is N(0, z²), or N(1, z²) when the site is sampled.
+    columns = np.array(
+        [[v[:, 0].tolist() for v in view(federation, updates)] for _ in range(runs)]
+    )
+    seen = (
+        columns.sum(-1) / math.sqrt(columns.shape[-1]) / [r.sensitivity for r in rules]
+    )
+    # If all is well, each is N(0, z²), or N(1, z²) when the site is sampled.
     z, rate = federation.noise_multiplier, federation.method.sample_rate
     passed_over = math.log1p(-rate) if rate < 1 else -math.inf
     return np.logaddexp(passed_over, math.log(rate) + (seen - 0.5) / z**2).sum(-1)
 
 
-def lower_bound(attacked: np.ndarray, twin: np.ndarray, threshold: float) -> float:
-    """The least ε that allows these error rates, by Clopper and Pearson's intervals."""
+def error_rates(
+    attacked: np.ndarray, twin: np.ndarray, threshold: float
+) -> list[float]:
+    """Of misses and of false alarms, at most, by Clopper and Pearson's intervals."""
+    level = (1 + CONFIDENCE) / 2
+    return [
+        1.0 if errors.all() else beta.ppf(level, errors.sum() + 1, (~errors).sum())
+        for errors in (attacked <= threshold, twin > threshold)
+    ]
 
-    def at_most(errors: np.ndarray) -> float:
-        count, level = errors.sum(), (1 + CONFIDENCE) / 2
-        return 1.0 if errors.all() else beta.ppf(level, count + 1, len(errors) - count)
 
-    misses, alarms = at_most(attacked <= threshold), at_most(twin > threshold)
+def by_definition(misses: float, alarms: float) -> float:
+    """The least ε that allows these error rates, whatever the mechanism."""
     return math.log(
         max((1 - DELTA - misses) / alarms, (1 - DELTA - alarms) / misses, 1)
     )
+
+
+def by_gaussian_curve(misses: float, alarms: float) -> float:
+    """The ε of the Gaussian trade-off curve through them (Nasr et al., 2023)."""
+    if (shift := norm.isf(misses) + norm.isf(alarms)) <= 0:
+        return 0.0
+    return fb.privacy.epsilon(1 / shift, 1.0, 1, DELTA, accountant="exact")
 
 
 def audit(federation: fb.Federation, runs: int) -> float:
     def both_sides(count: int) -> list[np.ndarray]:
         return [scores(federation, attacked=each, runs=count) for each in (True, False)]
 
+    if federation.method.sample_rate == 1:
+        return by_gaussian_curve(*error_rates(*both_sides(runs), threshold=0.0))
     practice = both_sides(runs // 4)
-    threshold = max(practice[1], key=lambda each: lower_bound(*practice, each))
-    return lower_bound(*both_sides(runs), threshold)
+    threshold = max(
+        practice[1], key=lambda t: by_definition(*error_rates(*practice, t))
+    )
+    return by_definition(*error_rates(*both_sides(runs), threshold))
 
 
 def main() -> None:
@@ -133,21 +175,16 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=2000, help="for each side")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    privacy = fb.Privacy(epsilon=EPSILON, delta=DELTA)
-    print(f"| method | rounds | {' | '.join(SERVERS)} |")
-    print("|---" * (2 + len(SERVERS)) + "|")
-    failed = False
+    privacy, failed = fb.Privacy(epsilon=EPSILON, delta=DELTA), False
     for name in options.methods:
-        federation = fb.Federation(SPACE, 3, 30, privacy=privacy, **METHODS[name])
-        bounds = []
-        for server in SERVERS.values():
-            with server():
-                bounds.append(audit(federation, options.runs))
-        figures = " | ".join(f"{bound:.2f}" for bound in bounds)
-        print(f"| {name} | {len(federation.schedule)} | {figures} |", flush=True)
-        failed |= not bounds[0] < EPSILON < min(bounds[1:])
+        federation = fb.Federation(SPACE, SITES, 30, privacy=privacy, **METHODS[name])
+        for label, variant in variants(federation).items():
+            with variant():
+                bound = audit(federation, options.runs)
+            print(f"| {name} | {label} | {bound:.2f} |", flush=True)
+            failed |= (bound < EPSILON) != (label == "real")
     if failed:
-        sys.exit("the real server's bound must be under 3, and the broken ones' over")
+        sys.exit("the real parties' bound must be under 3, and the broken ones' over")
 
 
 if __name__ == "__main__":

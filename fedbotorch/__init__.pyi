@@ -4,6 +4,7 @@ from . import integrations as integrations
 from . import models as models
 from . import plots as plots
 from . import privacy as privacy
+from . import secure as secure
 from .errors import BudgetError as BudgetError
 from .errors import FedBoTorchError as FedBoTorchError
 from .errors import PrivacyWarning as PrivacyWarning

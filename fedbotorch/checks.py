@@ -17,6 +17,8 @@ from fedbotorch.errors import ArgumentError, FedBoTorchError
 T = TypeVar("T")
 
 MAX_SITES = 100_000
+MAX_SECURE_SITES = 10_000
+MAX_HOLDERS = 16
 MAX_PARAMETERS = 100
 MAX_COLUMNS = 1_000
 MAX_CANDIDATES = 100_000

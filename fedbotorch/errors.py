@@ -15,6 +15,16 @@ class FormatError(ArgumentError):
     """A file or message that cannot be read, or that is meant for someone else."""
 
 
+class UnopenedShare(FormatError):
+    """A share that its `site` signed, and that does not open."""
+
+    site: str
+
+
+class AnsweredError(FedBoTorchError):
+    """A round that a holder has answered, for other envelopes."""
+
+
 class StorageError(FedBoTorchError):
     """A store that cannot be opened or written, or that belongs to someone else."""
 

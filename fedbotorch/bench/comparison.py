@@ -16,6 +16,7 @@ from fedbotorch.errors import PrivacyWarning
 from fedbotorch.federation import Federation
 from fedbotorch.methods.base import Method
 from fedbotorch.privacy import Privacy
+from fedbotorch.sealing.terms import stand_in
 from fedbotorch.simulation import SimulationResult, simulate
 from fedbotorch.simulation.evaluation import Objective
 from fedbotorch.simulation.run import Progress
@@ -65,12 +66,14 @@ class Entry:
 
     Attributes:
         noise_only: The control. No site sends anything, so every broadcast is noise.
+        secure: With the noise of a secure sum.
     """
 
     label: str
     method: str | Method
     privacy: Privacy | None = None
     noise_only: bool = False
+    secure: bool = False
 
     def run(self, problem: Problem, seed: int, progress: Progress | None = None) -> Run:
         result = self.simulate(problem, seed, progress)
@@ -96,6 +99,7 @@ class Entry:
                 method=self.method,
                 seed=seed,
                 steps=steps,
+                secure=stand_in(problem.sites) if self.secure else None,
             )
         missed = range(len(federation.schedule) if self.noise_only else 0)
         absent = dict.fromkeys(federation.sites, missed)

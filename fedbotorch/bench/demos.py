@@ -1,11 +1,13 @@
 """What the two demos run, on scikit-learn's digits."""
 
+from collections.abc import Mapping
 from functools import partial
 
 from fedbotorch.bench.comparison import Curves, Entry, Problem, use_one_thread
 from fedbotorch.bench.problems.digits import digits
 from fedbotorch.federation import Federation
 from fedbotorch.privacy.budget import DELTA, EPSILON, Privacy
+from fedbotorch.secure import Key, SecureSum
 from fedbotorch.simulation.run import Progress
 
 # Each round over Flower starts a process at every site, so there are few.
@@ -41,10 +43,16 @@ def repeat(entry: Entry, problem: Problem, seeds: int, progress: Progress) -> Cu
     return Curves.of(entry.label, runs, problem.unscored)
 
 
-def over_flower(sites: int) -> tuple[Federation, dict[str, str]]:
-    """A federation, and each site's train.py."""
+def over_flower(
+    sites: int, keys: Mapping[str, Key]
+) -> tuple[Federation, dict[str, str]]:
+    """A federation, with a secure sum if there are keys, and each site's train.py."""
     privacy, space = Privacy(epsilon=EPSILON, delta=DELTA), digits(sites).space
-    federation = Federation(space, sites, _TRIALS, privacy=privacy, schedule=_SCHEDULE)
+    public = {site: key.public for site, key in keys.items()}
+    secure = SecureSum(sites=public, holders=public) if keys else None
+    federation = Federation(
+        space, sites, _TRIALS, privacy=privacy, schedule=_SCHEDULE, secure=secure
+    )
     return federation, {
         site: _TRAIN.format(sites=sites, site=site) for site in federation.sites
     }

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 from fedbotorch import checks as check
 from fedbotorch.federation import Federation, document
 from fedbotorch.federation.plan import Plan
+from fedbotorch.federation.terms import checked_sites, noise_factor
 from fedbotorch.formats import naming
 from fedbotorch.methods import SharedGP, SharedPrior, registry
-from fedbotorch.privacy.budget import DELTA, EPSILON, REPLACEMENT, Privacy
+from fedbotorch.privacy.budget import DELTA, EPSILON, Privacy
+from fedbotorch.sealing.terms import stand_in
 from fedbotorch.space import Float, SearchSpace
 
 
@@ -47,6 +49,7 @@ class Outlook:
     delta: float | None
     accountant: str | None
     verdict: str
+    noise_factor: float
     relative_noise: float | None = None
     relative_noise_limit: float | None = None
     epsilon_for_gain: float | None = None
@@ -55,9 +58,12 @@ class Outlook:
 
 
 def proposed(
-    file: Path | None, sites: int | None, changes: dict[str, Any]
+    file: Path | None, sites: int | None, changes: dict[str, Any], secure: bool = False
 ) -> Federation:
-    """A file's federation, or the default one, with other sites or `Privacy` fields."""
+    """A file's federation, or the default one, with other sites or `Privacy` fields.
+
+    With `secure`, it has a secure sum even if the file does not.
+    """
     terms: dict[str, Any]
     if file is None:
         # The default method's noise depends on neither the space nor the trials.
@@ -69,6 +75,10 @@ def proposed(
         terms["privacy"] = Privacy(**asdict(stated) | changes)
     if sites is not None:
         terms["sites"] = check.integer("sites", sites, 1, check.MAX_SITES)
+    listed = terms.get("secure")
+    if (listed and sites is not None) or (secure and not listed):
+        terms["sites"] = count = len(checked_sites(terms["sites"]))
+        terms["secure"] = stand_in(count, listed)
     with naming(file) if file else nullcontext():
         return Federation(**terms)
 
@@ -83,10 +93,11 @@ def outlook(federation: Federation) -> Outlook:
         sample_rate=federation.method.sample_rate if is_noised else 1.0,
         noise_multiplier=federation.noise_multiplier,
         epsilon=plan.cost(),
-        replacement_epsilon=plan.cost(sensitivity=REPLACEMENT),
+        replacement_epsilon=plan.replacement_cost(),
         delta=None if privacy is None else privacy.delta,
         accountant=None if privacy is None else privacy.accountant,
         verdict="no-privacy" if plan.rounds else "nothing-shared",
+        noise_factor=noise_factor(federation),
     )
     if not is_noised or math.isinf(costs.epsilon):
         return costs
@@ -102,7 +113,8 @@ def outlook(federation: Federation) -> Outlook:
 
 
 def _by_measured_gain(plan: Plan, costs: Outlook, gain: Gain) -> Outlook:
-    noise = costs.noise_multiplier / costs.sites
+    multiplier = plan.campaign.noise_multiplier
+    noise = multiplier / costs.sites
     # Sites average the releases, so each of more releases can bear more noise.
     scale = math.sqrt(costs.rounds / gain.releases)
     limit, clear = scale * gain.appears, scale * gain.clear
@@ -114,7 +126,7 @@ def _by_measured_gain(plan: Plan, costs: Outlook, gain: Gain) -> Outlook:
         relative_noise_limit=limit,
         epsilon_for_gain=_cost_with_noise_cut(plan, noise / limit),
         epsilon_for_clear_gain=_cost_with_noise_cut(plan, noise / clear),
-        sites_for_gain=max(2, math.ceil(min(costs.noise_multiplier / limit, 1e300))),
+        sites_for_gain=max(2, math.ceil(min(multiplier / limit, 1e300))),
     )
 
 

@@ -12,6 +12,7 @@ from fedbotorch.bench.comparison import UNSCORED, Estimate, Problem, Run, compar
 from fedbotorch.bench.problems.made_up import MadeUpSites
 from fedbotorch.errors import ArgumentError, PrivacyWarning
 from fedbotorch.federation import Federation
+from fedbotorch.sealing.terms import stand_in
 from fedbotorch.simulation import simulate
 from fedbotorch.simulation.run import Progress
 
@@ -41,6 +42,9 @@ def rehearse(
     """
     common = _terms(federation, "steps", "start") | {"method": "alone", "privacy": None}
     sharing = common | _terms(federation, "method", "privacy", "initial", "schedule")
+    sharing["secure"] = federation.secure and stand_in(
+        len(federation.sites), federation.secure
+    )
     arms = [(_Arm("alone", common), seeds), (_Arm("federated", sharing), seeds)]
     gains = {}
     for relation, correlation in RELATIONS.items():

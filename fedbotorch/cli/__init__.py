@@ -19,6 +19,7 @@ from fedbotorch.cli import (
     init,
     rehearse,
     report,
+    secure,
     server,
     site,
 )
@@ -63,6 +64,8 @@ app.command()(budget.budget)
 app.command()(rehearse.rehearse)
 app.add_typer(site.app, name="site")
 app.add_typer(server.app, name="server")
+app.command()(secure.keys)
+app.add_typer(secure.app, name="holder")
 app.command()(report.report)
 app.add_typer(flower.app, name="flower")
 app.command()(bandit.bandit)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fedbotorch.cli import output
+from fedbotorch.cli.options import Secure
 from fedbotorch.errors import ArgumentError
 from fedbotorch.privacy.budget import DELTA, EPSILON, upper_bound
 
@@ -51,6 +52,7 @@ def budget(
             help="The chance that the promise fails.", show_default=f"{DELTA}"
         ),
     ] = None,
+    secure: Secure = False,
     as_json: output.AsJson = False,
 ) -> None:
     """Plan the noise and its cost, and see whether federating will pay."""
@@ -63,7 +65,7 @@ def budget(
     changes: dict[str, Any] = {} if delta is None else {"delta": delta}
     if epsilon is not None or noise_multiplier is not None:
         changes |= {"epsilon": epsilon, "noise_multiplier": noise_multiplier}
-    planned = outlook(proposed(file, sites, changes))
+    planned = outlook(proposed(file, sites, changes, secure))
     if as_json:
         output.print_data(asdict(planned))
     else:
@@ -90,6 +92,10 @@ def _facts(plan: "Outlook") -> dict[str, str]:
         "noise multiplier": f"{plan.noise_multiplier:.4g}",
         "sample rate": f"{plan.sample_rate:g}",
     }
+    if plan.noise_factor != 1:
+        facts["secure sum"] = (
+            f"the holders add {plan.noise_factor:.4g} times that noise"
+        )
     if plan.sites_for_gain is None:
         facts["noise in a broadcast"] = f"{noise} times the size of a clipped update"
     else:

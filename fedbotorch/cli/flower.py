@@ -24,16 +24,21 @@ def demo(
         Path | None, typer.Option(help="A new folder, to keep the files and logs in.")
     ] = None,
     as_json: output.AsJson = False,
+    secure: Annotated[
+        bool, typer.Option("--secure", help="A secure sum, with every site a holder.")
+    ] = False,
 ) -> None:
     """Start a SuperLink and SuperNodes on loopback, tune an MLP, and stop them."""
     check.extra("flwr", "flower", "fedbotorch flower demo")
     from fedbotorch.bench.demos import over_flower
     from fedbotorch.integrations.flower.demo import Demo, workplace
+    from fedbotorch.secure import Key
 
     with workplace(folder) as root:
         output.note(f"{sites} sites each tune their own MLP on digits.")
-        federation, sources = over_flower(sites)
-        parties = Demo(root, federation, sources)
+        keys = {str(site): Key.generate() for site in range(sites) if secure}
+        federation, sources = over_flower(sites, keys)
+        parties = Demo(root, federation, sources, keys)
         with output.progress_bars() as add_bar:
             rounds = add_bar("rounds released")
             bars = {t: add_bar(f"trials at site {t.site}") for t in parties.tuners}

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from fedbotorch.cli import files, output
+from fedbotorch.cli.options import split
 from fedbotorch.errors import ArgumentError
 from fedbotorch.formats import writing
 from fedbotorch.privacy.budget import EPSILON
@@ -33,19 +34,35 @@ def init(
         ),
     ] = False,
     force: files.Force = False,
+    secure: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Trust no server: a folder with each party's NAME.pub."
+        ),
+    ] = None,
+    holders: Annotated[
+        str | None,
+        typer.Option(help="Names with commas.", show_default="the first 5 sites"),
+    ] = None,
 ) -> None:
     """Write a commented federation file to edit."""
     from fedbotorch.federation import Federation, template
     from fedbotorch.integrations.flower_app import write_app
 
-    if flower and file.exists() and (sites, trials, epsilon) == (None, None, None):
+    if holders is not None and secure is None:
+        raise ArgumentError("--holders needs --secure, the folder of public keys")
+    if flower and file.exists() and {sites, trials, epsilon, secure} == {None}:
         Federation.load(file)
     else:
         if file.suffix.lower() == ".json":
             raise ArgumentError(f"init writes TOML, so call it {file.stem}.toml")
-        text = template.filled(
-            None if sites is None else _roster(sites), trials, epsilon
-        )
+        roster, keys = None if sites is None else _roster(sites), None
+        if secure is not None:
+            keys = template.secure_table(
+                secure, roster, split(holders) if holders else []
+            )
+            roster = list(keys["sites"]) if roster is None else roster
+        text = template.filled(roster, trials, epsilon, keys)
         file.parent.mkdir(parents=True, exist_ok=True)
         writing.write(file, text, force=force)
         output.note(f"Wrote {file}. Edit it, then run: fedbotorch budget {file}")

@@ -15,6 +15,10 @@ Epsilons = Annotated[
     str, typer.Option("--epsilon", help="Budgets, with commas; inf is no privacy.")
 ]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Save a picture here.")]
+Secure = Annotated[
+    bool,
+    typer.Option("--secure", help="Count the noise of a secure sum, with 5 holders."),
+]
 Workers = Annotated[int, typer.Option(min=1, help="Processes; they change no result.")]
 Plugins = Annotated[
     list[str] | None,

@@ -74,6 +74,13 @@ def warn(message: str) -> None:
     note(f"Warning: {message}")
 
 
+def compare(fingerprint: str) -> str:
+    return (
+        "Compare this whole fingerprint with the other parties', by a channel that the "
+        f"server does not control: {fingerprint}"
+    )
+
+
 def _finite(value: Any) -> Any:
     """JSON has no infinity and no NaN, so they become null."""
     if isinstance(value, dict):

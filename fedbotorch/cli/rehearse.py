@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fedbotorch.cli import output
-from fedbotorch.cli.options import Workers
+from fedbotorch.cli.options import Secure, Workers
 
 
 def rehearse(
@@ -16,6 +16,7 @@ def rehearse(
         int | None, typer.Option(help="Try another number of sites.")
     ] = None,
     epsilon: Annotated[float | None, typer.Option(help="Try another budget.")] = None,
+    secure: Secure = False,
     seeds: Annotated[int, typer.Option(min=2, help="Runs of each kind.")] = 12,
     workers: Workers = 1,
     as_json: output.AsJson = False,
@@ -25,7 +26,7 @@ def rehearse(
     from fedbotorch.bench.planner import proposed
 
     changes = {} if epsilon is None else {"epsilon": epsilon, "noise_multiplier": None}
-    federation = proposed(file, sites, changes)
+    federation = proposed(file, sites, changes, secure)
     rehearsal.check_rehearsable(federation)
     if len(federation.plan.goal.needed) > 1:
         output.note("The made-up sites have one objective and no limits.")

@@ -15,7 +15,8 @@ def report(
     store: Annotated[
         Path,
         typer.Argument(
-            metavar="STORE", help="A server's or a site's store, or a ledger."
+            metavar="STORE",
+            help="A federation file, a server's or a site's store, or a ledger.",
         ),
     ],
     out: Annotated[
@@ -24,14 +25,19 @@ def report(
     force: files.Force = False,
 ) -> None:
     """Write one HTML page for a privacy reviewer."""
-    kind = kind_of(store)
+    is_file = store.suffix.lower() in (".toml", ".json") and not writing.is_database(
+        store
+    )
+    kind = "federation file" if is_file else kind_of(store)
     writing.check_target(out, force=force)
     from fedbotorch.report.content import PAGES
     from fedbotorch.report.html import render
 
     page = PAGES[check.one_of(f"the kind of {store}", kind, PAGES)](store)
-    writing.write(out, render(page), force=force, secret=bool(page.sent))
+    writing.write(out, render(page), force=force, secret=page.is_confidential)
     caution = " It holds the site's updates, so keep it confidential."
-    output.note(f"Wrote {out}.{caution if page.sent else ''}")
+    output.note(f"Wrote {out}.{caution if page.is_confidential else ''}")
+    if is_file and page.federation:
+        output.note(output.compare(page.federation.fingerprint))
     for alarm in page.alarms:
         output.warn(alarm)

@@ -1,15 +1,16 @@
-"""`fedbotorch server`: the trusted party's side of a federation, through files."""
+"""`fedbotorch server`: the server's side of a federation, through files."""
 
 import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import quote
 
 import typer
 
 from fedbotorch.cli import exits, files, output, server_views
-from fedbotorch.errors import FormatError
+from fedbotorch.errors import ArgumentError, FormatError
 from fedbotorch.formats import naming, writing
-from fedbotorch.messages import Update, read_message, text_of
+from fedbotorch.messages import Answer, read_message, text_of
 from fedbotorch.privacy.budget import upper_bound
 
 if TYPE_CHECKING:
@@ -22,6 +23,9 @@ app = typer.Typer(
 
 Store = Annotated[
     Path, typer.Argument(metavar="STORE", help="The server's SQLite file.")
+]
+Folder = Annotated[
+    Path, typer.Argument(metavar="FOLDER", help="Made if it is missing.")
 ]
 
 
@@ -79,6 +83,26 @@ def submit(
 
 
 @app.command()
+def close(
+    store: Store,
+    round_: files.Round,
+    folder: Folder,
+    without: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SITE", help="Bar a site whose share did not open."),
+    ] = None,
+    force: files.Force = False,
+) -> None:
+    """In a secure sum, close a round and write each holder's request."""
+    server = _open(store)
+    folder.mkdir(parents=True, exist_ok=True)
+    for holder, request in server.close_round(round_, without=without or ()).items():
+        path = folder / f"request-{round_}-{quote(holder, safe='')}.json"
+        files.write(path, text_of(request), force=force)
+        output.note(f"Wrote {path}, for holder {holder!r}.")
+
+
+@app.command()
 def release(
     store: Store,
     round_: files.Round,
@@ -88,16 +112,29 @@ def release(
         int | None,
         typer.Option(help="For tests: repeatable noise, recorded as no privacy."),
     ] = None,
+    answers: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="PATH", help="In a secure sum: a holder's file, or a folder."
+        ),
+    ] = None,
 ) -> None:
     """Close a round and write its broadcast. A repeat gives the same, at no cost."""
     files.check_store(store, "server init")
     from fedbotorch.server.status import reconciled
 
     server = reconciled(store, insecure_seed)
-    is_new = round_ not in (entry.round for entry in server.entries())
+    if answers and server.federation.secure is None:
+        raise ArgumentError("--answers is for a secure sum, and this server is trusted")
+    given = [read_message(path, Answer) for path in files.listed(answers or ())]
+    is_new = round_ not in (each.round for each in server.broadcasts)
     if is_new:
         writing.check_target(out, force=force)
-    files.write(out, text_of(server.release(round_)), force=force)
+    files.write(
+        out,
+        text_of(server.release(round_, (a for a in given if a.round == round_))),
+        force=force,
+    )
     output.note(
         f"Round {round_} {'is' if is_new else 'was already'} released, with updates "
         f"from {len(server.submitted(round_))} of {len(server.federation.sites)} "
@@ -110,9 +147,7 @@ def release(
 @app.command()
 def broadcasts(
     store: Store,
-    folder: Annotated[
-        Path, typer.Argument(metavar="FOLDER", help="Made if it is missing.")
-    ],
+    folder: Folder,
     force: files.Force = False,
 ) -> None:
     """Write all broadcasts so far, for a site that has to catch up. It is free."""
@@ -171,7 +206,7 @@ def _submit(server: "Server", path: Path) -> dict[str, Any]:
     """One site's bad file must not keep the others' out."""
     outcome: dict[str, Any] = {"file": str(path), "site": None, "round": None}
     try:
-        update = read_message(path, Update)
+        update = read_message(path, server.takes)
         outcome |= {"site": update.site, "round": update.round}
         with naming(path):
             (reason,) = server.collect(update.round, [update])

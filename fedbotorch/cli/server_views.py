@@ -27,7 +27,7 @@ def print_status(state: dict[str, Any]) -> None:
     rows = [
         [
             str(each["round"]),
-            each["released"] or "not yet",
+            each["released"] or ("awaits answers" if each["closed"] else "not yet"),
             f"{len(each['submitted'])} of {len(sites)}",
             _missing(sites, each["submitted"]),
         ]

@@ -45,18 +45,39 @@ def init(
         int | None,
         typer.Option(help="A budget of its own. Run init again to change it."),
     ] = None,
+    key: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Its secret key, for a secure sum."),
+    ] = None,
+    ledger: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="In a secure sum, charge this ledger."),
+    ] = None,
 ) -> None:
     """Make the site's store. An existing one keeps its trials."""
+    if ledger is not None:
+        files.check_store(ledger, "server ledger")
     from fedbotorch.federation import Federation
+    from fedbotorch.privacy.ledger import Ledger
+    from fedbotorch.sealing.keys import Key
     from fedbotorch.tuner import Tuner
 
     agreed = Federation.load(federation)
     writing.check_folder(store)
-    tuner = Tuner(agreed, name, storage=store, trials=trials)
+    tuner = Tuner(
+        agreed,
+        name,
+        storage=store,
+        trials=trials,
+        key=None if key is None else Key.load(key),
+        ledger=None if ledger is None else Ledger(ledger),
+    )
     output.note(
         f"{store} is the store of site {name!r} in federation "
         f"{agreed.fingerprint[:12]}. Trials left: {tuner.remaining}."
     )
+    if agreed.secure is not None:
+        output.note(output.compare(agreed.fingerprint))
     if agreed.privacy is None and agreed.schedule:
         output.warn(output.NO_PRIVACY)
 
@@ -169,9 +190,11 @@ def update(
     """Write a round's update, for the server alone. Once made, it is final."""
     tuner = _open(store)
     advised = tuner.federation.plan.round(round_).after
+    is_plain = tuner.federation.secure is None
     if round_ not in (sent.update.round for sent in tuner.sent()):
         writing.check_target(out, force=force)
-        if not (finished := len(tuner.trials)):
+        # With a secure sum even zeros are sent, since an absence would show.
+        if not (finished := len(tuner.trials)) and is_plain:
             exits.stop(
                 exits.INCOMPLETE, "No trial has finished, so there is no update."
             )
@@ -184,7 +207,8 @@ def update(
             )
     files.write(out, text_of(tuner.update(round_)), force=force, secret=True)
     if out is not None:
-        output.note(f"Wrote {out}. No noise protects it: send it to the server only.")
+        caution = "No noise protects it: send it to the server only."
+        output.note(f"Wrote {out}. {caution if is_plain else 'It is sealed.'}")
 
 
 @app.command()

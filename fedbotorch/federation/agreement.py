@@ -11,16 +11,19 @@ from torch import Tensor
 
 from fedbotorch import checks as check
 from fedbotorch.acquisition import FederatedThompsonSampling
-from fedbotorch.errors import PrivacyWarning
+from fedbotorch.errors import FormatError, PrivacyWarning
 from fedbotorch.federation import aims, document, terms
+from fedbotorch.federation.plan import Plan, Round
+from fedbotorch.federation.secure import check_fits
 from fedbotorch.federation.succession import Succession
 from fedbotorch.formats import naming, parse_json
-from fedbotorch.messages import Broadcast, Update
+from fedbotorch.messages import Broadcast, SimulatedBroadcast, Update
 from fedbotorch.methods import Method
 from fedbotorch.methods.recommendation import best_points
 from fedbotorch.methods.registry import DEFAULT
 from fedbotorch.observations import from_botorch
 from fedbotorch.privacy.budget import Privacy, weakness_of
+from fedbotorch.sealing.terms import SecureSum
 from fedbotorch.space import SearchSpace
 from fedbotorch.space.search_space import Params
 from fedbotorch.trial.goal import Limits
@@ -57,9 +60,13 @@ class Federation(Succession):
         start: Settings that every site tries first, in full. They may be partial.
         limits: `(low, high)` for some metrics, with None for an open end. The best
             trial meets them.
+        secure: The keys of a [secure sum](secure.md), in place of a trusted server.
+        notes: Texts for a report, under `"purpose"`, `"controller"`, `"contact"` and
+            `"retention"`. They are no terms, and do not change the fingerprint.
 
     Attributes:
-        noise_multiplier: The server's noise over the sensitivity; 0.0 if it adds none.
+        noise_multiplier: The noise that ε is computed from, over the most that
+            zeroing a site's update changes; 0.0 without privacy.
 
     Examples:
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
@@ -87,6 +94,8 @@ class Federation(Succession):
         steps: int | None = None,
         start: Sequence[Mapping[str, Any]] | None = None,
         limits: Limits | None = None,
+        secure: SecureSum | None = None,
+        notes: Mapping[str, str] | None = None,
     ) -> None:
         check.settle(
             self,
@@ -100,19 +109,26 @@ class Federation(Succession):
             if steps is None
             else check.integer("steps", steps, 1, check.MAX_STEPS),
             limits=aims.checked_limits(limits),
+            secure=None
+            if secure is None
+            else check.instance("secure", secure, SecureSum),
+            notes=terms.checked_notes(notes),
         )
         check.settle(self, start=aims.checked_start(start, space, self.trials))
         given: dict[str, Any] = {"privacy": privacy, "initial": initial}
         terms.settle_method(
             self, DEFAULT if method is None else method, **given, schedule=schedule
         )
-        if method is None:
+        if method is None and secure is None:
             given["schedule"] = None if schedule is None else self.schedule
             check.settle(self, _open=given)
         weakness = weakness_of(privacy.delta, len(self.sites)) if privacy else None
         if weakness and self.schedule:
             warnings.warn(weakness, PrivacyWarning, stacklevel=2)
         check.settle(self, noise_multiplier=terms.calibrated_noise(self))
+        if secure is not None:
+            # Not `self.plan`, which would be kept: a store sets the noise later.
+            check_fits(secure, Plan(self))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -151,6 +167,8 @@ class Federation(Succession):
     ) -> Update:
         """A site's update for a round, from the tensors of your own loop.
 
+        In a secure sum, send only what `Tuner.seal` makes of it.
+
         Args:
             train_X: `n x d`, in the unit cube.
             train_Y: `n x 1`. Higher is better whatever the federation's direction,
@@ -184,7 +202,7 @@ class Federation(Succession):
             `count` different settings, the best first, or all if the space has fewer.
         """
         count = check.integer("count", count, 1, check.MAX_RECOMMENDED)
-        broadcasts = check.ordered("broadcasts", broadcasts)
+        broadcasts = self._in_order(broadcasts)
         check.integer("the number of broadcasts", len(broadcasts), 1)
         prior = self.prior(broadcasts)
         return self.space.decode(best_points(prior, self.space.domain, count))
@@ -200,15 +218,30 @@ class Federation(Succession):
 
     def checked(self, broadcast: Broadcast) -> Broadcast:
         """A broadcast of one of its rounds, with the fingerprint, or a refusal."""
+        round_ = self._round_of(broadcast)
+        if self.secure is None:
+            return round_.broadcast(broadcast.vectors)
+        with naming(f"cannot accept the broadcast of round {round_.number}"):
+            summed = round_.summed(broadcast.answers)
+            if not summed.vectors.equal(broadcast.vectors.cpu()):
+                raise FormatError("it was altered: it is not the sum of its answers")
+        return summed
+
+    def _round_of(self, broadcast: Broadcast) -> Round:
         check.instance("each broadcast", broadcast, Broadcast)
         self.follow("the broadcast", broadcast.fingerprint)
         self.plan.check_fingerprint("the broadcast", broadcast.fingerprint)
         round_ = self.plan.round(broadcast.round)
         check.tensor("a broadcast's vectors", broadcast.vectors, round_.shape)
-        return round_.broadcast(broadcast.vectors)
+        return round_
 
     def _in_order(self, broadcasts: Sequence[Broadcast]) -> list[Broadcast]:
-        """Checked, with one for each round that has any."""
-        given = map(self.checked, check.ordered("broadcasts", broadcasts))
-        by_round = {broadcast.round: broadcast for broadcast in given}
+        """Checked, with one for each round that has any that can be honest."""
+        by_round = {}
+        for each in check.ordered("broadcasts", broadcasts):
+            broadcast = (
+                each if isinstance(each, SimulatedBroadcast) else self.checked(each)
+            )
+            if self._round_of(broadcast).can_be_honest(broadcast):
+                by_round[broadcast.round] = broadcast
         return [by_round[number] for number in sorted(by_round)]

@@ -20,6 +20,7 @@ from fedbotorch.formats import (
 )
 from fedbotorch.methods import Method, registry
 from fedbotorch.privacy.budget import Privacy
+from fedbotorch.sealing.terms import SecureSum
 from fedbotorch.space import Choice, Float, Int, SearchSpace
 from fedbotorch.space.parameters import Option
 
@@ -63,7 +64,13 @@ def of(federation: Terms) -> Document:
         "parameters": [_described(name, space) for name in space.parameters],
         "candidates": space.candidates,
         **_stated(
-            {"steps": federation.steps, "start": start, "limits": limits or None}
+            {
+                "steps": federation.steps,
+                "start": start,
+                "limits": limits or None,
+                "secure": federation.secure and asdict(federation.secure),
+                "notes": federation.notes,
+            }
         ),
     }
 
@@ -83,6 +90,7 @@ def fingerprint(federation: Terms) -> str:
     method = federation.method
     terms = _stated(of(federation))
     del terms["version"]
+    terms.pop("notes", None)
     terms["sites"] = roster_of(federation)
     terms["method"] = _stated(terms["method"]) | {
         "name": registry.family(method),
@@ -105,12 +113,15 @@ def arguments(document: Document) -> dict[str, Any]:
             parameters[table.name] = table.parameter()
     with naming("privacy"):
         privacy = None if file.privacy is None else Privacy(**file.privacy.given())
+    with naming("secure"):
+        secure = None if file.secure is None else SecureSum(**file.secure.given())
     terms = ("name", "sites", "trials", "initial", "direction", "schedule", "seed")
     return {
-        **{key: getattr(file, key) for key in (*terms, "steps", "start")},
+        **{key: getattr(file, key) for key in (*terms, "steps", "start", "notes")},
         "limits": file.limits and {k: (v.low, v.high) for k, v in file.limits.items()},
         "space": SearchSpace(parameters, candidates=file.candidates),
         "privacy": privacy,
+        "secure": secure,
         "method": _method(file.method),
     }
 

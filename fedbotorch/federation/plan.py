@@ -1,7 +1,7 @@
 """What follows from a federation's terms: its rounds, and who is on its roster."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,15 +18,20 @@ from fedbotorch.federation.terms import (
     broadcast_shape,
     calibrated_noise,
     default_initial,
+    noise_factor,
     roster_of,
 )
-from fedbotorch.messages import Broadcast, Update
+from fedbotorch.formats.store import now
+from fedbotorch.messages import Answer, Broadcast, Update
 from fedbotorch.methods.sites import Campaign, Sites
 from fedbotorch.methods.steps import summaries
 from fedbotorch.models.base import Surface
 from fedbotorch.observations import Observations
 from fedbotorch.privacy import mechanism
-from fedbotorch.privacy.budget import Charge, spent
+from fedbotorch.privacy.budget import Charge, reach, replacement, spent
+from fedbotorch.privacy.entries import Entry
+from fedbotorch.sealing.keys import logger
+from fedbotorch.sealing.protocol import SecureRound
 from fedbotorch.space.part import Part
 from fedbotorch.trial import Goal
 
@@ -59,12 +64,12 @@ class Plan:
             initial=terms.initial,
             schedule=_trials_before_rounds(terms),
             seed=terms.seed,
-            noise_multiplier=terms.noise_multiplier,
+            noise_multiplier=terms.noise_multiplier * noise_factor(terms),
             starts=tuple(each.domain for each in self.starts),
         )
         shape = broadcast_shape(terms.method, terms.space)
         rate = terms.method.sample_rate if terms.noise_multiplier else 1.0
-        charge = Charge(terms.noise_multiplier, rate)
+        charge = Charge(terms.noise_multiplier / reach(terms.privacy), rate)
         self.rounds = [
             Round(self, number, after, shape, charge)
             for number, after in enumerate(terms.schedule)
@@ -96,6 +101,9 @@ class Plan:
         """The ε of so many releases, by default all, as `spent` gives it."""
         charges = [each.charge for each in self.rounds[:releases]]
         return spent(self.terms.privacy, charges, sensitivity=sensitivity)
+
+    def replacement_cost(self, releases: int | None = None) -> float:
+        return self.cost(releases, sensitivity=replacement(self.terms.privacy))
 
     def batch(
         self,
@@ -161,12 +169,57 @@ class Round:
         vectors = summaries(self.plan.terms.method, sites, self.number)
         return list(map(self.update, sites.names, vectors))
 
-    def release(self, updates: mechanism.Rows, secret: int | str) -> mechanism.Release:
-        """The roster's `N x M` updates through the mechanism, keyed by `secret`."""
-        # Not the noise in `charge`, which a store may have supplied.
-        noise = calibrated_noise(self.plan.terms)
-        key = (secret, "server", self.number)
+    def release(self, updates: mechanism.Rows, seed: int | None) -> mechanism.Release:
+        """The roster's `N x M` updates through the mechanism. A seed is insecure."""
+        noise = self.noise_multiplier() * noise_factor(self.plan.terms)
+        key = None if seed is None else (seed, "server", self.number)
         return mechanism.release(updates, self.aggregation(), noise, key)
+
+    def noise_multiplier(self) -> float:
+        """From the terms, and not from `charge`, which a store may have supplied."""
+        return calibrated_noise(self.plan.terms)
+
+    def entry(self, campaign: str, *, insecure: bool = False) -> Entry:
+        """The record of its release, or of a site's envelope for it."""
+        terms, noise = self.plan.terms, self.noise_multiplier()
+        return Entry(
+            campaign=campaign,
+            round=self.number,
+            name=terms.name,
+            fingerprint=self.plan.fingerprint,
+            noise_multiplier=noise / reach(terms.privacy),
+            sample_rate=terms.method.sample_rate if noise else 1.0,
+            accountant=None if terms.privacy is None else terms.privacy.accountant,
+            insecure=insecure,
+            time=now(),
+        )
+
+    @property
+    def secure(self) -> SecureRound:
+        if (terms := self.plan.terms.secure) is None:
+            raise ArgumentError(
+                "this federation has a trusted server, and no secure sum"
+            )
+        return SecureRound(terms, self.plan.fingerprint, self.number, self.shape[1])
+
+    def summed(self, answers: Iterable[Answer]) -> Broadcast:
+        """The broadcast of the holders' answers, or a refusal."""
+        answers = tuple(self.secure.complete(answers))
+        return replace(self.broadcast(self.secure.mean(answers)), answers=answers)
+
+    def can_be_honest(self, broadcast: Broadcast) -> bool:
+        """Nobody can clip a sealed update, so a sum may be too long. That is logged."""
+        terms = self.plan.terms
+        if terms.secure is None:
+            return True
+        if broadcast.vectors.norm() <= self.secure.longest_mean(terms.noise_multiplier):
+            return True
+        logger.warning(
+            "The sum of round %d is too long to be honest, and is set aside. A site or "
+            "a holder has not kept to the protocol.",
+            self.number,
+        )
+        return False
 
     def update(self, site: str, vector: Tensor) -> Update:
         fingerprint = self.plan.fingerprint

@@ -69,6 +69,14 @@ class _Privacy(Schema):
     delta: _Number
     noise_multiplier: _Number | None = None
     accountant: str | None = None
+    neighbours: str | None = None
+
+
+class _Secure(Schema):
+    # `SecureSum` checks the keys, and never shows one that may be a secret.
+    sites: dict[str, Any]
+    holders: dict[str, Any]
+    colluding: _Integer | None = None
 
 
 class _Limit(Schema):
@@ -92,6 +100,8 @@ class File(Schema):
     limits: dict[str, _Limit] | None = None
     seed: _Integer = 0
     privacy: _Privacy | None
+    secure: _Secure | None = None
+    notes: dict[str, str] | None = None
     # What a file of version 1 means by naming none, whatever Python's default is.
     method: Annotated[str | dict[str, Any], worded("a name, or a table")] = (
         EARLIER_DEFAULT

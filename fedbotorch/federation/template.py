@@ -1,16 +1,26 @@
 """The commented file that a new federation starts from."""
 
+from collections.abc import Sequence
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import tomlkit
 
+from fedbotorch.errors import ArgumentError
 from fedbotorch.federation import document
 from fedbotorch.federation.agreement import Federation
+from fedbotorch.federation.terms import checked_sites
+from fedbotorch.formats import read_text
+from fedbotorch.sealing.keys import checked_public
+from fedbotorch.sealing.terms import HOLDERS
 
 
 def filled(
-    sites: int | list[str] | None, trials: int | None, epsilon: float | None
+    sites: int | list[str] | None,
+    trials: int | None,
+    epsilon: float | None,
+    secure: dict[str, Any] | None = None,
 ) -> str:
     """The template with those terms that are not None, if they make a federation."""
     text = (resources.files(__package__) / "template.toml").read_text(encoding="utf-8")
@@ -18,6 +28,7 @@ def filled(
     for table, key, value in [
         (file, "sites", sites),
         (file, "trials", trials),
+        (file, "secure", secure),
         (file["privacy"], "epsilon", epsilon),
     ]:
         if value is not None:
@@ -25,3 +36,26 @@ def filled(
     terms = document.arguments(file.unwrap() | {"initial": None})
     file["initial"] = Federation(**terms).initial
     return tomlkit.dumps(file)
+
+
+def secure_table(
+    folder: Path, sites: int | list[str] | None, holders: list[str]
+) -> dict[str, Any]:
+    """From a folder of NAME.pub. By default all are sites, and the first hold."""
+    paths = {path.stem: path for path in sorted(folder.glob("[!.]*.pub"))}
+    if not paths:
+        raise ArgumentError(f"{folder} holds no NAME.pub; `fedbotorch keys` makes them")
+
+    def keys(names: Sequence[str]) -> dict[str, str]:
+        for name in (name for name in names if name not in paths):
+            raise ArgumentError(
+                f"{folder} has no {name}.pub; `fedbotorch keys` makes it"
+            )
+        return {n: checked_public(str(paths[n]), read_text(paths[n])) for n in names}
+
+    roster = checked_sites(list(paths) if sites is None else sites)
+    return {
+        "colluding": 1,
+        "sites": keys(roster),
+        "holders": keys(holders or roster[:HOLDERS]),
+    }

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fedbotorch import checks as check
@@ -12,6 +12,7 @@ from fedbotorch.federation.pace import Pace, screened_by_default
 from fedbotorch.methods.base import Method
 from fedbotorch.methods.registry import resolve
 from fedbotorch.privacy.budget import Privacy, calibrate, with_default_accountant
+from fedbotorch.sealing.terms import SecureSum
 from fedbotorch.space import SearchSpace
 from fedbotorch.space.search_space import Params
 from fedbotorch.trial.goal import Limits
@@ -19,6 +20,7 @@ from fedbotorch.trial.goal import Limits
 # The longest float64 in decimal, with a comma.
 _BYTES_PER_NUMBER = 25
 _HEADER_BYTES = 4_000
+_NOTES = ("purpose", "controller", "contact", "retention")
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -39,6 +41,8 @@ class Terms:
     steps: int | None = None
     start: tuple[Params, ...] | None = None
     limits: Limits | None = None
+    secure: SecureSum | None = None
+    notes: Mapping[str, str] | None = None
 
 
 def settle_method(
@@ -113,6 +117,15 @@ def checked_sites(sites: int | Sequence[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
+def checked_notes(notes: Mapping[str, str] | None) -> dict[str, str] | None:
+    if notes is None:
+        return None
+    for topic in check.instance("notes", notes, Mapping):
+        check.one_of("each key of notes", topic, _NOTES)
+    stated = (topic for topic in _NOTES if notes.get(topic, "") != "")
+    return {t: check.text(f"notes[{t!r}]", notes[t]) for t in stated} or None
+
+
 def _checked_schedule(
     schedule: Sequence[float] | None, method: Method, initial: int, terms: Terms
 ) -> tuple[float, ...]:
@@ -152,3 +165,8 @@ def calibrated_noise(terms: Terms) -> float:
     if terms.privacy is None or not terms.schedule:
         return 0.0
     return calibrate(terms.privacy, terms.method.sample_rate, len(terms.schedule))
+
+
+def noise_factor(terms: Terms) -> float:
+    """The noise in a broadcast, over that from which ε is computed."""
+    return 1.0 if terms.secure is None else terms.secure.noise_factor

@@ -20,12 +20,13 @@ Database = sqlite3.Connection
 Step = str | Callable[[Database], None]
 """Statements with semicolons between them, or a function. Neither may commit."""
 
-# SQLite's application ids, "FBTt", "FBTs", "FBTl" and "FBTa".
+# SQLite's application ids, "FBTt", "FBTs", "FBTl", "FBTa" and "FBTh".
 _KINDS = {
     0x46425474: "tuner store",
     0x46425473: "server store",
     0x4642546C: "ledger",
     0x46425461: "agent store",
+    0x46425468: "holder store",
 }
 _IDS = {kind: number for number, kind in _KINDS.items()}
 _FACTS = "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)"

@@ -14,6 +14,13 @@ def check_folder(path: Path) -> None:
         raise ArgumentError(f"cannot write {path}: there is no folder {path.parent}")
 
 
+def is_database(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE)) == _SQLITE
+
+
 def check_target(path: Path | None, text: str | None = None, *, force: bool) -> None:
     """Refuse a path that cannot be written, or whose file would be lost.
 
@@ -30,11 +37,11 @@ def check_target(path: Path | None, text: str | None = None, *, force: bool) -> 
         return
     if not path.is_file():
         raise ArgumentError(f"cannot write {path}: it is not an ordinary file")
+    if is_database(path):
+        raise ArgumentError(f"{path} is a database, which not even --force replaces")
     content = None if text is None else text.encode()
     with path.open("rb") as file:
-        held = file.read(len(content or b"") + len(_SQLITE))
-    if held.startswith(_SQLITE):
-        raise ArgumentError(f"{path} is a database, which not even --force replaces")
+        held = file.read(len(content or b"") + 1)
     if held != content and not force:
         raise ArgumentError(
             f"{path} exists. Give another name, or --force to replace it"

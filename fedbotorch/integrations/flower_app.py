@@ -34,7 +34,7 @@ clientapp = "fedbotorch.integrations.flower:client_app"
 federation = ""
 # The record of what was released. Keep it: a new run resumes from it.
 storage = ""
-# A folder with each site's public key as SITE.pub. "none" lets any node be any site.
+# A folder with each node's public key as NAME.pub. "none" lets any node be any site.
 keys = ""
 # An existing ledger, which adds this campaign's cost to that of others, or "".
 ledger = ""
@@ -56,6 +56,12 @@ federation = ""
 storage = "site.db"
 # "module:function". The function takes a dict of parameters, and returns the score.
 train = "train:train"
+# In a secure sum: its secret key, and perhaps a ledger of its own.
+# key = "site.key"
+# ledger = "ledger.db"
+# For a holder: the store from `fedbotorch holder init`. One that is no site needs only
+# this and `federation`.
+# holder-storage = "holder.db"
 """
 
 

@@ -20,7 +20,7 @@ class Campaign:
         size: The number of sites on the roster, N.
         schedule: The trials that a site should have finished before each round. With
             early stopping the true counts are private, and these are assumed.
-        noise_multiplier: 0 without privacy.
+        noise_multiplier: That of the noise in a broadcast; 0 without privacy.
         starts: The parts of the domain in which every site's first trials lie.
     """
 
@@ -63,7 +63,7 @@ class Sites(Observations):
 
         Against a best that it cannot reach, a search would only explore.
         """
-        return self.region and self.region.holds(self.taken)
+        return None if self.region is None else self.region.holds(self.taken)
 
     def __len__(self) -> int:
         return len(self.names)

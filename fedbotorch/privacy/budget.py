@@ -34,6 +34,9 @@ class Privacy:
         accountant: `"exact"`, `"rdp"`, `"prv"` or `"moments"`; see
             `fedbotorch.privacy.epsilon`. If you name none, a federation takes its
             method's own: `"exact"` for the shared GP, and `"rdp"` for all others.
+        neighbours: `"replace"` states ε for replacing a site's data by any other,
+            which takes twice the noise. By default, `"zero"` or None, it is for
+            replacing a site's updates by zeros.
 
     Examples:
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
@@ -47,6 +50,7 @@ class Privacy:
     delta: float
     noise_multiplier: float | None = None
     accountant: str = _Unnamed("rdp")
+    neighbours: str | None = None
 
     def __post_init__(self) -> None:
         if (self.epsilon is None) == (self.noise_multiplier is None):
@@ -58,6 +62,9 @@ class Privacy:
         check.settle(self, **{given: check.positive(given, getattr(self, given))})
         check.settle(self, delta=check.fraction("delta", self.delta))
         check.one_of("accountant", self.accountant, accounting.ACCOUNTANTS)
+        if self.neighbours is not None:
+            named = check.one_of("neighbours", self.neighbours, ("zero", "replace"))
+            check.settle(self, neighbours=None if named == "zero" else named)
 
     def __eq__(self, other: object) -> bool:
         """Unnamed accountants agree, so a federation's equals the one it was given."""
@@ -71,8 +78,18 @@ class Privacy:
         return hash(self._numbers)
 
     @property
-    def _numbers(self) -> tuple[float | None, ...]:
-        return self.epsilon, self.delta, self.noise_multiplier
+    def _numbers(self) -> tuple[object, ...]:
+        return self.epsilon, self.delta, self.noise_multiplier, self.neighbours
+
+
+def reach(privacy: Privacy | None) -> float:
+    """How far apart its neighbours can be, where zeroing a site's updates is 1."""
+    return REPLACEMENT if privacy and privacy.neighbours else 1.0
+
+
+def replacement(privacy: Privacy | None) -> float:
+    """The `sensitivity` for which `spent` gives the ε of replacing a site's data."""
+    return REPLACEMENT / reach(privacy)
 
 
 def with_default_accountant(privacy: Privacy, accountant: str) -> Privacy:
@@ -84,7 +101,10 @@ def with_default_accountant(privacy: Privacy, accountant: str) -> Privacy:
 
 @dataclass(frozen=True)
 class Charge:
-    """The cost of one release. A noise multiplier of 0 is no privacy."""
+    """The cost of one release. A noise multiplier of 0 is no privacy.
+
+    The multiplier is over the most that neighbours differ, by the campaign's notion.
+    """
 
     noise_multiplier: float
     sample_rate: float
@@ -95,7 +115,7 @@ def calibrate(privacy: Privacy, sample_rate: float, rounds: int) -> float:
     if privacy.epsilon is None:
         assert privacy.noise_multiplier is not None
         return privacy.noise_multiplier
-    return accounting.noise_multiplier(
+    return reach(privacy) * accounting.noise_multiplier(
         privacy.epsilon,
         sample_rate,
         rounds,
@@ -109,7 +129,7 @@ def spent(
 ) -> float:
     """The ε of one campaign's charges.
 
-    `sensitivity` is relative to zeroing a site's updates: see `REPLACEMENT`.
+    `sensitivity` is relative to that of its own neighbours: see `replacement`.
     """
     if not charges:
         return 0.0

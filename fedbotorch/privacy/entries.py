@@ -1,11 +1,12 @@
-"""The record of a release, which a server's store and a ledger both keep."""
+"""The record of a release, which a party's store and its ledger both keep."""
 
 from typing import NamedTuple
 
 from fedbotorch.formats.store import Database
 from fedbotorch.privacy.budget import Charge
 
-# Part of step 1 of both stores.
+# Part of released steps. In a secure sum, `vectors` is a site's envelope in JSON, and
+# empty for the server.
 TABLE = """
     CREATE TABLE releases (
         campaign TEXT NOT NULL, round INTEGER NOT NULL, name TEXT,
@@ -20,7 +21,7 @@ class Entry(NamedTuple):
 
     Attributes:
         campaign: The random name of the server's store. One federation that is run
-            twice is two campaigns.
+            twice is two campaigns. A site's is the fingerprint and its name.
         name: The federation's, as is `fingerprint`.
         noise_multiplier: 0 without privacy, when `accountant` is None.
         insecure: Whether the noise came from a seed.

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from fedbotorch import checks as check
 from fedbotorch.errors import BudgetError, FedBoTorchError, StorageError
@@ -31,13 +32,13 @@ LAYOUT = Layout("ledger", steps=(TABLE,))
 class Ledger:
     """Adds up the cost of campaigns on the same data, under a lifetime cap.
 
-    Give it to each campaign's `Server`. The cap and δ are fixed when the file is made;
-    `Ledger(path)` alone opens an existing file.
+    Give it to each campaign's `Server`, or in a secure sum to a site's `Tuner`. The
+    cap and δ are fixed when the file is made; `Ledger(path)` alone opens one.
 
     Args:
         path: An SQLite file. None keeps the ledger in memory.
-        epsilon: The cap. A server refuses the release that would pass it. Without one
-            the ledger only keeps count.
+        epsilon: The cap. A release or an envelope that would pass it is refused.
+            Without one the ledger only keeps count.
         delta: The δ at which all campaigns together are stated.
 
     Examples:
@@ -106,6 +107,11 @@ class Ledger:
     def __repr__(self) -> str:
         return f"<Ledger: {self._store}, epsilon={self._epsilon}, delta={self._delta}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.path is None:
+            raise StorageError("a Ledger needs a file to be copied or pickled")
+        return type(self), (self.path,)
+
     def entries(self) -> list[Entry]:
         """The releases of every campaign, oldest first."""
         with self._store.reading() as db:
@@ -163,27 +169,53 @@ def _common_accountant(entries: Sequence[Entry]) -> str:
 
 
 def ledger_of(store: Store, db: Database, given: Ledger | None) -> Ledger | None:
-    """The ledger that a server's store is charged to, if any.
+    """The ledger that a store is charged to, if any.
 
     The store remembers it, so leaving it out later cannot lift the cap.
     """
-    ledger, known = given, fact(db, "ledger")
-    if ledger is None and known is not None:
+    ledger, mark = remembered(store, known := fact(db, "ledger"), given)
+    if mark != known:
+        set_facts(db, ledger=mark)
+    return ledger
+
+
+def remembered(
+    place: object, mark: dict[str, str] | None, given: Ledger | None
+) -> tuple[Ledger | None, dict[str, str] | None]:
+    """The ledger of a place that keeps `mark`, and the mark for it to keep now."""
+    ledger = given
+    if ledger is None and mark is not None:
         try:
-            ledger = Ledger(known["path"])
+            ledger = Ledger(mark["path"])
         except FedBoTorchError as error:
             cause = f" ({error})" if isinstance(error, StorageError) else ""
             raise StorageError(
-                f"{store} is charged to the ledger {known['path']}, which cannot be "
+                f"{place} is charged to the ledger {mark['path']}, which cannot be "
                 f"opened{cause}. If it has moved, give it as the ledger"
             ) from error
     if ledger is None:
-        return None
-    if known is not None and known["id"] != ledger._id:
+        return None, None
+    if mark is not None and mark["id"] != ledger._id:
         raise StorageError(
-            f"{store} is charged to the ledger that was at {known['path']}, and "
+            f"{place} is charged to the ledger that was at {mark['path']}, and "
             f"{ledger._store} is another"
         )
-    if ledger.path and known != (own := {"id": ledger._id, "path": str(ledger.path)}):
-        set_facts(db, ledger=own)
-    return ledger
+    return ledger, {"id": ledger._id, "path": str(ledger.path)} if ledger.path else mark
+
+
+def pay_once(
+    store: Store,
+    db: Database,
+    given: Ledger | None,
+    campaign: str,
+    round_: int,
+    release: Callable[[], tuple[Entry, bytes]],
+) -> bytes:
+    """What a store has for a round. If it has nothing, `release()`, and its charge."""
+    if ledger := ledger_of(store, db, given):
+        ledger.pay(campaign, round_, db, release)
+    elif vectors_in(db, campaign, round_) is None:
+        write(db, *release())
+    content = vectors_in(db, campaign, round_)
+    assert content is not None
+    return content

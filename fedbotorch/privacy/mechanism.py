@@ -1,7 +1,9 @@
 """The subsampled Gaussian mechanism: the one way from sites' updates to a broadcast."""
 
 import math
-from dataclasses import dataclass, replace
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import torch
@@ -9,11 +11,12 @@ from torch import Tensor
 
 from fedbotorch import checks as check
 from fedbotorch import keyed
+from fedbotorch.privacy import discrete
 from fedbotorch.privacy.budget import Charge
 
 # Updates are summed this many at a time, so that memory does not grow with the roster.
-_BLOCK = 1_024
-# A release is rounded to about this many steps for each standard deviation of noise.
+_BLOCK, _BLOCK_NUMBERS = 1_024, 2**21
+# A seeded release is rounded to about this many steps for each deviation of noise.
 _GRID_STEPS = 1_024
 
 
@@ -62,7 +65,10 @@ class Release(NamedTuple):
 
 
 def release(
-    updates: Rows, aggregation: Aggregation, noise_multiplier: float, key: keyed.Key
+    updates: Rows,
+    aggregation: Aggregation,
+    noise_multiplier: float,
+    seed: keyed.Key | None,
 ) -> Release:
     """Subsample, clip, weigh and noise the roster's updates.
 
@@ -70,49 +76,70 @@ def release(
         updates: `N x M`, with zeros for absent sites. A row that is not finite
             counts as zeros.
         noise_multiplier: 0 means no privacy: no subsampling, clipping or noise.
-        key: Keys the subsample and the noise. It must be new for each release, and
-            the guarantee holds only against those who cannot guess it.
+        seed: None takes the subsample and exact noise from the operating system. A key
+            makes both repeatable, for simulations and tests, and protects no one.
     """
-    weights = aggregation.weights
-    size = weights.shape[-1]
-    kept = keyed.uniform((*key, "sample"), size) < aggregation.sample_rate
-    total, clipped = weights.new_zeros(()), 0.0
-    for start in range(0, size, _BLOCK):
-        rows = slice(start, min(start + _BLOCK, size))
-        block = updates[rows].double()
-        block = block.where(block.isfinite().all(-1, keepdim=True), 0.0)
-        if noise_multiplier == 0:
-            total = total + weights[:, rows] @ block
-            continue
-        part = replace(aggregation, weights=weights[:, rows])
-        subtotal, share = clipped_sum(block, part, kept[rows])
-        total, clipped = total + subtotal, clipped + share * (len(block) / size)
+    weights, size = aggregation.weights, aggregation.weights.shape[-1]
+    total, clipped = torch.zeros((), dtype=torch.int64), 0
     if noise_multiplier == 0:
+        for rows, block in _blocks(updates, size):
+            total = total + weights[:, rows] @ block
         return Release(total, Charge(0.0, 1.0), clipped=0.0)
     std = noise_multiplier * aggregation.sensitivity
     if not 1e-100 < std < 1e100:
         name = "the noise, noise_multiplier · clip_norm · weight / sample_rate,"
         check.refuse(name, "between 1e-100 and 1e100", std)
-    noised = total + std * keyed.normal((*key, "noise"), *total.shape)
-    # The low bits of floating-point noise reveal the sum, so they are dropped.
-    # Adding 0.0 drops the sign of a zero too.
-    grid = 2.0 ** round(math.log2(std / _GRID_STEPS))
-    return Release(
-        vectors=(noised / grid).round() * grid + 0.0,
-        charge=Charge(noise_multiplier, aggregation.sample_rate),
-        clipped=clipped,
-    )
+    key = (secrets.token_hex(32),) if seed is None else seed
+    kept = keyed.uniform((*key, "sample"), size) < aggregation.sample_rate
+    weights = weights * kept / aggregation.sample_rate
+    # Vast noise gets a coarser grid, on which it fits in 64 bits.
+    step = max(aggregation.sensitivity, std / discrete.STEPS) / discrete.STEPS
+    for rows, block in _blocks(updates, size):
+        block, was_long = clip(block, aggregation.update_norm)
+        clipped += int(was_long.sum())
+        if seed is None:
+            total = total + _sum_on_grid(block, weights[:, rows] / step)
+        else:
+            total = total + weights[:, rows] @ block
+    if seed is None:
+        noise = discrete.noise(std / step, total.numel()).view_as(total)
+        vectors = (total + noise).double() * step
+    else:
+        vectors = _with_seeded_noise(total, std, seed)
+    charge = Charge(noise_multiplier, aggregation.sample_rate)
+    return Release(vectors, charge, clipped / size)
 
 
-def clipped_sum(
-    updates: Tensor, aggregation: Aggregation, kept: Tensor
-) -> tuple[Tensor, float]:
-    """The `P x M` aggregate before noise, and the share of updates clipped."""
+def finite(updates: Tensor) -> Tensor:
+    """In float64, with zeros in place of each update that is not finite."""
+    return updates.double().where(updates.isfinite().all(-1, keepdim=True), 0.0)
+
+
+def clip(updates: Tensor, norm: float) -> tuple[Tensor, Tensor]:
+    """Finite updates, `... x M`, cut to `norm`, and which of them were longer."""
     # Dividing by the largest entry keeps the squares from overflowing or vanishing.
     peak = updates.abs().amax(-1, keepdim=True)
     direction = updates / peak.where(peak > 0, 1.0)
-    largest_peak = aggregation.update_norm / direction.norm(dim=-1, keepdim=True)
-    clipped = direction * torch.minimum(peak, largest_peak)
-    total = (aggregation.weights * kept) @ clipped / aggregation.sample_rate
+    largest_peak = norm / direction.norm(dim=-1, keepdim=True)
     # A method that sends exactly the clip norm exceeds it by rounding alone.
-    return total, (peak > largest_peak * (1 + 1e-9)).double().mean().item()
+    return direction * peak.minimum(largest_peak), peak > largest_peak * (1 + 1e-9)
+
+
+def _blocks(updates: Rows, size: int) -> Iterator[tuple[slice, Tensor]]:
+    for start in range(0, size, _BLOCK):
+        rows = slice(start, min(start + _BLOCK, size))
+        yield rows, finite(updates[rows])
+
+
+def _sum_on_grid(updates: Tensor, weights: Tensor) -> Tensor:
+    """`weights @ updates`, with each term rounded before the sum."""
+    parts = weights.split(max(1, _BLOCK_NUMBERS // updates.numel()))
+    return torch.cat([discrete.on_grid(w[..., None] * updates).sum(1) for w in parts])
+
+
+def _with_seeded_noise(total: Tensor, std: float, seed: keyed.Key) -> Tensor:
+    """Rounded, so that a batch's arithmetic and a single site's give one broadcast."""
+    noised = total + std * keyed.normal((*seed, "noise"), *total.shape)
+    grid = 2.0 ** round(math.log2(std / _GRID_STEPS))
+    # Adding 0.0 drops the sign of a zero.
+    return (noised / grid).round() * grid + 0.0

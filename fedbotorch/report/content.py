@@ -10,11 +10,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fedbotorch import keyed
 from fedbotorch.federation import Federation
-from fedbotorch.messages import digest_of
-from fedbotorch.privacy.budget import REPLACEMENT, Charge
+from fedbotorch.messages import Message, Update, digest_of
+from fedbotorch.privacy.budget import REPLACEMENT, Charge, replacement
 from fedbotorch.privacy.entries import Entry, campaign_label
 from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.sealing.keys import Key
 from fedbotorch.server.status import ledger_status, reconciled
 from fedbotorch.tuner import Tuner
 from fedbotorch.tuner.records import Sent
@@ -42,11 +44,12 @@ class Release(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Page:
-    """The content of a report, whose `kind` is "server", "site" or "ledger".
+    """The content of a report, whose `kind` is "plan", "server", "site" or "ledger".
 
     Attributes:
         epsilon: What the promise says: for a server or a ledger the cost so far, and
-            for a site, which may not have every broadcast, that of all rounds.
+            for a plan or a site, which may lack broadcasts, that of all rounds.
+        example: A made-up message of a site.
         ledger: As `server ledger --json` prints it.
     """
 
@@ -60,6 +63,38 @@ class Page:
     federation: Federation | None = None
     ledger: dict[str, Any] | None = None
     sent: list[Sent] = field(default_factory=list)
+    example: Message | None = None
+
+    @property
+    def is_confidential(self) -> bool:
+        return any(isinstance(each.update, Update) for each in self.sent)
+
+
+def of_plan(path: Path) -> Page:
+    plan = (federation := Federation.load(path)).plan
+    totals = _totals(len(plan.rounds), plan.cost)
+    return Page(
+        kind="plan",
+        subject=federation.name or "unnamed campaign",
+        alarms=_alarms(federation),
+        epsilon=plan.cost(),
+        replacement_epsilon=plan.replacement_cost(),
+        delta=None if federation.privacy is None else federation.privacy.delta,
+        releases=[
+            Release(r.number, r.charge, t)
+            for r, t in zip(plan.rounds, totals, strict=True)
+        ],
+        federation=federation,
+        example=_example(federation) if plan.rounds else None,
+    )
+
+
+def _example(federation: Federation) -> Message:
+    round_, site = federation.plan.round(0), federation.sites[0]
+    vector = keyed.normal(("example",), round_.shape[1])
+    if federation.secure is None:
+        return round_.update(site, vector / vector.norm())
+    return round_.secure.seal(site, Key.generate(), vector)
 
 
 def of_server(path: Path) -> Page:
@@ -75,10 +110,12 @@ def of_server(path: Path) -> Page:
         subject=federation.name or "unnamed campaign",
         alarms=alarms or _ledger_alarms(book),
         epsilon=server.cost(entries),
-        replacement_epsilon=server.cost(entries, sensitivity=REPLACEMENT),
+        replacement_epsilon=server.cost(
+            entries, sensitivity=replacement(federation.privacy)
+        ),
         delta=None if federation.privacy is None else federation.privacy.delta,
         releases=[
-            each._replace(digest=digests[each.round])
+            each._replace(digest=digests.get(each.round, ""))
             for each in _releases(entries, server.cost)
         ],
         federation=federation,
@@ -106,23 +143,30 @@ def of_site(path: Path) -> Page:
     federation, received = tuner.federation, tuner.broadcasts
     plan = federation.plan
     totals = _totals(len(received), plan.cost)
+    book = ledger_status(ledger) if (ledger := tuner.ledger()) else None
     return Page(
         kind="site",
         subject=f"site {tuner.site}",
-        alarms=_alarms(federation),
+        alarms=_alarms(federation) or _ledger_alarms(book),
         epsilon=plan.cost(),
-        replacement_epsilon=plan.cost(sensitivity=REPLACEMENT),
+        replacement_epsilon=plan.replacement_cost(),
         delta=None if federation.privacy is None else federation.privacy.delta,
         releases=[
             Release(b.round, plan.round(b.round).charge, total, digest=digest_of(b))
             for b, total in zip(received, totals, strict=True)
         ],
         federation=federation,
+        ledger=book,
         sent=tuner.sent(),
     )
 
 
-PAGES = {"server store": of_server, "ledger": of_ledger, "tuner store": of_site}
+PAGES = {
+    "federation file": of_plan,
+    "server store": of_server,
+    "ledger": of_ledger,
+    "tuner store": of_site,
+}
 
 
 def _alarms(federation: Federation) -> list[str]:

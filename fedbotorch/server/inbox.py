@@ -6,6 +6,7 @@ All of it is for the operator alone: no noise protects it.
 import hashlib
 import logging
 import reprlib
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,12 @@ from fedbotorch import checks as check
 from fedbotorch.federation.plan import Round
 from fedbotorch.formats.store import Database, now
 from fedbotorch.formats.tensors import pack, unpack
-from fedbotorch.messages import Update
+from fedbotorch.messages import Envelope, Update
 
 logger = logging.getLogger("fedbotorch.server")
 
 # `site` is a number on the roster. A release erases `vector`; `digest` then still
-# tells a retry from a second update.
+# tells a retry from a second update. An envelope is kept there for good, in JSON.
 TABLES = """
     CREATE TABLE updates (
         round INTEGER NOT NULL, site INTEGER NOT NULL, digest BLOB NOT NULL,
@@ -47,20 +48,29 @@ class Inbox:
 
     def __init__(self, db: Database, round_: Round) -> None:
         self._db, self._plan, self._round = db, round_.plan, round_.number
+        self._planned = round_
         _, self._length = round_.shape
 
-    def put(self, update: Update, *, is_late: bool) -> str | None:
+    def put(self, update: Update | Envelope, *, is_late: bool) -> str | None:
         """Keep `update`, or log and return the reason not to."""
         sender = f"the update of {reprlib.repr(update.site)}"
         self._plan.check_fingerprint(sender, update.fingerprint)
         if update.round != self._round:
             check.refuse(f"the round of {sender}", str(self._round), update.round)
         if reason := self._keep(update, is_late):
-            name = update.site[:_MAX_LOGGED_NAME].encode(errors="replace").decode()
-            row = (self._round, name, reason, now())
-            self._db.execute("INSERT OR IGNORE INTO left_out VALUES (?, ?, ?, ?)", row)
-            logger.warning("round %d: %s is left out: %s", self._round, sender, reason)
+            self._note(update.site, reason)
         return reason
+
+    def drop(self, site: str, reason: str) -> None:
+        query = "DELETE FROM updates WHERE round = ? AND site = ?"
+        if self._db.execute(query, (self._round, self._plan.numbers[site])).rowcount:
+            self._note(site, reason)
+
+    def envelopes(self) -> list[Envelope]:
+        query = "SELECT vector FROM updates WHERE round = ? ORDER BY site"
+        return [
+            Envelope.from_json(t) for (t,) in self._db.execute(query, (self._round,))
+        ]
 
     def senders(self) -> list[str]:
         roster = self._plan.roster
@@ -83,20 +93,36 @@ class Inbox:
         block[[number - rows.start for number, _ in found]] = vectors
         return block
 
-    def _keep(self, update: Update, is_late: bool) -> str | None:
-        if (number := self._plan.numbers.get(update.site)) is None:
-            return "it is not from a site on the roster"
+    def _note(self, site: str, reason: str) -> None:
+        name = site[:_MAX_LOGGED_NAME].encode(errors="replace").decode()
+        row = (self._round, name, reason, now())
+        self._db.execute("INSERT OR IGNORE INTO left_out VALUES (?, ?, ?, ?)", row)
+        message = "round %d: the update of %s is left out: %s"
+        logger.warning(message, self._round, reprlib.repr(site), reason)
+
+    def _content(self, update: Update | Envelope) -> bytes | str:
+        """What to store, or in words why not."""
+        if isinstance(update, Envelope):
+            stamped = replace(update, fingerprint=self._plan.fingerprint)
+            return self._planned.secure.fault_in(update) or stamped.to_json().encode()
         if len(update.vector) != self._length:
             return f"it has {len(update.vector)} numbers, not {self._length}"
         content = pack(update.vector)
-        if not np.isfinite(np.frombuffer(content, "<f8")).all():
-            return "it holds NaN or infinity"
+        is_finite = np.isfinite(np.frombuffer(content, "<f8")).all()
+        return content if is_finite else "it holds NaN or infinity"
+
+    def _keep(self, update: Update | Envelope, is_late: bool) -> str | None:
+        if (number := self._plan.numbers.get(update.site)) is None:
+            return "it is not from a site on the roster"
+        if isinstance(content := self._content(update), str):
+            return content
         digest = hashlib.sha256(content).digest()
         query = "SELECT digest FROM updates WHERE round = ? AND site = ?"
         if earlier := self._db.execute(query, (self._round, number)).fetchone():
             return None if earlier == (digest,) else "its site already sent another"
         if is_late:
-            return "it came after the round's release"
+            is_sealed = isinstance(update, Envelope)
+            return f"it came after the round's {'close' if is_sealed else 'release'}"
         row = (self._round, number, digest, now(), content)
         self._db.execute("INSERT INTO updates VALUES (?, ?, ?, ?, ?)", row)
         return None

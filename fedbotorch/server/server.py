@@ -2,12 +2,12 @@
 
 import itertools
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
 from fedbotorch import checks as check
-from fedbotorch.errors import BudgetError
+from fedbotorch.errors import ArgumentError, BudgetError
 from fedbotorch.federation import Federation
 from fedbotorch.federation.plan import Round
 from fedbotorch.federation.stored import bind, federation_in
@@ -18,16 +18,16 @@ from fedbotorch.formats.store import (
     Store,
     existing,
     fact,
-    now,
     set_facts,
 )
 from fedbotorch.formats.tensors import pack, unpack
-from fedbotorch.messages import Broadcast, Update
+from fedbotorch.messages import Answer, Broadcast, Envelope, Request, Update
+from fedbotorch.messages.sealed import each_of
 from fedbotorch.privacy import entries
-from fedbotorch.privacy.budget import REPLACEMENT, spent
+from fedbotorch.privacy.budget import replacement, spent
 from fedbotorch.privacy.entries import Entry, entries_in, vectors_in
-from fedbotorch.privacy.ledger import Ledger, ledger_of
-from fedbotorch.server import inbox
+from fedbotorch.privacy.ledger import Ledger, ledger_of, pay_once
+from fedbotorch.server import inbox, relay
 from fedbotorch.server.inbox import Inbox, LeftOut
 
 LAYOUT = Layout("server store", steps=(f"{entries.TABLE}; {inbox.TABLES}",))
@@ -37,7 +37,9 @@ _BATCH = 4_096
 
 
 class Server:
-    """The trusted party: it clips, noises and accounts for the sites' updates.
+    """It clips, noises and accounts for the sites' updates, and must be trusted.
+
+    In a [secure sum](secure.md) it only relays envelopes and adds up answers.
 
     A broadcast is stored with its charge before it is returned, so neither a crash nor
     a second server on the same `storage` can spend a round twice.
@@ -75,6 +77,10 @@ class Server:
             check.instance("ledger", ledger, Ledger)
         if insecure_seed is not None:
             insecure_seed = check.integer("insecure_seed", insecure_seed)
+            if federation.secure is not None:
+                raise ArgumentError(
+                    "a secure sum takes no seed: its holders draw the noise"
+                )
         self._given, self._seed = ledger, insecure_seed
         self._store = Store(storage, LAYOUT)
         with self._store.opening() as db:
@@ -106,6 +112,8 @@ class Server:
     def broadcasts(self) -> list[Broadcast]:
         """The broadcasts so far, by round, for a site that has to catch up."""
         with self._store.reading() as db:
+            if self._federation.secure is not None:
+                return relay.broadcasts(db, self._federation.plan)
             rows = db.execute(
                 "SELECT round, vectors FROM releases ORDER BY 1"
             ).fetchall()
@@ -115,8 +123,8 @@ class Server:
     def epsilon(self) -> float:
         """This campaign's ε so far: 0.0 before a release, infinity without privacy.
 
-        It bounds the effect of replacing one site's updates by zeros. With an insecure
-        seed it is, like a simulation's, what secret noise would have cost.
+        It is for the `neighbours` of the federation's `Privacy`. With an insecure seed
+        it is, like a simulation's, what secret noise would have cost.
         """
         charges = [entry.nominal_charge for entry in self.entries()]
         return spent(self._federation.privacy, charges)
@@ -125,24 +133,52 @@ class Server:
     def replacement_epsilon(self) -> float:
         """The ε for replacing one site's data by any other data."""
         charges = [entry.nominal_charge for entry in self.entries()]
-        return spent(self._federation.privacy, charges, sensitivity=REPLACEMENT)
+        privacy = self._federation.privacy
+        return spent(privacy, charges, sensitivity=replacement(privacy))
 
-    def submit(self, update: Update) -> bool:
+    def submit(self, update: Update | Envelope) -> bool:
         """Keep an update until its round is released. Repeating a call is harmless.
 
         Returns:
             False if it is left out: it is not finite, has the wrong length, is from a
-            stranger, is a site's second, or is late. The cause is logged.
+            stranger, is a site's second, is late, or is an envelope that its site did
+            not sign. The cause is logged.
 
         Raises:
             FedBoTorchError: If it belongs to another federation, or to no round.
         """
-        round_ = check.instance("update", update, Update).round
-        return self.collect(round_, [update]) == [None]
+        return self.collect(self._checked("update", update).round, [update]) == [None]
 
-    def release(self, round_: int, updates: Iterable[Update] = ()) -> Broadcast:
+    def close_round(
+        self, round_: int, *, without: Sequence[str] = ()
+    ) -> dict[str, Request]:
+        """In a secure sum, end a round and give each holder's request, by its name.
+
+        The round's ε is spent here, since answers may follow. An absent site counts as
+        zero. Repeating a call gives the same requests.
+
+        Args:
+            without: Sites whose shares did not open. They are left out of this round,
+                unless it is released, and out of all that are closed later.
+
+        Raises:
+            BudgetError: Past the schedule's last round, or the ledger's cap.
+        """
+        planned = self._planned(round_)
+        if self._federation.secure is None:
+            raise ArgumentError("a trusted server has no holders to ask: just release")
+        sites = list(map(planned.plan.site, check.ordered("without", without)))
+        with self._store.writing() as db:
+            was_closed = self._is_closed(db, planned)
+            self._pay(db, planned, lambda: (planned.entry(self._campaign), b""))
+            return relay.requests(db, planned, sites, was_closed=was_closed)
+
+    def release(
+        self, round_: int, updates: Iterable[Update] | Iterable[Answer] = ()
+    ) -> Broadcast:
         """Submit `updates`, then close the round. An absent site counts as zero.
 
+        In a secure sum, `updates` are all the holders' answers to `close_round`.
         A round that was released before gives the same broadcast, at no cost.
 
         Raises:
@@ -150,38 +186,43 @@ class Server:
             FedBoTorchError: If an update is for another federation or round. Nothing
                 is then released or spent.
         """
-        plan, round_ = self._federation.plan, check.integer("round", round_, 0)
-        if round_ >= len(plan.rounds):
-            raise BudgetError(f"round {round_} is past the budget: {plan.ending}")
+        planned = self._planned(round_)
         if not isinstance(updates, Iterable):
             check.refuse("updates", "a list of updates", updates)
-        updates = iter(updates)
-        while batch := list(itertools.islice(updates, _BATCH)):
-            self.collect(round_, batch)
+        if self._federation.secure is not None:
+            answers = each_of("the answers", updates, Answer)
+            with self._store.writing() as db:
+                is_closed = self._is_closed(db, planned)
+                return relay.release(db, planned, answers, is_closed=is_closed)
+        left: Iterator[Any] = iter(updates)
+        while batch := list(itertools.islice(left, _BATCH)):
+            self.collect(planned.number, batch)
         with self._store.writing() as db:
             self._bind(db)
             self._federation.keep_method()
-            planned = self._federation.plan.round(round_)
-            noised = partial(self._noised, db, planned)
-            if ledger := ledger_of(self._store, db, self._given):
-                ledger.pay(self._campaign, round_, db, noised)
-            elif vectors_in(db, self._campaign, round_) is None:
-                entries.write(db, *noised())
+            # An update or the store may have made it follow the earlier default.
+            planned = self._federation.plan.round(planned.number)
+            vectors = self._pay(db, planned, partial(self._noised, db, planned))
             Inbox(db, planned).erase()
-            vectors = vectors_in(db, self._campaign, round_)
-        assert vectors is not None
-        return self._broadcast(round_, vectors)
+        return self._broadcast(planned.number, vectors)
 
-    def collect(self, round_: int, updates: Iterable[Update]) -> list[str | None]:
+    def collect(
+        self, round_: int, updates: Iterable[Update | Envelope]
+    ) -> list[str | None]:
         """`submit` all or nothing. For each update, why it is left out, or None."""
-        updates = [check.instance("each update", each, Update) for each in updates]
+        updates = [self._checked("each update", each) for each in updates]
         for fingerprint in dict.fromkeys(update.fingerprint for update in updates):
             self._federation.follow("an update", fingerprint)
         with self._store.writing() as db:
             self._bind(db)
-            box = Inbox(db, self._federation.plan.round(round_))
-            is_late = vectors_in(db, self._campaign, round_) is not None
+            planned = self._federation.plan.round(round_)
+            box, is_late = Inbox(db, planned), self._is_closed(db, planned)
             return [box.put(update, is_late=is_late) for update in updates]
+
+    @property
+    def takes(self) -> type[Update] | type[Envelope]:
+        """The kind of message that sites send it."""
+        return Update if self._federation.secure is None else Envelope
 
     def entries(self) -> list[Entry]:
         """This campaign's releases, oldest first, with their charges and times."""
@@ -218,20 +259,33 @@ class Server:
         planned = self._federation.plan.round(round_)
         return planned.broadcast(unpack(vectors, *planned.shape))
 
-    def _noised(self, db: Database, round_: Round) -> tuple[Entry, bytes]:
-        federation, privacy = self._federation, self._federation.privacy
-        secret = secrets.token_hex(32) if self._seed is None else self._seed
-        vectors, charge, clipped = round_.release(Inbox(db, round_), secret)
-        inbox.logger.info("round %d: %.1f%% clipped", round_.number, 100 * clipped)
-        entry = Entry(
-            campaign=self._campaign,
-            round=round_.number,
-            name=federation.name,
-            fingerprint=federation.fingerprint,
-            noise_multiplier=charge.noise_multiplier,
-            sample_rate=charge.sample_rate,
-            accountant=None if privacy is None else privacy.accountant,
-            insecure=self._seed is not None,
-            time=now(),
+    def _checked(self, name: str, update: Any) -> Update | Envelope:
+        if isinstance(update, Update) and self.takes is Envelope:
+            raise ArgumentError(
+                "a secure sum takes envelopes, and this is a plain update, which must "
+                "never leave its site. `Tuner.seal` seals one"
+            )
+        return check.instance(name, update, self.takes)
+
+    def _planned(self, round_: int) -> Round:
+        plan, round_ = self._federation.plan, check.integer("round", round_, 0)
+        if round_ >= len(plan.rounds):
+            raise BudgetError(f"round {round_} is past the budget: {plan.ending}")
+        return plan.round(round_)
+
+    def _is_closed(self, db: Database, round_: Round) -> bool:
+        return vectors_in(db, self._campaign, round_.number) is not None
+
+    def _pay(
+        self, db: Database, round_: Round, release: Callable[[], tuple[Entry, bytes]]
+    ) -> bytes:
+        return pay_once(
+            self._store, db, self._given, self._campaign, round_.number, release
         )
-        return entry, pack(vectors)
+
+    def _noised(self, db: Database, round_: Round) -> tuple[Entry, bytes]:
+        vectors, _, clipped = round_.release(Inbox(db, round_), self._seed)
+        inbox.logger.info("round %d: %.1f%% clipped", round_.number, 100 * clipped)
+        return round_.entry(self._campaign, insecure=self._seed is not None), pack(
+            vectors
+        )

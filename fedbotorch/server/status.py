@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from fedbotorch.errors import StorageError
-from fedbotorch.privacy.budget import REPLACEMENT
+from fedbotorch.privacy.budget import replacement
 from fedbotorch.privacy.entries import Entry
 from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.server.server import Server
@@ -24,12 +24,15 @@ def status(server: Server) -> dict[str, Any]:
     """What `server status --json` prints."""
     federation, ledger, entries = server.federation, server.ledger, server.entries()
     times = {entry.round: entry.time for entry in entries}
+    released = {each.round for each in server.broadcasts}
     return {
         "name": federation.name,
         "fingerprint": federation.fingerprint,
         "sites": list(federation.sites),
         "epsilon": server.cost(entries),
-        "replacement_epsilon": server.cost(entries, sensitivity=REPLACEMENT),
+        "replacement_epsilon": server.cost(
+            entries, sensitivity=replacement(federation.privacy)
+        ),
         "planned_epsilon": federation.plan.cost(),
         "delta": None if federation.privacy is None else federation.privacy.delta,
         "insecure": server.insecure,
@@ -37,7 +40,8 @@ def status(server: Server) -> dict[str, Any]:
             {
                 "round": each.number,
                 "after_trials": each.after,
-                "released": times.get(each.number),
+                "closed": times.get(each.number),
+                "released": times[each.number] if each.number in released else None,
                 "submitted": server.submitted(each.number),
             }
             for each in federation.plan.rounds

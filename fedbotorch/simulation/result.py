@@ -16,7 +16,6 @@ from fedbotorch.federation import Federation
 from fedbotorch.formats import export
 from fedbotorch.formats.export import counted
 from fedbotorch.messages import Broadcast
-from fedbotorch.privacy.budget import REPLACEMENT
 from fedbotorch.simulation.tables import best_trials, every_trial
 from fedbotorch.trial import Trial
 
@@ -90,14 +89,14 @@ class SimulationResult:
     def epsilon(self) -> float:
         """The ε spent: 0.0 if nothing was shared, infinity if shared without privacy.
 
-        It bounds the effect of replacing one site's updates by zeros.
+        It is for the `neighbours` of the federation's `Privacy`.
         """
         return self.federation.plan.cost(len(self.broadcasts))
 
     @property
     def replacement_epsilon(self) -> float:
         """The ε for replacing one site's data by any other data."""
-        return self.federation.plan.cost(len(self.broadcasts), sensitivity=REPLACEMENT)
+        return self.federation.plan.replacement_cost(len(self.broadcasts))
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write a row for each trial of each site.

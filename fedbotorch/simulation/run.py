@@ -8,7 +8,7 @@ import torch
 from fedbotorch.errors import ObjectiveError
 from fedbotorch.federation import Federation
 from fedbotorch.federation.plan import Round
-from fedbotorch.messages import Broadcast
+from fedbotorch.messages import Broadcast, SimulatedBroadcast
 from fedbotorch.simulation.batches import Batch, batches
 from fedbotorch.simulation.evaluation import Evaluator, ExecutorStopped
 from fedbotorch.simulation.result import SimulationResult
@@ -122,7 +122,9 @@ class Simulation:
         released = round_.release(inbox, self.seed)
         self.clipped.append(released.clipped)
         broadcast = round_.broadcast(released.vectors)
-        self.site.receive(Batch(everyone, self.broadcasts), broadcast)
+        if self.federation.secure is not None:
+            broadcast = SimulatedBroadcast(**vars(broadcast))
+        self.broadcasts[number] = broadcast
 
     def batches(self, histories: Iterable[History]) -> Iterator[Batch]:
         return batches(self.plan, histories, self.broadcasts)

@@ -104,7 +104,8 @@ class Site:
         """Broadcasts may come late, in any order, and twice."""
         broadcast = self.federation.checked(broadcast)
         if (held := storage.broadcasts().get(broadcast.round)) is None:
-            storage.add_broadcast(broadcast)
+            if self.federation.plan.round(broadcast.round).can_be_honest(broadcast):
+                storage.add_broadcast(broadcast)
         elif not held.vectors.equal(broadcast.vectors.cpu()):
             raise FormatError(
                 f"this site holds a different broadcast for round {held.round}. A "

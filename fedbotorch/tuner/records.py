@@ -11,18 +11,23 @@ from fedbotorch.federation import Federation
 from fedbotorch.federation.stored import bind
 from fedbotorch.formats.store import Database, Store, fact, now
 from fedbotorch.formats.tensors import pack, unpack
-from fedbotorch.messages import Broadcast, Update
+from fedbotorch.messages import Broadcast, Envelope, Update
 from fedbotorch.site import History, Storage
 from fedbotorch.space.search_space import Params
 from fedbotorch.trial import Trial
+from fedbotorch.tuner.outbox import envelopes_in
 from fedbotorch.tuner.rows import COLUMNS, Record, save
 
 
 class Sent(NamedTuple):
-    """An update that the site made, the trials behind it, and when (UTC, ISO 8601)."""
+    """What the site made for the server, and when (UTC, ISO 8601).
 
-    update: Update
-    trials: int
+    Attributes:
+        trials: Those behind it, unless it is sealed.
+    """
+
+    update: Update | Envelope
+    trials: int | None
     time: str
 
 
@@ -113,9 +118,10 @@ class Records(Storage):
         return self._broadcasts
 
     def add_broadcast(self, broadcast: Broadcast) -> None:
+        signed = broadcast.to_json() if broadcast.answers else None
         self._db.execute(
-            "INSERT INTO broadcasts (round, vectors, time) VALUES (?, ?, ?)",
-            (broadcast.round, pack(broadcast.vectors), now()),
+            "INSERT INTO broadcasts (round, vectors, time, signed) VALUES (?, ?, ?, ?)",
+            (broadcast.round, pack(broadcast.vectors), now(), signed),
         )
 
     def updates(self, round_: int) -> list[Update]:
@@ -127,6 +133,8 @@ class Records(Storage):
         self._db.executemany("INSERT INTO updates VALUES (?, ?, ?, ?)", rows)
 
     def sent(self) -> list[Sent]:
+        if self.federation.secure is not None:
+            return [Sent(each, None, time) for each, time in envelopes_in(self._db)]
         rows = self._db.execute("SELECT * FROM updates ORDER BY round")
         return [Sent(self._update(*row[:2]), *row[2:]) for row in rows]
 
@@ -148,15 +156,17 @@ class Records(Storage):
         ).fetchall():
             self._take_in(Record(*row))
             self._last_revision = revision
-        for number, round_, content in self._db.execute(
-            "SELECT id, round, vectors FROM broadcasts WHERE id > ? ORDER BY id",
+        for number, round_, content, signed in self._db.execute(
+            "SELECT id, round, vectors, signed FROM broadcasts WHERE id > ? ORDER BY 1",
             (self._last_broadcast,),
         ).fetchall():
             # The worker that stored it may have followed the earlier default.
             self.bind(self._db)
             planned = self.federation.plan.round(round_)
-            self._broadcasts[round_] = planned.broadcast(
-                unpack(content, *planned.shape)
+            self._broadcasts[round_] = (
+                Broadcast.from_json(signed)
+                if signed
+                else planned.broadcast(unpack(content, *planned.shape))
             )
             self._last_broadcast = number
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.formats.store import Database, Layout, PathLike, existing, now
+from fedbotorch.privacy import entries
 from fedbotorch.trial import Course, Goal, Outcome, Trial
 from fedbotorch.trial.course import checked_reading
 from fedbotorch.trial.outcome import Reading
@@ -26,15 +27,17 @@ _TABLES = """
         id INTEGER PRIMARY KEY, round INTEGER NOT NULL UNIQUE, vectors BLOB NOT NULL,
         time TEXT NOT NULL)
 """
-_STEPS_AND_QUEUE = """
+_STEPS_AND_ENVELOPES = f"""
     ALTER TABLE trials ADD COLUMN metrics TEXT;
     ALTER TABLE trials ADD COLUMN curve TEXT NOT NULL DEFAULT '[]';
     ALTER TABLE trials ADD COLUMN paid INTEGER;
     ALTER TABLE trials ADD COLUMN course TEXT;
     UPDATE trials SET paid = 0 WHERE state IN ('pending', 'abandoned');
-    CREATE TABLE queue (id INTEGER PRIMARY KEY, params TEXT NOT NULL)
+    CREATE TABLE queue (id INTEGER PRIMARY KEY, params TEXT NOT NULL);
+    ALTER TABLE broadcasts ADD COLUMN signed TEXT;
+    {entries.TABLE}
 """
-LAYOUT = Layout("tuner store", steps=(_TABLES, _STEPS_AND_QUEUE))
+LAYOUT = Layout("tuner store", steps=(_TABLES, _STEPS_AND_ENVELOPES))
 
 
 class Record(NamedTuple):

@@ -14,11 +14,14 @@ from fedbotorch.federation import Federation
 from fedbotorch.federation.aims import checked_wish
 from fedbotorch.federation.stored import federation_in
 from fedbotorch.formats.store import PathLike, Store, existing, fact, set_facts
-from fedbotorch.messages import Broadcast, Update
+from fedbotorch.messages import Broadcast, Envelope, Update
 from fedbotorch.models.gp import SharedPriorGP
+from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.sealing.keys import Key
 from fedbotorch.site import Site
 from fedbotorch.trial import Trial
 from fedbotorch.tuner import imports, loop
+from fedbotorch.tuner.outbox import Outbox, require_key
 from fedbotorch.tuner.records import Records, Sent
 from fedbotorch.tuner.rows import LAYOUT
 from fedbotorch.tuner.status import due, status
@@ -38,6 +41,10 @@ class Tuner:
         trials: A budget of its own, in place of the federation's. It is stored.
         prior: An earlier campaign's `federation.prior(broadcasts)`, over the same
             space. It costs no privacy. It is not stored, so give it again to resume.
+        key: Its secret key, which a secure sum requires. `storage` remembers the
+            key's file, if it has one, and never the secret.
+        ledger: Its own, in a secure sum. Each envelope is charged to it first, and
+            `storage` remembers it.
 
     Examples:
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
@@ -59,6 +66,8 @@ class Tuner:
         storage: PathLike | None = None,
         trials: int | None = None,
         prior: torch.nn.Module | None = None,
+        key: Key | None = None,
+        ledger: Ledger | None = None,
     ) -> None:
         self._site = Site(federation, prior)
         federation.plan.site(site)
@@ -66,6 +75,9 @@ class Tuner:
             trials = check.integer("trials", trials, 1, check.MAX_TRIALS)
         store = Store(storage, LAYOUT)
         self._records = Records(store, federation, site)
+        self._outbox = Outbox(store, federation, site, key, ledger)
+        if store.path is None or not store.path.exists():
+            require_key(federation, site, key)
         self._workers = Workers(store.path)
         self._asker: Worker | None = None
         with store.opening() as db:
@@ -74,6 +86,7 @@ class Tuner:
                 set_facts(db, site=site, trials=federation.trials)
             elif owner != site:
                 raise StorageError(f"{store} belongs to site {owner!r}, not {site!r}")
+            self._outbox.attach(db)
         if trials is not None:
             with self._records.writing() as db:
                 imports.check_total(trials, len(self._records.imported))
@@ -247,17 +260,40 @@ class Tuner:
             self._site, self._records, self._workers, objective, check.plain(until)
         )
 
-    def update(self, round_: int) -> Update:
+    def update(self, round_: int) -> Update | Envelope:
         """This round's summary of all the trials finished so far, for the server.
 
-        It is stored, so asking again gives the same update.
+        It is stored, so asking again gives the same update. In a secure sum it is a
+        sealed `Envelope`.
+
+        Raises:
+            BudgetError: If an envelope would pass the cap of the site's ledger.
         """
-        with self._records.writing() as db:
-            self._records.bind(db)
+
+        def plain() -> Update:
             return self._site.updates(self._records, round_)[0]
 
+        with self._records.writing() as db:
+            self._records.bind(db)
+            if self.federation.secure is None:
+                return plain()
+            return self._outbox.seal(db, round_, plain)
+
+    def seal(self, update: Update) -> Envelope:
+        """`update`, for one that `Federation.update` made from your own loop.
+
+        A round's first envelope is final: a later call gives that one again.
+        """
+        self._outbox.check_own(update)
+        with self._records.writing() as db:
+            return self._outbox.seal(db, update.round, lambda: update)
+
     def receive(self, broadcast: Broadcast) -> None:
-        """Take in a broadcast. They may come late, in any order, and twice."""
+        """Take in a broadcast. They may come late, in any order, and twice.
+
+        That of a secure sum is checked against the holders' signatures. One that is
+        too long to be honest is logged and set aside.
+        """
         broadcast = self.federation.checked(broadcast)
         with self._records.writing() as db:
             self._records.bind(db)
@@ -303,6 +339,11 @@ class Tuner:
         """Every update that this site has made, exactly."""
         with self._records.reading():
             return self._records.sent()
+
+    def ledger(self) -> Ledger | None:
+        """The ledger that its envelopes are charged to."""
+        with self._records.writing() as db:
+            return self._outbox.ledger(db)
 
     def _start(self, worker: str | None) -> Trial:
         record = loop.start_trial(self._site, self._records, worker)

@@ -138,8 +138,10 @@ def test_the_reference_names_every_command_and_option():
     page = PAGES["cli.md"]
     root = typer.main.get_command(app).commands
     assert [name for name in root if f"`{name}" not in page] == []
-    own = {name: root[name] for name in ("init", "budget", "report")}
-    for group in ("site", "server"):
+    own = {
+        name: root[name] for name in ("init", "budget", "rehearse", "keys", "report")
+    }
+    for group in ("site", "server", "holder"):
         own |= {f"{group} {name}": each for name, each in root[group].commands.items()}
     for name, command in own.items():
         row = next(line for line in page.splitlines() if f"| `{name} " in line)

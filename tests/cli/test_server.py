@@ -64,6 +64,11 @@ def test_a_round_is_spent_once_and_not_when_its_file_is_refused(federation):
     assert "past the budget" in refusal("server release s.db 3", code=3)
     state = data("server status s.db")
     assert state["rounds"][0].pop("released").endswith("+00:00")
+    assert [bool(each.pop("closed")) for each in state["rounds"]] == [
+        True,
+        False,
+        False,
+    ]
     assert state == {
         "name": None,
         "fingerprint": federation.fingerprint,

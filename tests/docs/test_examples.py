@@ -11,8 +11,16 @@ import fedbotorch as fb
 from tests.manual import PUBLIC
 
 OBJECTS = {name: pkgutil.resolve_name(name) for name in PUBLIC}
-# Users are given the first two, and the manual's gossip page runs the third.
-EXEMPT = (fb.Trial, fb.bandits.BanditResult, fb.integrations.zmq.Node, Exception)
+# Users are given the first five, and the manual's gossip page runs the sixth.
+EXEMPT = (
+    fb.Trial,
+    fb.bandits.BanditResult,
+    fb.secure.Envelope,
+    fb.secure.Request,
+    fb.secure.Answer,
+    fb.integrations.zmq.Node,
+    Exception,
+)
 
 
 def needs_example(value):

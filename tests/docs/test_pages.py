@@ -28,6 +28,7 @@ def test_the_api_page_lists_exactly_the_exported_names_and_each_has_a_docstring(
         fb.privacy,
         fb.bandits,
         fb.plots,
+        fb.secure,
         *engines,
     ):
         for name in module.__all__:

@@ -15,13 +15,14 @@ import fedbotorch as fb
 from fedbotorch.bandits import storage
 from fedbotorch.formats.store import Layout, Store, kind_of
 from fedbotorch.privacy import ledger
+from fedbotorch.secure import holder
 from fedbotorch.server import server
 from fedbotorch.tuner import rows, tuner
 from tests import parties
 from tests.formats.later_release import STEPS, migrate_until_killed
 from tests.helpers import SAMPLES
 
-LAYOUTS = {each.LAYOUT.kind: each.LAYOUT for each in (rows, server, ledger, storage)}
+LAYOUTS = {m.LAYOUT.kind: m.LAYOUT for m in (rows, server, ledger, storage, holder)}
 STORES = [str(path.relative_to(SAMPLES)) for path in sorted(SAMPLES.rglob("*.db"))]
 
 

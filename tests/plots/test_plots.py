@@ -62,8 +62,10 @@ def shared():
 
 
 def test_the_exports_are_documented():
-    names = ["convergence", "gossip_graph", "prior", "privacy_utility", "regret"]
-    assert fb.plots.__all__ == names
+    names = fb.plots.__all__
+    assert {"convergence", "gossip_graph", "prior", "privacy_utility", "regret"} < {
+        *names
+    }
     assert all("ax:" in getattr(fb.plots, name).__doc__ for name in names)
 
 

@@ -1,4 +1,6 @@
 import math
+from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -8,8 +10,9 @@ from scipy import stats
 
 import fedbotorch as fb
 from fedbotorch import keyed
+from fedbotorch.privacy import discrete
 from fedbotorch.privacy.budget import Charge
-from fedbotorch.privacy.mechanism import Aggregation, clipped_sum, release
+from fedbotorch.privacy.mechanism import Aggregation, release
 from tests.helpers import PRIVACY, SQUARE
 
 
@@ -18,6 +21,13 @@ def aggregation(method, sites, round_=0):
         SQUARE, sites, 60, privacy=PRIVACY, method=method, schedule=range(1, 61)
     )
     return federation.plan.round(round_).aggregation()
+
+
+def before_noise(updates, rule):
+    """What a real release adds its noise to, with every site in the sample."""
+    everyone = replace(rule, weights=rule.weights / rule.sample_rate, sample_rate=1.0)
+    with patch.object(discrete, "noise", lambda std, count: torch.zeros(count).long()):
+        return release(updates, everyone, 1.0, None)
 
 
 @given(
@@ -35,13 +45,12 @@ def test_zeroing_a_site_moves_the_sum_by_at_most_the_sensitivity(
     method = fb.FederatedTS(regions=regions, sample_rate=rate, clip_norm=clip)
     rule = aggregation(method, sites, round_)
     updates = keyed.normal((seed,), sites, 5) * 10.0**exponent
-    kept = keyed.uniform((seed, "kept"), sites) < 0.8
     stated = clip * rule.weights.max().item() / rate
     assert rule.sensitivity == pytest.approx(stated)
     for site in range(sites):
         twin = updates.index_fill(0, torch.tensor(site), 0)
-        moved = clipped_sum(updates, rule, kept)[0] - clipped_sum(twin, rule, kept)[0]
-        assert moved.norm() <= stated * (1 + 1e-9)
+        moved = before_noise(updates, rule)[0] - before_noise(twin, rule)[0]
+        assert moved.norm() <= stated
 
 
 @pytest.mark.parametrize("method", [fb.FederatedTS(), "shared-prior"])
@@ -50,8 +59,8 @@ def test_a_huge_update_attains_the_sensitivity_under_equal_weights(method, size)
     rule = aggregation(method, 8, round_=39)
     updates = torch.zeros(8, 3, dtype=torch.float64)
     updates[2] = size
-    total, clipped = clipped_sum(updates, rule, torch.ones(8, dtype=torch.bool))
-    assert total.norm().item() == pytest.approx(rule.sensitivity)
+    total, _, clipped = before_noise(updates, rule)
+    assert total.norm().item() == pytest.approx(rule.sensitivity, rel=1e-5)
     assert clipped == 1 / 8
 
 
@@ -96,7 +105,7 @@ def test_an_update_that_is_not_finite_counts_as_zero(bad, noise):
     assert torch.equal(released, expected)
 
 
-def test_released_numbers_lie_on_a_public_grid_with_unsigned_zeros():
+def test_seeded_numbers_lie_on_a_public_grid_with_unsigned_zeros():
     rule = Aggregation(torch.ones(1, 1, dtype=torch.float64), 1.0, 1.0)
     vectors = release(torch.full((1, 50_000), 1e-3), rule, 1.1, (0,)).vectors
     assert torch.equal(vectors * 1024, (vectors * 1024).round())
@@ -124,3 +133,51 @@ def test_the_weights_of_distributed_exploration_follow_the_paper():
         own = torch.tensor([math.exp(a if n % 4 == 1 else 1) for n in range(6)])
         assert torch.allclose(weights[1].float(), own / own.sum())
         assert torch.allclose(weights.sum(-1), weights.new_ones(4))
+
+
+@pytest.mark.parametrize("noise", [1.5, 1e15])
+def test_real_noise_is_normal_of_the_stated_size_on_a_grid(noise):
+    rule = aggregation(fb.FederatedTS(sample_rate=0.35, clip_norm=22), 29)
+    vectors = release(torch.ones(29, 2500), rule, noise, None).vectors
+    standard = (vectors - vectors.mean(-1, keepdim=True)) / (noise * 22 / 7 / 0.35)
+    # The noise cannot be seeded, so the bounds are wide: six standard errors.
+    assert standard.std().item() == pytest.approx(1, abs=0.043)
+    assert stats.kstest(standard.flatten(), "norm").pvalue > 1e-8
+    steps = vectors / rule.sensitivity * discrete.STEPS
+    assert (steps - steps.round()).abs().max() <= 1e-6 * noise
+
+
+def test_a_real_sum_is_the_weighted_mean_within_the_rounding():
+    updates = 0.1 * keyed.normal((0,), 40, 9)
+    rule = aggregation("shared-gp", 40)
+    error = before_noise(updates, rule).vectors[0] - updates.mean(0)
+    assert 0 < error.abs().max() < 2**-20
+
+
+def test_drawing_noise_leaves_opendps_flags_as_they_were():
+    from opendp import mod
+
+    discrete.noise(123.456, 1)
+    assert not mod.GLOBAL_FEATURES
+
+
+def test_replacement_neighbours_double_the_noise_and_state_that_cost():
+    def federation(**terms):
+        privacy = fb.Privacy(epsilon=3.0, delta=1e-5, **terms)
+        return fb.Federation(SQUARE, 2, 12, privacy=privacy)
+
+    usual, strict = federation(), federation(neighbours="replace")
+    assert federation(neighbours="zero") == usual != strict
+    assert fb.Federation.from_json(strict.to_json()) == strict
+    assert strict.noise_multiplier == 2 * usual.noise_multiplier
+    ledger = fb.Ledger(None, delta=1e-5)
+    servers = [fb.Server(usual, insecure_seed=0), fb.Server(strict, insecure_seed=0)]
+    first, second = (server.release(0).vectors for server in servers)
+    assert second.allclose(2 * first)
+    server = fb.Server(strict, ledger=ledger)
+    for round_ in range(3):
+        server.release(round_)
+    costs = [server.epsilon, server.replacement_epsilon, ledger.spent]
+    assert costs == pytest.approx([3] * 3, abs=1e-3)
+    with pytest.raises(fb.FedBoTorchError, match="did you mean 'replace'"):
+        federation(neighbours="replaced")

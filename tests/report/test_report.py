@@ -9,6 +9,7 @@ import pytest
 
 import fedbotorch as fb
 from fedbotorch.privacy.budget import upper_bound
+from fedbotorch.sealing.terms import stand_in
 from tests.cli.commands import agree, cli, in_an_empty_folder, refusal, send, train  # noqa: F401
 
 
@@ -23,6 +24,7 @@ class Report(HTMLParser):
         self.feed(self.source)
         self.text = " ".join(self.text.split())
         self.top = self.text[: self.text.index("Made by")]
+        self.releases = [row for row in self.rows if row[0].isdigit()]
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))
@@ -67,7 +69,7 @@ def test_a_servers_report_gives_the_promise_and_each_release():
     assert f"the same holds with ε = {cost(2, noise=0.5)}" in page.text
     assert "What it does not cover" in page.text
     assert "No privacy" not in page.text
-    assert [[row[0], *row[2:]] for row in page.rows[1:3]] == [
+    assert [[row[0], *row[2:]] for row in page.releases] == [
         ["0", "1", "1", cost(1), digest("0.json")],
         ["1", "1", "1", cost(2), digest("1.json")],
     ]
@@ -104,7 +106,7 @@ def test_a_sites_report_holds_exactly_what_it_sent_and_no_trial():
     page = Report("a.db")
     assert Path("u.json").read_text().strip() in page.text
     assert digest("u.json") in page.text
-    assert page.rows[1] == ["0", "1", "1", cost(1), digest("0.json")]
+    assert page.releases[0] == ["0", "1", "1", cost(1), digest("0.json")]
     assert f"private with ε = {cost(3)}" in page.text
     assert x not in page.text
     assert "0.987654" not in page.text
@@ -168,7 +170,7 @@ def test_each_total_in_a_long_list_is_an_upper_bound():
     server = fb.Server(federation, storage="s.db")
     for round_ in range(53):
         server.release(round_)
-    totals = [row[4] for row in Report("s.db").rows[1:54]]
+    totals = [row[4] for row in Report("s.db").releases]
     assert totals[:3] + totals[-1:] == [cost(2), cost(2), cost(4), cost(53)]
 
 
@@ -192,7 +194,8 @@ def test_what_a_report_refuses():
     agree()
     serve(rounds=0)
     assert "does not exist" in refusal("report nowhere.db")
-    assert "terms.json" in refusal("report terms.json")
+    Path("other.json").write_text("{}")
+    assert "other.json" in refusal("report other.json")
     assert "--force" in refusal("report s.db --out terms.json")
     assert "database" in refusal("report s.db --out l.db --force")
 
@@ -201,3 +204,33 @@ def test_a_bandit_agents_store_is_refused_by_its_kind():
     terms = {"horizon": 10, "epsilon": 1.0, "storage": "agent.db"}
     fb.bandits.Agent(nx.path_graph(2), 0, 2, **terms)
     assert "got 'agent store'" in refusal("report agent.db")
+
+
+@pytest.mark.parametrize("is_secure", [False, True])
+def test_a_federation_file_gives_a_report_before_the_campaign(is_secure):
+    notes = {"purpose": "<script>sepsis</script>", "retention": "ten years"}
+    secure = stand_in(2) if is_secure else None
+    federation = agree(sites=2, secure=secure, notes=notes)
+    page = Report("terms.json")
+    assert federation.fingerprint == agree(sites=2, secure=secure).fingerprint
+    assert page.rows[:2] == [["Purpose", notes["purpose"]], ["Retention", "ten years"]]
+    assert page.releases == [[str(n), "1", "1", cost(n + 1)] for n in range(3)]
+    (server,) = (row for row in page.rows if row[0] == "The server")
+    assert (server[2] == "no") == is_secure == ("fedbotorch.envelope" in page.text)
+    for gap in (
+        "answers twice",
+        "silent holder",
+        "dishonest site",
+        "send code",
+        "Who took",
+    ):
+        assert (gap in page.text) == is_secure
+    assert federation.fingerprint in page.text
+
+
+def test_a_report_states_the_neighbours_that_were_asked_for():
+    agree(privacy=fb.Privacy(epsilon=3.0, delta=1e-5, neighbours="replace"))
+    text = Report("terms.json").text
+    assert "private with ε = 3 and" in text
+    assert "held any other data instead, the chance" in text
+    assert "stricter" not in text

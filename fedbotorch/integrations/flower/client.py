@@ -1,28 +1,33 @@
-"""A site. Each message runs in a new process, so all its state is in its storage."""
+"""A node. Each message runs in a new process, so all its state is in its storage."""
 
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from fedbotorch.errors import ObjectiveError
+from fedbotorch import secure
+from fedbotorch.errors import AnsweredError, ObjectiveError, UnopenedShare
 from fedbotorch.federation import Federation
 from fedbotorch.integrations.flower import wire
-from fedbotorch.integrations.flower.settings import NodeConfig
+from fedbotorch.integrations.flower.settings import HolderConfig, NodeConfig
 from fedbotorch.integrations.flower.wire import Request, logger
 from fedbotorch.messages import Broadcast
+from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.tuner import Tuner
 
 client_app = ClientApp()
 """Flower's app for a site. It runs a `Tuner`, as the node config alone says.
 
-The keys are `site`, `federation`, `storage` and `train`.
+The keys are `site`, `federation`, `storage` and `train`. In a secure sum a site adds
+`key` and perhaps `ledger`, and a holder has `federation` and `holder-storage`.
 """
 
 
 @client_app.train()
 def _reply(message: Message, context: Context) -> Message:
     try:
-        config = NodeConfig.read(context.node_config)
-        answer = _answer(Request.inside(message.content), config)
+        if (request := Request.inside(message.content)).shares is None:
+            answer = _answer(request, NodeConfig.read(context.node_config))
+        else:
+            answer = _as_holder(request, HolderConfig.read(context.node_config))
     except Exception:
         # Flower would send the exception's text to the server.
         logger.exception("This site cannot take part. The server is not told why.")
@@ -39,7 +44,13 @@ def _answer(request: Request, config: NodeConfig) -> RecordDict | Error:
         return wire.OTHER_FEDERATION
     if request.site not in (None, config.site):
         return wire.OTHER_SITE
-    tuner = Tuner(federation, config.site, storage=config.storage)
+    tuner = Tuner(
+        federation,
+        config.site,
+        storage=config.storage,
+        key=None if config.key is None else secure.Key.load(config.key),
+        ledger=None if config.ledger is None else Ledger(config.ledger),
+    )
     for text in request.broadcasts:
         tuner.receive(Broadcast.from_json(text))
     if request.round is None:
@@ -51,6 +62,22 @@ def _answer(request: Request, config: NodeConfig) -> RecordDict | Error:
         return wire.RELEASED_BEFORE
     _run_trials(tuner, config, until=federation.schedule[round_])
     return wire.answer_with(tuner.update(round_))
+
+
+def _as_holder(request: Request, config: HolderConfig) -> RecordDict | Error:
+    federation = Federation.load(config.federation)
+    if request.fingerprint != federation.fingerprint:
+        return wire.OTHER_FEDERATION
+    holder = secure.Holder.open(federation, config.storage)
+    try:
+        answer = holder.answer(secure.Request.from_json(request.shares or ""))
+    except UnopenedShare as error:
+        logger.error("%s.", error)
+        return wire.holding(unopened=error.site)
+    except AnsweredError as error:
+        logger.error("%s.", error)
+        return wire.holding(spent=str(error))
+    return wire.holding(answer=answer.to_json())
 
 
 def _run_trials(tuner: Tuner, config: NodeConfig, until: float | None) -> None:

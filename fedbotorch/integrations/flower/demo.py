@@ -9,10 +9,13 @@ from fedbotorch.errors import FedBoTorchError
 from fedbotorch.federation import Federation
 from fedbotorch.integrations.flower.loopback import HOST, loopback
 from fedbotorch.integrations.flower_app import write_app
+from fedbotorch.sealing.keys import Key
+from fedbotorch.secure.holder import store_of
 from fedbotorch.server import Server
 from fedbotorch.tuner import Tuner
 
 _NODE = {"federation": "federation.json", "storage": "site.db", "train": "train:train"}
+_HOLDER = {"key": "site.key", "holder-storage": "holder.db"}
 
 
 @contextmanager
@@ -34,13 +37,18 @@ class Demo:
 
     Args:
         sources: Each site's train.py.
+        keys: For a secure sum, in which every site is a holder too.
 
     Attributes:
         server: A view of the operator's store, as `tuners` are of the sites'.
     """
 
     def __init__(
-        self, root: Path, federation: Federation, sources: Mapping[str, str]
+        self,
+        root: Path,
+        federation: Federation,
+        sources: Mapping[str, str],
+        keys: Mapping[str, Key],
     ) -> None:
         self._operator = root / "operator"
         self._folders = {site: root / f"site-{site}" for site in federation.sites}
@@ -49,11 +57,14 @@ class Demo:
             (folder / _NODE["federation"]).write_text(federation.to_json(), "utf-8")
         write_app(self._operator, self._operator / _NODE["federation"])
         self.server = Server(federation, storage=self._operator / "server.db")
-        self.tuners = []
+        self.tuners, self._node = [], _NODE | (_HOLDER if keys else {})
         for site, folder in self._folders.items():
             (folder / "train.py").write_text(sources[site], "utf-8")
+            if key := keys.get(site):
+                key.save(folder / _HOLDER["key"])
+                store_of(key, folder / _HOLDER["holder-storage"])
             self.tuners.append(
-                Tuner(federation, site, storage=folder / _NODE["storage"])
+                Tuner(federation, site, storage=folder / _NODE["storage"], key=key)
             )
 
     def run(self, note: Callable[[str], None], poll: Callable[[], None]) -> None:
@@ -69,7 +80,7 @@ class Demo:
             for site, folder in self._folders.items():
                 note(f"Starting the SuperNode of site {site}.")
                 flower.register(folder, site)
-                nodes.append(flower.start_node(folder, {"site": site, **_NODE}))
+                nodes.append(flower.start_node(folder, {"site": site, **self._node}))
             note(f"Running the app on {HOST}:{flower.port}.")
             run = flower.start_run({})
 

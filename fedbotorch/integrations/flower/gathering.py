@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from flwr.app import Message, MessageType, RecordDict
@@ -39,19 +39,21 @@ class Node(NamedTuple):
 
 
 class Fleet:
-    """The nodes that may speak for one of `size` sites. Without keys, all may."""
+    """The nodes that may speak for one of `names`. Without keys, all may."""
 
-    def __init__(self, grid: Grid, size: int, keys: Mapping[bytes, str] | None) -> None:
-        self.grid, self.size, self._keys = grid, size, keys
+    def __init__(
+        self, grid: Grid, names: Collection[str], keys: Mapping[bytes, str] | None
+    ) -> None:
+        self.grid, self.size, self._names, self._keys = grid, len(names), names, keys
         self._strangers: set[int] = set()
 
     def connected(self) -> list[Node]:
         nodes = []
         for info in self.grid.get_nodes():
             site = None if self._keys is None else self._keys.get(info.public_key)
-            if site is not None or self._keys is None:
+            if self._keys is None or site in self._names:
                 nodes.append(Node(info.node_id, info.last_activated_at, site))
-            elif info.node_id not in self._strangers:
+            elif site is None and info.node_id not in self._strangers:
                 self._strangers.add(info.node_id)
                 logger.warning(
                     "Node %d is ignored: its key is not on the roster.", info.node_id
@@ -63,6 +65,7 @@ class Gathering:
     """Asks each site until it has answered or declined, or until the deadline.
 
     Args:
+        request: What to ask of the node that has this party's key.
         accept: Takes in a reply's content and names its sender, or raises.
         answered: The sites that need not be asked.
     """
@@ -70,7 +73,7 @@ class Gathering:
     def __init__(
         self,
         fleet: Fleet,
-        request: Request,
+        request: Callable[[str | None], Request],
         accept: Callable[[Node, RecordDict], str],
         answered: Iterable[str] = (),
     ) -> None:
@@ -104,7 +107,7 @@ class Gathering:
 
     def _ask(self, nodes: Iterable[Node], seconds: float) -> None:
         for node in nodes:
-            content = self._request.model_copy(update={"site": node.site}).content()
+            content = self._request(node.site).content()
             # It outlives the deadline, so that it cannot expire on its way to the link.
             message = Message(content, node.id, MessageType.TRAIN, ttl=seconds + 60)
             self._attempts[node] += 1

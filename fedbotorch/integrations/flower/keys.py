@@ -25,10 +25,12 @@ from fedbotorch.formats import naming, read_text
 def sites_by_key(folder: Path, federation: Federation) -> dict[bytes, str]:
     """Each `SITE.pub` in `folder`, spelled as Flower reports a node's key."""
     sites: dict[bytes, str] = {}
+    holders = federation.secure.holders if federation.secure else {}
+    names = {**federation.plan.numbers, **holders}
     for path in sorted(folder.glob("*.pub")):
         text = read_text(path)
         with naming(path):
-            site = check.one_of("its name", path.stem, federation.plan.numbers)
+            site = check.one_of("its name", path.stem, names)
             if (owner := sites.setdefault(_public_key(text), site)) != site:
                 raise FormatError(f"it holds the same key as {owner}.pub")
     if not sites:

@@ -1,5 +1,8 @@
 """The operator: the rounds that its storage still lacks, then the last trials."""
 
+from collections.abc import Callable
+from typing import Any
+
 from flwr.app import Context, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
@@ -7,9 +10,10 @@ from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, BudgetError, FedBoTorchError
 from fedbotorch.federation import Federation
 from fedbotorch.integrations.flower.gathering import Fleet, Gathering, Node
+from fedbotorch.integrations.flower.holding import SilentHolder, answers_for
 from fedbotorch.integrations.flower.keys import sites_by_key
 from fedbotorch.integrations.flower.settings import RunConfig
-from fedbotorch.integrations.flower.wire import Request, logger, update_inside
+from fedbotorch.integrations.flower.wire import Request, logger, message_inside
 from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.server import Server
 
@@ -25,7 +29,10 @@ The keys are `federation`, `storage` and `keys`, and optionally `ledger`,
 def _main(grid: Grid, context: Context) -> None:
     config = RunConfig.read(context.run_config)
     federation = Federation.load(config.federation)
-    fleet = Fleet(grid, len(federation.sites), _keys(config, federation))
+    keys = _keys(config, federation)
+    fleet = Fleet(grid, federation.plan.numbers, keys)
+    secure = federation.secure
+    holders = None if secure is None else Fleet(grid, secure.holders, keys)
     server = Server(
         federation,
         storage=config.storage,
@@ -38,7 +45,11 @@ def _main(grid: Grid, context: Context) -> None:
     # A site takes rounds in order, so one that was skipped by hand stays skipped.
     for round_ in range(max(released, default=-1) + 1, len(federation.schedule)):
         try:
-            _hold_round(fleet, server, round_, config.hours_per_trial)
+            _hold_round(fleet, holders, server, round_, config.hours_per_trial)
+        except SilentHolder as error:
+            logger.warning("The sites go on alone: %s.", error)
+            _finish(fleet, server, config.hours_per_trial)
+            raise
         except BudgetError as error:
             logger.warning("Sharing ends here: %s.", error)
             break
@@ -47,6 +58,10 @@ def _main(grid: Grid, context: Context) -> None:
 
 def _keys(config: RunConfig, federation: Federation) -> dict[bytes, str] | None:
     if config.keys is None:
+        if federation.secure is not None:
+            raise ArgumentError(
+                'keys cannot be "none" in a secure sum, to find its holders'
+            )
         logger.warning('keys is "none", so any node can speak for any site.')
         return None
     keys = sites_by_key(config.keys, federation)
@@ -55,9 +70,24 @@ def _keys(config: RunConfig, federation: Federation) -> dict[bytes, str] | None:
     return keys
 
 
-def _hold_round(fleet: Fleet, server: Server, round_: int, hours: float) -> None:
+def _hold_round(
+    fleet: Fleet, holders: Fleet | None, server: Server, round_: int, hours: float
+) -> None:
+    if round_ not in (entry.round for entry in server.entries()):
+        _gather_updates(fleet, server, round_, hours)
+    if holders is None:
+        server.release(round_)
+    elif answers := answers_for(holders, server, round_, 3600 * hours):
+        server.release(round_, answers)
+    else:
+        return
+    count = len(server.submitted(round_))
+    logger.info("Round %d is released, from %d of %d sites.", round_, count, fleet.size)
+
+
+def _gather_updates(fleet: Fleet, server: Server, round_: int, hours: float) -> None:
     def accept(node: Node, content: RecordDict) -> str:
-        update = update_inside(content)
+        update: Any = message_inside(content, "update", server.takes)
         if node.site not in (None, update.site):
             check.refuse("its site", repr(node.site), update.site)
         if reason := server.collect(round_, [update])[0]:
@@ -77,10 +107,6 @@ def _hold_round(fleet: Fleet, server: Server, round_: int, hours: float) -> None
             f"no site sent an update for round {round_}, so it was not released and "
             "cost nothing. Mend the cause, and start a new run"
         )
-    server.release(round_)
-    logger.info(
-        "Round %d is released, from %d of %d sites.", round_, len(senders), fleet.size
-    )
 
 
 def _finish(fleet: Fleet, server: Server, hours: float) -> None:
@@ -94,9 +120,9 @@ def _finish(fleet: Fleet, server: Server, hours: float) -> None:
     logger.info("%d of %d sites have finished.", len(finished), fleet.size)
 
 
-def _request(server: Server, round_: int | None) -> Request:
-    return Request(
-        fingerprint=server.federation.fingerprint,
-        round=round_,
-        broadcasts=[broadcast.to_json() for broadcast in server.broadcasts],
+def _request(server: Server, round_: int | None) -> Callable[[str | None], Request]:
+    fingerprint = server.federation.fingerprint
+    texts = [broadcast.to_json() for broadcast in server.broadcasts]
+    return lambda site: Request(
+        fingerprint=fingerprint, round=round_, site=site, broadcasts=texts
     )

@@ -1,4 +1,4 @@
-"""The operator's run config, and a site's node config."""
+"""The operator's run config, and a node's config."""
 
 import importlib
 import os
@@ -49,6 +49,8 @@ class NodeConfig(NamedTuple):
     federation: Path
     storage: Path
     train: str
+    key: Path | None
+    ledger: Path | None
 
     @classmethod
     def read(cls, config: Mapping[str, Any]) -> Self:
@@ -61,6 +63,8 @@ class NodeConfig(NamedTuple):
                 _path(config, "federation"),
                 _path(config, "storage"),
                 check.text("train", _required(config, "train")),
+                _path(config, "key") if config.get("key") else None,
+                _path(config, "ledger") if config.get("ledger") else None,
             )
 
     def load_train(self) -> Callable[[dict[str, Any]], Any]:
@@ -71,6 +75,18 @@ class NodeConfig(NamedTuple):
         if sys.path[:1] != [folder := os.getcwd()]:
             sys.path.insert(0, folder)
         return getattr(importlib.import_module(module), name)
+
+
+class HolderConfig(NamedTuple):
+    """A node may be a site and a holder at once."""
+
+    federation: Path
+    storage: Path
+
+    @classmethod
+    def read(cls, config: Mapping[str, Any]) -> Self:
+        with naming("the node config"):
+            return cls(_path(config, "federation"), _path(config, "holder-storage"))
 
 
 def _required(config: Mapping[str, Any], key: str) -> Any:

@@ -14,7 +14,10 @@ from fedbotorch import checks as check
 from fedbotorch import keyed
 from fedbotorch.federation import Federation
 from fedbotorch.integrations.optuna.site import StudySite, logger
-from fedbotorch.messages import Broadcast, Update
+from fedbotorch.messages import Broadcast, Envelope, Update
+from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.sealing.keys import Key
+from fedbotorch.tuner.outbox import check_sealing, require_key
 
 
 class FederatedSampler(BaseSampler):
@@ -29,6 +32,8 @@ class FederatedSampler(BaseSampler):
         independent_sampler: Chooses the parameters that are not in the federation's
             space. By default they are drawn at random.
         prior: An earlier campaign's `federation.prior(broadcasts)`, as for `Tuner`.
+        key: Its secret key, which a secure sum requires.
+        ledger: Its own, in a secure sum. The study remembers it.
 
     Examples:
         >>> import optuna
@@ -50,23 +55,32 @@ class FederatedSampler(BaseSampler):
         *,
         independent_sampler: BaseSampler | None = None,
         prior: torch.nn.Module | None = None,
+        key: Key | None = None,
+        ledger: Ledger | None = None,
     ) -> None:
         self._site = StudySite(federation, site, prior)
+        check_sealing(federation, site, key, ledger)
+        require_key(federation, site, key)
+        self._key, self._ledger = key, ledger
         self._federation, self._name = federation, site
         if independent_sampler is not None:
             check.instance("independent_sampler", independent_sampler, BaseSampler)
         self._independent = independent_sampler
         self._warned: set[str] = set()
 
-    def update(self, study: Study, round_: int) -> Update:
+    def update(self, study: Study, round_: int) -> Update | Envelope:
         """This round's summary of all the trials finished so far, for the server.
 
-        The study records it, so asking again gives the same update.
+        The study records it, so asking again gives the same update. In a secure sum
+        it is a sealed `Envelope`.
         """
         storage = self._site.storage(check.instance("study", study, Study))
         with self._site.lock:
             self._site.report_left_out(storage, again=True)
-            return self._site.updates(storage, round_)[0]
+            (update,) = self._site.updates(storage, round_)
+            if self._federation.secure is None:
+                return update
+            return storage.envelope(update, self._key, self._ledger)
 
     def receive(self, study: Study, broadcast: Broadcast) -> None:
         """Store a broadcast in the study. They may come late, in any order, twice."""

@@ -18,13 +18,18 @@ from fedbotorch.integrations.optuna.history import (
     history_of,
     proposal_in,
 )
-from fedbotorch.messages import Broadcast, Update
+from fedbotorch.messages import Broadcast, Envelope, Update
+from fedbotorch.privacy.ledger import Ledger, remembered
+from fedbotorch.sealing.keys import Key
 from fedbotorch.site import History, Storage, Suggestion
+from fedbotorch.tuner import Tuner
 
 _FORMAT, _VERSION = "fedbotorch.study", 1
 _PIN = "fedbotorch:site"
 _UPDATE = "fedbotorch:update:{}"
 _BROADCAST = "fedbotorch:broadcast:{}"
+_ENVELOPE = "fedbotorch:envelope:{}"
+_LEDGER = "fedbotorch:ledger"
 
 
 class StudyStorage(Storage):
@@ -92,6 +97,19 @@ class StudyStorage(Storage):
         (update,) = updates
         note = {"message": update.to_json(), "trials": trials, "time": now()}
         self._note(_UPDATE.format(update.round), note)
+
+    def envelope(
+        self, update: Update, key: Key | None, ledger: Ledger | None
+    ) -> Envelope:
+        """The round's first, which is paid for and recorded before it is returned."""
+        study = f"study {self._study.study_name!r}"
+        ledger, mark = remembered(study, known := self._notes.get(_LEDGER), ledger)
+        if mark is not None and mark != known:
+            self._note(_LEDGER, mark)
+        if (name := _ENVELOPE.format(update.round)) not in self._notes:
+            sealer = Tuner(self._federation, self._site, key=key, ledger=ledger)
+            self._note(name, {"message": sealer.seal(update).to_json(), "time": now()})
+        return Envelope.from_json(self._notes[name]["message"])
 
     def proposal(self, trial: FrozenTrial) -> Proposal | None:
         attributes = self._storage.get_trial_system_attrs(trial._trial_id)

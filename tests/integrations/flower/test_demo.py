@@ -60,8 +60,10 @@ def watched(command, folder):
             popen.terminate()
 
 
-def test_the_demo_tunes_a_model_and_leaves_no_process(tmp_path):
-    with watched([*DEMO, "--json", "--folder", tmp_path / "kept"], tmp_path) as demo:
+@pytest.mark.parametrize("mode", [[], ["--secure"]], ids=["trusted", "secure"])
+def test_the_demo_tunes_a_model_and_leaves_no_process(tmp_path, mode):
+    command = [*DEMO, *mode, "--json", "--folder", tmp_path / "kept"]
+    with watched(command, tmp_path) as demo:
         demo.watch()
         assert demo.popen.returncode == 0
         report = json.loads(demo.popen.stdout.read())
@@ -74,6 +76,8 @@ def test_the_demo_tunes_a_model_and_leaves_no_process(tmp_path):
     assert not demo.left
     assert (tmp_path / "kept" / "site-1" / "site.db").exists()
     assert not (tmp_path / ".flwr").exists()
+    server = fb.Server.open(tmp_path / "kept" / "operator" / "server.db")
+    assert [len(each.answers) for each in server.broadcasts] == [2 * len(mode)] * 2
 
 
 def test_ctrl_c_leaves_no_process_and_no_folder(tmp_path):

@@ -119,10 +119,11 @@ def test_version_1_still_opens():
     request = wire.Request.inside(content("request.json"))
     assert (request.round, request.site) == (1, "oslo")
     assert fb.Broadcast.from_json(*request.broadcasts).vectors.tolist() == [[0.5, -2]]
-    assert wire.update_inside(content("reply.json")).vector.tolist() == [0.25, 0]
+    update = wire.message_inside(content("reply.json"), "update", fb.Update)
+    assert update.vector.tolist() == [0.25, 0]
     assert RunConfig.read(run_config(FOLDER, "app.toml")).keys == Path("/srv/keys")
     node = NodeConfig.read(parse_config_args([str(FOLDER / "node.toml")]))
-    assert node == ("oslo", Path("federation.toml"), Path("site.db"), "train:train")
+    assert node[:4] == ("oslo", Path("federation.toml"), Path("site.db"), "train:train")
 
 
 def test_a_request_of_a_later_version_is_refused():

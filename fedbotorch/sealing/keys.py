@@ -1,0 +1,156 @@
+"""A party's keys: Ed25519 to sign, and X25519 to be sealed to with HPKE (RFC 9180)."""
+
+import base64
+import json
+import logging
+import os
+import re
+import secrets
+from pathlib import Path
+from typing import Any, Self
+
+from cryptography.exceptions import InvalidSignature, InvalidTag
+from cryptography.hazmat.primitives import hpke
+from cryptography.hazmat.primitives.asymmetric.ed25519 import (
+    Ed25519PrivateKey,
+    Ed25519PublicKey,
+)
+from cryptography.hazmat.primitives.asymmetric.x25519 import (
+    X25519PrivateKey,
+    X25519PublicKey,
+)
+
+from fedbotorch import checks as check
+from fedbotorch.errors import ArgumentError, FormatError
+from fedbotorch.formats import check_format, naming, parse_json, read_text, writing
+
+logger = logging.getLogger("fedbotorch.secure")
+
+_FORMAT, _VERSION = "fedbotorch.key", 1
+_SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.CHACHA20_POLY1305)
+# What sealing adds to a share: an encapsulated key and a tag.
+OVERHEAD = 32 + 16
+_PREFIX = "fbk1:"
+# 64 bytes, in the one spelling that base64 has for them.
+_PUBLIC = re.compile(rf"{_PREFIX}[\w-]{{85}}[AQgw]", re.ASCII)
+_SECRET = re.compile("[0-9a-f]{128}")
+_MAX_FILE_BYTES = 10**6
+
+
+class Key:
+    """A site's or a holder's secret key. Make one with `generate` or `load`.
+
+    Attributes:
+        public: The text to list in a `SecureSum`.
+        path: The file that it was last saved to or loaded from, or None.
+
+    Examples:
+        >>> key = fb.secure.Key.generate()
+        >>> key.public[:5], len(key.public)
+        ('fbk1:', 91)
+    """
+
+    def __init__(self, secret: bytes) -> None:
+        self._secret = secret
+        self._signing = Ed25519PrivateKey.from_private_bytes(secret[:32])
+        self._opening = X25519PrivateKey.from_private_bytes(secret[32:])
+        halves = (
+            k.public_key().public_bytes_raw() for k in (self._signing, self._opening)
+        )
+        self.public = _PREFIX + base64.urlsafe_b64encode(b"".join(halves)).decode()[:-2]
+        self.path: Path | None = None
+
+    @classmethod
+    def generate(cls) -> Self:
+        """A new key, from the operating system's entropy."""
+        return cls(secrets.token_bytes(64))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read what `save` wrote."""
+        if not (path := check.path("path", path)).exists():
+            raise FormatError(
+                f"there is no key at {path}. Give its new place, or restore it from a "
+                "backup. A lost key cannot be made again: the others must then agree "
+                "on a new federation, which lists a new one"
+            )
+        text = read_text(path, _MAX_FILE_BYTES)
+        with naming(f"{path} is not a secret key from `fedbotorch keys`"):
+            if text.startswith(_PREFIX):
+                raise FormatError("it is the public one")
+            document = parse_json(text, _MAX_FILE_BYTES)
+            check_format(document, _FORMAT, _VERSION)
+            if not _SECRET.fullmatch(secret := str(document.get("secret"))):
+                raise FormatError("its secret is damaged")
+        if os.name == "posix" and path.stat().st_mode & 0o077:
+            logger.warning(
+                "Others can read the secret key %s. Run chmod 600 on it.", path
+            )
+        key = cls(bytes.fromhex(secret))
+        key.path = path.resolve()
+        return key
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file that only its owner can read. No other file is replaced."""
+        path = check.path("path", path)
+        document = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "secret": self._secret.hex(),
+        }
+        text = json.dumps(document) + "\n"
+        if path.is_file() and path.read_bytes() != text.encode():
+            raise ArgumentError(f"{path} exists, and a key replaces no file")
+        writing.write(path, text, force=False, secret=True)
+        self.path = path.resolve()
+
+    def sign(self, statement: bytes) -> bytes:
+        return self._signing.sign(statement)
+
+    def open(self, sealed: bytes, info: bytes) -> bytes | None:
+        """None unless it was sealed to this key, with this `info`."""
+        try:
+            return _SUITE.decrypt(sealed, self._opening, info)
+        except (InvalidTag, ValueError):
+            return None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle names the file, so that the secret is not written anywhere else."""
+        if self.path is None:
+            raise ArgumentError("save a Key to a file before you copy or pickle it")
+        return type(self).load, (self.path,)
+
+    def __repr__(self) -> str:
+        return f"<Key: {self.public[:17]}...>"
+
+
+def checked_public(label: str, public: object) -> str:
+    if not isinstance(public, str) or not _PUBLIC.fullmatch(public := public.strip()):
+        # The value may be a secret, so it is not shown.
+        raise ArgumentError(
+            f"{label} must be a key's `public`: {_PREFIX!r} and 86 more characters"
+        )
+    return public
+
+
+def halves(public: str) -> tuple[bytes, bytes]:
+    """The key that checks signatures, and the one to seal to."""
+    both = base64.urlsafe_b64decode(public.removeprefix(_PREFIX) + "==")
+    return both[:32], both[32:]
+
+
+def has_signed(public: str, statement: bytes, signature: bytes) -> bool:
+    try:
+        Ed25519PublicKey.from_public_bytes(halves(public)[0]).verify(
+            signature, statement
+        )
+    except InvalidSignature:
+        return False
+    return True
+
+
+def sealed_to(public: str, content: bytes, info: bytes) -> bytes:
+    """A ValueError if the key is one that no secret key has."""
+    return _SUITE.encrypt(
+        content, X25519PublicKey.from_public_bytes(halves(public)[1]), info
+    )

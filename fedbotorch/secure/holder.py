@@ -1,0 +1,139 @@
+"""A holder, and the store that keeps it from answering twice."""
+
+from pathlib import Path
+from typing import Self
+
+from fedbotorch import checks as check
+from fedbotorch.errors import AnsweredError, ArgumentError, StorageError
+from fedbotorch.federation import Federation
+from fedbotorch.formats.store import (
+    Layout,
+    PathLike,
+    Store,
+    existing,
+    fact,
+    now,
+    set_facts,
+)
+from fedbotorch.messages import Answer, Request
+from fedbotorch.sealing.keys import Key
+from fedbotorch.sealing.remembered import recalled, remember
+
+_TABLE = """
+    CREATE TABLE answers (
+        fingerprint TEXT NOT NULL, round INTEGER NOT NULL, answer TEXT NOT NULL,
+        time TEXT NOT NULL, PRIMARY KEY (fingerprint, round))
+"""
+LAYOUT = Layout("holder store", steps=(_TABLE,))
+
+
+class Holder:
+    """Adds up its shares of a round's envelopes with its part of the noise, once.
+
+    Args:
+        federation: Its own copy, from which alone it takes the size of the noise.
+        name: Its name among the federation's holders.
+        key: Its secret key.
+        storage: An SQLite file, made if it is missing. Keep one for the life of the
+            key, across campaigns: on a new or an older one it would answer again.
+
+    Examples:
+        >>> import tempfile
+        >>> keys = {name: fb.secure.Key.generate() for name in ("oslo", "lyon")}
+        >>> public = {name: key.public for name, key in keys.items()}
+        >>> federation = fb.Federation(
+        ...     fb.SearchSpace({"x": fb.Float(0, 1)}), list(keys), 10,
+        ...     privacy=fb.Privacy(epsilon=3.0, delta=1e-5),
+        ...     secure=fb.secure.SecureSum(sites=public, holders=public),
+        ... )
+        >>> server = fb.Server(federation)
+        >>> server.submit(fb.Tuner(federation, "oslo", key=keys["oslo"]).update(0))
+        True
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     answers = [
+        ...         fb.secure.Holder(
+        ...             federation, name, keys[name], storage=f"{folder}/{name}.db"
+        ...         ).answer(request)
+        ...         for name, request in server.close_round(0).items()
+        ...     ]
+        >>> len(server.release(0, answers).answers)
+        2
+    """
+
+    def __init__(
+        self, federation: Federation, name: str, key: Key, *, storage: PathLike
+    ) -> None:
+        secure = check.instance("federation", federation, Federation).secure
+        if secure is None:
+            raise ArgumentError("this federation has a trusted server, and no holders")
+        secure.check_key("holder", name, key)
+        self._federation, self._name, self._key = federation, name, key
+        self._store = store_of(key, check.path("storage", storage))
+
+    @classmethod
+    def open(cls, federation: Federation, path: PathLike) -> Self:
+        """The holder of an existing store, which remembers its key's file."""
+        with (store := existing(path, LAYOUT)).opening() as db:
+            key = recalled(db)
+        if key is None:
+            raise StorageError(f"{store} knows no key file; run `holder init` on it")
+        holders = federation.secure.holders if federation.secure else {}
+        for name in (name for name, public in holders.items() if public == key.public):
+            return cls(federation, name, key, storage=path)
+        raise ArgumentError(
+            f"the federation lists no holder with the key {key.path}. Use the store of "
+            "the key that it lists, or agree on a federation that lists this one"
+        )
+
+    def answer(self, request: Request) -> Answer:
+        """It is stored before it is returned. The same request gets it again.
+
+        Raises:
+            FedBoTorchError: If the round was answered for other envelopes, or a share
+                is not its site's or does not open. No answer is then used up.
+        """
+        plan = self._federation.plan
+        plan.check_fingerprint(
+            "the request", check.instance("request", request, Request).fingerprint
+        )
+        check.one_of("the request's holder", request.holder, [self._name])
+        round_ = plan.round(request.round)
+        listing, place = (
+            round_.secure.listing(request),
+            (plan.fingerprint, round_.number),
+        )
+        with self._store.writing() as db:
+            query = (
+                "SELECT answer, time FROM answers WHERE fingerprint = ? AND round = ?"
+            )
+            if (row := db.execute(query, place).fetchone()) is None:
+                noise = round_.noise_multiplier()
+                row = (
+                    round_.secure.answer(request, listing, self._key, noise).to_json(),
+                    now(),
+                )
+                db.execute("INSERT INTO answers VALUES (?, ?, ?, ?)", (*place, *row))
+        if (answer := Answer.from_json(row[0])).listing != listing:
+            raise AnsweredError(
+                f"holder {self._name!r} answered round {round_.number} of this "
+                f"federation at {row[1]}, for other envelopes, and answers only once. "
+                "To run a campaign again, give the federation a new name"
+            )
+        return answer
+
+    def __repr__(self) -> str:
+        return f"<Holder: {self._name!r}, {self._store}>"
+
+
+def store_of(key: Key, path: Path) -> Store:
+    """Made if it is missing, and refused if it is another key's."""
+    with (store := Store(path, LAYOUT)).opening() as db:
+        if (public := fact(db, "public")) is None:
+            set_facts(db, public=key.public)
+        elif public != key.public:
+            raise StorageError(
+                f"{store} belongs to the key that starts with {public[:17]}. Give that "
+                "key, or this key's own store"
+            )
+        remember(db, key)
+    return store

@@ -1,0 +1,105 @@
+"""A site's envelopes. Each is paid for and stored before anyone sees it."""
+
+from collections.abc import Callable
+from typing import NoReturn
+
+from fedbotorch import checks as check
+from fedbotorch.errors import ArgumentError
+from fedbotorch.federation import Federation
+from fedbotorch.formats.store import Database, Store
+from fedbotorch.messages import Envelope, Update
+from fedbotorch.privacy.entries import Entry
+from fedbotorch.privacy.ledger import Ledger, ledger_of, pay_once
+from fedbotorch.sealing.keys import Key
+from fedbotorch.sealing.remembered import recalled, remember
+
+
+class Outbox:
+    """A key or a ledger that is not given is the one that the store remembers."""
+
+    def __init__(
+        self,
+        store: Store,
+        federation: Federation,
+        site: str,
+        key: Key | None,
+        ledger: Ledger | None,
+    ) -> None:
+        check_sealing(federation, site, key, ledger)
+        self._store, self._federation, self._site = store, federation, site
+        self._key, self._ledger = key, ledger
+
+    def attach(self, db: Database) -> None:
+        if self._key is not None:
+            remember(db, self._key)
+        if self._ledger is not None:
+            self.ledger(db)
+
+    def ledger(self, db: Database) -> Ledger | None:
+        """With any envelope that only it or only the store has, as after a crash."""
+        if ledger := ledger_of(self._store, db, self._ledger):
+            ledger.reconcile(self._campaign, db)
+        return ledger
+
+    def seal(self, db: Database, round_: int, update: Callable[[], Update]) -> Envelope:
+        """The round's first envelope. If there is none yet, that of `update()`."""
+        planned = self._federation.plan.round(round_)
+        secure = planned.secure
+
+        def sealed() -> tuple[Entry, bytes]:
+            key = self._key or recalled(db) or _lacks_key(self._site)
+            secure.terms.check_key("site", self._site, key)
+            envelope = secure.seal(self._site, key, update().vector)
+            return planned.entry(self._campaign), envelope.to_json().encode()
+
+        return Envelope.from_json(
+            pay_once(
+                self._store, db, self._ledger, self._campaign, planned.number, sealed
+            )
+        )
+
+    def check_own(self, update: Update) -> None:
+        plan = self._federation.plan
+        plan.check_fingerprint(
+            "the update", check.instance("update", update, Update).fingerprint
+        )
+        check.one_of("the update's site", update.site, [self._site])
+        if len(update.vector) != (length := plan.round(update.round).shape[1]):
+            check.refuse("the update's length", str(length), len(update.vector))
+
+    @property
+    def _campaign(self) -> str:
+        """Holders answer once for a fingerprint, so a new store is no new campaign."""
+        return f"{self._federation.fingerprint} {self._site}"
+
+
+def check_sealing(
+    federation: Federation, site: str, key: Key | None, ledger: Ledger | None
+) -> None:
+    if federation.secure is None and (key, ledger) != (None, None):
+        raise ArgumentError(
+            "a site has a key and a ledger only in a secure sum, and this federation "
+            "has a trusted server, which would see its updates"
+        )
+    if federation.secure is not None and key is not None:
+        federation.secure.check_key("site", site, key)
+    if ledger is not None:
+        check.instance("ledger", ledger, Ledger)
+
+
+def require_key(federation: Federation, site: str, key: Key | None) -> None:
+    if federation.secure is not None and key is None:
+        _lacks_key(site)
+
+
+def envelopes_in(db: Database) -> list[tuple[Envelope, str]]:
+    """Each with the time at which it was sealed."""
+    rows = db.execute("SELECT vectors, time FROM releases ORDER BY round")
+    return [(Envelope.from_json(text), time) for text, time in rows]
+
+
+def _lacks_key(site: str) -> NoReturn:
+    raise ArgumentError(
+        f"this federation has a secure sum, so site {site!r} needs its secret key: "
+        "give it as key=, or with `site init --key`"
+    )
