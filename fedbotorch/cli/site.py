@@ -200,6 +200,8 @@ def update(
             )
         if tuner.federation.steps:
             finished = round(tuner.status()["cost"], 6)
+        # Made first, so that a refusal comes with no warning.
+        tuner.update(round_)
         if finished < advised:
             output.warn(
                 f"round {round_} is planned after {advised:g} trials, but this "

@@ -32,7 +32,8 @@ def test_a_round_through_files(agreed):
     Path("answers").mkdir()
     for name in ("b", "bank"):
         assert f"'{name}'" in refusal("server release server.db 0 --answers answers")
-        line = f"holder answer {name}-holder.db federation.toml requests/request-0-{name}.json"
+        request = f"requests/request-0-{name}.json"
+        line = f"holder answer {name}-holder.db federation.toml {request}"
         assert "holder init" in refusal(line)
         cli(f"holder init {name}-holder.db --key {name}.key")
         cli(f"{line} --out answers/{name}.json")

@@ -57,7 +57,7 @@ def test_any_bytes_give_a_key_or_a_refusal(tmp_path_factory, junk, start, cut):
 def test_a_lost_and_a_wrong_key_say_what_to_do(tmp_path):
     with pytest.raises(fb.FedBoTorchError, match=r"restore it.*a new federation"):
         Key.load(tmp_path / "lost.key")
-    with pytest.raises(fb.FedBoTorchError, match="lists it for 'lyon'. Use the one"):
+    with pytest.raises(fb.FedBoTorchError, match=r"lists it for 'lyon'\. Use the one"):
         fb.Tuner(federation_of(), "oslo", key=KEYS["lyon"])
     Holder(federation_of(), "bank", KEYS["bank"], storage=tmp_path / "h.db")
     with pytest.raises(fb.FedBoTorchError, match="or this key's own store"):

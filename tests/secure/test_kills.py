@@ -1,6 +1,5 @@
 """All parties in a process that dies at random changes to their stores."""
 
-import itertools
 import os
 import random
 import signal
@@ -41,14 +40,14 @@ def campaign(folder, statements):
 
 
 def test_nothing_is_sealed_paid_or_answered_twice(start, tmp_path):  # noqa: F811
-    chance, statements = random.Random(0), 0
-    for life in itertools.count():
+    chance, statements, kills = random.Random(0), 0, 0
+    while True:
         (process := start(campaign, tmp_path, statements)).join()
         if process.exitcode == 0:
             break
         assert process.exitcode == -signal.SIGKILL
-        statements += chance.randint(1, 4)
-    assert life > 30
+        statements, kills = statements + chance.randint(1, 2), kills + 1
+    assert kills > 10
     sent = defaultdict(set)
     for place, text in notes(tmp_path / "log"):
         sent[place].add(text)

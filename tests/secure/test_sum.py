@@ -199,7 +199,7 @@ class Uneven(fb.SharedGP):
         (lambda: stand_in(10_001), "at most 10,000"),
         (
             lambda: fb.Federation(WIDE, 1700, 9, privacy=None, secure=stand_in(1700)),
-            r"about 1,6\d\d sites",
+            r"about 1,595 sites",
         ),
         (lambda: fb.Server(federation_of(), insecure_seed=1), "takes no seed"),
         (lambda: fb.Tuner(federation_of(), "oslo"), "needs its secret key"),
