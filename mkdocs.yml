@@ -15,7 +15,9 @@ nav:
   - Guides:
       - Simulating: simulating.md
       - Choosing a method and a budget: choosing.md
+      - Tuning real training runs: training.md
       - Real sites: sites.md
+      - With no trusted server: secure.md
       - BoTorch: botorch.md
       - Optuna: optuna.md
       - Deployment with Flower: deployment.md
