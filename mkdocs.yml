@@ -48,7 +48,7 @@ plugins:
             docstring_section_style: list
             filters: ["!^_"]
             heading_level: 3
-            inherited_members: [to_json, from_json, posterior, condition_on_observations]
+            inherited_members: [to_json, from_json, posterior, condition_on_observations, fantasize, subset_output]
             members_order: source
             merge_init_into_class: true
             separate_signature: true

@@ -7,6 +7,7 @@ import numbers
 import os
 import re
 import reprlib
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Set
 from itertools import islice
 from pathlib import Path
@@ -86,6 +87,13 @@ def instance(name: str, value: T, kind: type) -> T:
     return value
 
 
+def secret(name: str, value: T, kind: type) -> T:
+    """`instance`, for a value that may hold an update's numbers, and is not shown."""
+    if not isinstance(value, kind):
+        instance(name, type(value), kind)
+    return value
+
+
 def text(name: str, value: Any) -> str:
     """A string that can be saved: half of a surrogate pair cannot."""
     if not isinstance(value, str) or not value or _SURROGATE.search(value):
@@ -130,10 +138,19 @@ def nearest_hint(value: object, known: Iterable[str]) -> str:
     return f"; did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""
 
 
+def composed(name: object) -> str:
+    """The same for names that differ only in how their accents are stored."""
+    return unicodedata.normalize("NFC", name) if isinstance(name, str) else ""
+
+
 def one_of(name: str, value: object, known: Collection[str]) -> str:
     if isinstance(value, str) and value in known:
         return value
     hint = nearest_hint(value, known)
+    if twins := [
+        n for n in islice(known, _MAX_COMPARED) if composed(n) == composed(value)
+    ]:
+        hint = f"; that is {value!a}, and the one that looks like it is {twins[0]!a}"
     listed = ", ".join(map(repr, list(known)[:10])) + (
         ", ..." if len(known) > 10 else ""
     )

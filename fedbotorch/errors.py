@@ -25,6 +25,10 @@ class AnsweredError(FedBoTorchError):
     """A round that a holder has answered, for other envelopes."""
 
 
+class TooFewUpdates(FedBoTorchError):
+    """A round that has fewer updates than its operator asked for."""
+
+
 class StorageError(FedBoTorchError):
     """A store that cannot be opened or written, or that belongs to someone else."""
 

@@ -9,13 +9,14 @@ from torch import Tensor
 
 from fedbotorch import checks as check
 from fedbotorch.acquisition.regions import Regions
+from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError
 from fedbotorch.keyed import Draws
-from fedbotorch.models.base import FactoredModel, Surface
+from fedbotorch.models.base import FactoredModel, Surface, seed_or_global
 from fedbotorch.models.features import RandomFeatures
-from fedbotorch.models.linear import seed_or_global
 
 
+@on_cpu
 class ThompsonSampling(AcquisitionFunction):
     """The value of one function drawn from a model's posterior.
 
@@ -53,10 +54,13 @@ class ThompsonSampling(AcquisitionFunction):
             for slot in range(len(self._paths), X.shape[-2]):
                 draws = Draws((self.seed, "thompson", slot), members)
                 self._paths.append(self.model.sample_path(draws))
-        pairs = zip(self._paths, X.split(1, -2), strict=False)
+        pairs = zip(
+            self._paths, self.model.transform_inputs(X).split(1, -2), strict=False
+        )
         return torch.cat([path(point) for path, point in pairs], -1).sum(-1)
 
 
+@on_cpu
 class FederatedThompsonSampling(AcquisitionFunction):
     """φ(x)ᵀω⁽ᵖ⁾, where ω⁽ᵖ⁾ is the broadcast's vector for the box that holds x.
 

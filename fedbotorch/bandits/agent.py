@@ -17,10 +17,12 @@ from fedbotorch.bandits.storage import AgentStore
 from fedbotorch.bandits.topology import Topology
 from fedbotorch.bandits.ucb.peer import UCBPeer
 from fedbotorch.bandits.wire import Agreement
+from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError, BudgetError, StorageError
 from fedbotorch.formats import naming
 
 
+@on_cpu
 class Agent:
     """One site's policy: `choose`, `observe`, and swap `message`s with neighbours.
 

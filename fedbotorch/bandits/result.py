@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from fedbotorch.bandits.settings import Labels
+from fedbotorch.devices import on_cpu
 from fedbotorch.formats.export import counted, data_frame, text_table, write_csv
+from fedbotorch.privacy.budget import upper_bound
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 _SHOWN = 12
 
 
+@on_cpu
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class BanditResult:
     """The runs of one `bandits.simulate`. It prints as a table.
@@ -98,7 +101,11 @@ class BanditResult:
     def label(self) -> str:
         """The policy, with its ε if it is private."""
         is_private = 0 < self.epsilon < math.inf
-        return f"{self.policy}, ε = {self.epsilon:g}" if is_private else self.policy
+        return (
+            f"{self.policy}, ε = {upper_bound(self.epsilon, 6)}"
+            if is_private
+            else self.policy
+        )
 
     def _rows(self) -> tuple[list[str], list[list[Any]]]:
         header = ["run", "site", "regret", "choice", *(f"pulls {a}" for a in self.arms)]

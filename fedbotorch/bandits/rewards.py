@@ -15,12 +15,14 @@ from fedbotorch import checks as check
 from fedbotorch.bandits import sources
 from fedbotorch.bandits.settings import MAX_ARMS, Labels, labels
 from fedbotorch.bandits.topology import MAX_AGENTS
+from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError
 from fedbotorch.formats import naming, read_table
 
 Names = int | Sequence[str]
 
 
+@on_cpu
 @dataclass(frozen=True, eq=False, repr=False)
 class Rewards:
     """Each site's rewards for each arm, all in [0, 1]. Make one with a `from_` method.

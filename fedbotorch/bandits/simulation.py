@@ -16,6 +16,7 @@ from fedbotorch.bandits.scenario import Exchanges, Scenario
 from fedbotorch.bandits.settings import GOSSIPING, Settings
 from fedbotorch.bandits.topology import Topology
 from fedbotorch.bandits.ucb.run import run_ucb
+from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError
 
 # Runs are simulated together up to this many runs x sites x arms.
@@ -23,6 +24,7 @@ _BATCH = 2**16
 _MAX_CELLS = 250_000
 
 
+@on_cpu
 def simulate(
     rewards: Any,
     graph: nx.Graph,

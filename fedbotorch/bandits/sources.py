@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fedbotorch import checks as check
 from fedbotorch.bandits.settings import Labels
+from fedbotorch.devices import hosts_device
 from fedbotorch.privacy.laplace import UNITS, to_units
 
 # From each agent's arm and a draw from [0, 1) to its reward, all `runs·sites`.
@@ -113,7 +114,8 @@ class Calls:
     def _call(self, site: int, arm: int) -> float:
         pull = self._sites[site], self._arms[arm]
         name = "the reward of site {!r} and arm {!r}".format(*pull)
-        return checked_reward(name, self._function(*pull))
+        with hosts_device():
+            return checked_reward(name, self._function(*pull))
 
 
 def _rows(table: Tensor, runs: int) -> Tensor:

@@ -5,10 +5,10 @@ from typing import Any
 
 from fedbotorch.bandits.wire import Agreement
 from fedbotorch.errors import StorageError
-from fedbotorch.formats import store
+from fedbotorch.formats import checksums, store
 
 # Version 1 has only the table of facts.
-LAYOUT = store.Layout("agent store", steps=("",))
+LAYOUT = store.Layout("agent store", steps=("", checksums.STEP))
 
 
 class AgentStore:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fedbotorch.cli import output
+from fedbotorch.privacy.budget import upper_bound
 
 if TYPE_CHECKING:
     from fedbotorch.bench.comparison import Curves, Estimate
@@ -32,7 +33,7 @@ def print_curves(title: str, curves: Sequence["Curves"], baseline: int = 0) -> N
         [
             [
                 each.label,
-                output.spent(each.epsilon),
+                upper_bound(each.epsilon),
                 str(len(each.losses)),
                 *(with_error(each.by_round[number]) for number in rounds),
                 with_error(each.score),
@@ -44,7 +45,7 @@ def print_curves(title: str, curves: Sequence["Curves"], baseline: int = 0) -> N
     rows = [
         [
             each.label,
-            output.spent(each.epsilon),
+            upper_bound(each.epsilon),
             _percent(each.change_from(base, first=last)),
             _percent(each.change_from(base)),
         ]
@@ -53,7 +54,7 @@ def print_curves(title: str, curves: Sequence["Curves"], baseline: int = 0) -> N
     ]
     if rows:
         output.print_table(
-            f"The change from {base.label} at ε = {output.spent(base.epsilon)}, on the "
+            f"The change from {base.label} at ε = {upper_bound(base.epsilon)}, on the "
             "same seeds",
             ["method", "ε", f"round {last}", "all rounds"],
             rows,

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from fedbotorch.cli import bench_output, output
-from fedbotorch.privacy.budget import DELTA, EPSILON
+from fedbotorch.privacy.budget import DELTA, EPSILON, upper_bound
 
 
 def demo(
@@ -45,7 +45,7 @@ def demo(
             [
                 each.label,
                 *(bench_output.with_error(each.by_round[n]) for n in shown),
-                output.spent(each.epsilon),
+                upper_bound(each.epsilon),
             ]
             for each in results
         ],

@@ -13,6 +13,7 @@ import typer
 from fedbotorch.cli import output
 from fedbotorch.errors import ArgumentError
 from fedbotorch.formats.numbers import parse_number
+from fedbotorch.privacy.budget import upper_bound
 
 if TYPE_CHECKING:
     from fedbotorch.bandits import Agent
@@ -82,7 +83,7 @@ def run(
 def _pull(agent: "Agent", as_json: bool) -> None:
     step, arm = agent.steps + 1, agent.choose()
     prompt = {"step": step, "arm": arm}
-    typer.echo(json.dumps(prompt) if as_json else f"pull {step}: {arm}")
+    output.line(json.dumps(prompt) if as_json else f"pull {step}: {arm}")
     if not (line := sys.stdin.readline()):
         raise EOFError
     try:
@@ -106,7 +107,7 @@ def _print_status(agent: "Agent", as_json: bool) -> None:
     ]
     title = (
         f"{agent.site}: {agent.steps:,} of {agent.horizon:,} pulls, "
-        f"ε = {output.spent(agent.epsilon)} for each reward; "
+        f"ε = {upper_bound(agent.epsilon)} for each reward; "
         f"members: {', '.join(agent.members)}"
     )
     output.print_table(title, ["arm", "pulls", "state"], rows)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
@@ -10,6 +11,7 @@ import typer
 
 Bar = Callable[[int, int], None]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 NO_PRIVACY = "this federation has no privacy: no noise hides the sites' updates."
 
 
@@ -17,13 +19,14 @@ NO_PRIVACY = "this federation has no privacy: no noise hides the sites' updates.
 def progress_bars() -> Iterator[Callable[[str], Bar]]:
     """Yields a function that adds a bar and returns its `update(done, total)`."""
     from rich.console import Console
+    from rich.markup import escape
     from rich.progress import MofNCompleteColumn, Progress
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=Console(stderr=True)) as bars:
 
         def add(label: str) -> Bar:
-            task = bars.add_task(label, total=None)
+            task = bars.add_task(escape(printable(label)), total=None)
             return lambda done, total: bars.update(task, completed=done, total=total)
 
         yield add
@@ -38,14 +41,16 @@ def print_table(
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for number, name in enumerate(header):
-        table.add_column(name, justify="right" if number else "left", overflow="fold")
+        table.add_column(
+            printable(name), justify="right" if number else "left", overflow="fold"
+        )
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
     if title:
-        console.print(title)
+        console.print(_by_lines(title))
     console.print(table)
 
 
@@ -63,11 +68,24 @@ def show(
 def print_facts(facts: Mapping[str, str]) -> None:
     width = max(map(len, facts))
     for label, text in facts.items():
-        typer.echo(f"{label:<{width}}  {text}")
+        line(f"{label:<{width}}  {text}")
+
+
+def line(text: str) -> None:
+    typer.echo(printable(text))
 
 
 def note(message: str) -> None:
-    typer.echo(message, err=True)
+    typer.echo(_by_lines(message), err=True)
+
+
+def printable(text: str) -> str:
+    """With escapes for what would move the cursor, or turn the text around."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _by_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def warn(message: str) -> None:
@@ -96,7 +114,3 @@ def spread(repeats: int, unit: str, *, counted: bool = True) -> str:
         return f", for one {unit}"
     count = f"{repeats:,} " if counted else ""
     return f" ± standard error over {count}{unit}s"
-
-
-def spent(epsilon: float) -> str:
-    return "∞" if math.isinf(epsilon) else f"{epsilon:.3g}"

@@ -24,6 +24,9 @@ app = typer.Typer(
 Store = Annotated[
     Path, typer.Argument(metavar="STORE", help="The server's SQLite file.")
 ]
+MinUpdates = Annotated[
+    int, typer.Option(min=0, help="With fewer updates, spend nothing and exit with 4.")
+]
 Folder = Annotated[
     Path, typer.Argument(metavar="FOLDER", help="Made if it is missing.")
 ]
@@ -45,15 +48,19 @@ def init(
     from fedbotorch.federation import Federation
     from fedbotorch.privacy.ledger import Ledger
     from fedbotorch.server import Server
+    from fedbotorch.server.status import ledger_status
 
     agreed = Federation.load(federation)
-    Server(agreed, storage=store, ledger=None if ledger is None else Ledger(ledger))
+    book = None if ledger is None else Ledger(ledger)
+    Server(agreed, storage=store, ledger=book)
     output.note(
         f"{store} is the server's store for federation {agreed.fingerprint[:12]}. "
         f"Rounds: {len(agreed.schedule)}."
     )
     if agreed.privacy is None and agreed.schedule:
         output.warn(output.NO_PRIVACY)
+    if book is not None:
+        _warn_if_over(ledger_status(book))
 
 
 @app.command()
@@ -75,7 +82,7 @@ def submit(
     else:
         for each in outcomes:
             kept = "kept: {file}: site {site!r}, round {round}"
-            typer.echo((kept if each["kept"] else "left out: {reason}").format(**each))
+            output.line((kept if each["kept"] else "left out: {reason}").format(**each))
     if not outcomes:
         exits.stop(exits.INCOMPLETE, "There is no .json file to submit.")
     if count := sum(not each["kept"] for each in outcomes):
@@ -92,11 +99,15 @@ def close(
         typer.Option(metavar="SITE", help="Bar a site whose share did not open."),
     ] = None,
     force: files.Force = False,
+    min_updates: MinUpdates = 0,
 ) -> None:
     """In a secure sum, close a round and write each holder's request."""
     server = _open(store)
     folder.mkdir(parents=True, exist_ok=True)
-    for holder, request in server.close_round(round_, without=without or ()).items():
+    requests = server.close_round(
+        round_, without=without or (), min_updates=min_updates
+    )
+    for holder, request in requests.items():
         path = folder / f"request-{round_}-{quote(holder, safe='')}.json"
         files.write(path, text_of(request), force=force)
         output.note(f"Wrote {path}, for holder {holder!r}.")
@@ -118,6 +129,7 @@ def release(
             metavar="PATH", help="In a secure sum: a holder's file, or a folder."
         ),
     ] = None,
+    min_updates: MinUpdates = 0,
 ) -> None:
     """Close a round and write its broadcast. A repeat gives the same, at no cost."""
     files.check_store(store, "server init")
@@ -130,11 +142,9 @@ def release(
     is_new = round_ not in (each.round for each in server.broadcasts)
     if is_new:
         writing.check_target(out, force=force)
-    files.write(
-        out,
-        text_of(server.release(round_, (a for a in given if a.round == round_))),
-        force=force,
-    )
+    own = [answer for answer in given if answer.round == round_]
+    broadcast = server.release(round_, own, min_updates=min_updates)
+    files.write(out, text_of(broadcast), force=force)
     output.note(
         f"Round {round_} {'is' if is_new else 'was already'} released, with updates "
         f"from {len(server.submitted(round_))} of {len(server.federation.sites)} "
@@ -169,6 +179,7 @@ def status(store: Store, as_json: output.AsJson = False) -> None:
     output.show(state, as_json, server_views.print_status)
     if state["insecure"]:
         output.warn(server_views.INSECURE)
+    _warn_if_over(state["ledger"])
 
 
 @app.command()
@@ -193,6 +204,14 @@ def ledger(
 
     state = ledger_status(Ledger(file, epsilon=epsilon, delta=delta))
     output.show(state, as_json, server_views.print_ledger)
+    _warn_if_over(state)
+
+
+def _warn_if_over(book: dict[str, Any] | None) -> None:
+    from fedbotorch.server.status import over_cap
+
+    if alarm := over_cap(book):
+        output.warn(alarm)
 
 
 def _open(store: Path) -> "Server":

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import typer
-
 from fedbotorch.cli import output
 from fedbotorch.privacy.budget import upper_bound
 from fedbotorch.privacy.entries import campaign_label
@@ -36,7 +34,7 @@ def print_status(state: dict[str, Any]) -> None:
     if rows:
         output.print_table("", ["round", "released", "updates", "missing"], rows)
     for each in state["left_out"]:
-        typer.echo("left out of round {round}: {site!r}: {reason}".format(**each))
+        output.line("left out of round {round}: {site!r}: {reason}".format(**each))
 
 
 def print_ledger(state: dict[str, Any]) -> None:

@@ -25,7 +25,7 @@ def print_trial(trial: Trial, as_json: bool) -> None:
     score = "" if trial.value is None else f": {trial.value}"
     typer.echo(f"trial {trial.id}{score}")
     for name, value in trial.params.items():
-        typer.echo(f"{name} = {json.dumps(value, ensure_ascii=False)}")
+        output.line(f"{name} = {json.dumps(value, ensure_ascii=False)}")
 
 
 def print_trials(tuner: "Tuner", trials: Sequence[Trial], as_json: bool) -> None:

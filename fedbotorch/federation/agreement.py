@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fedbotorch import checks as check
 from fedbotorch.acquisition import FederatedThompsonSampling
+from fedbotorch.devices import on_cpu
 from fedbotorch.errors import FormatError, PrivacyWarning
 from fedbotorch.federation import aims, document, terms
 from fedbotorch.federation.plan import Plan, Round
@@ -21,6 +22,7 @@ from fedbotorch.messages import Broadcast, SimulatedBroadcast, Update
 from fedbotorch.methods import Method
 from fedbotorch.methods.recommendation import best_points
 from fedbotorch.methods.registry import DEFAULT
+from fedbotorch.models.adapted import AdaptedPrior
 from fedbotorch.observations import from_botorch
 from fedbotorch.privacy.budget import Privacy, weakness_of
 from fedbotorch.sealing.terms import SecureSum
@@ -29,6 +31,7 @@ from fedbotorch.space.search_space import Params
 from fedbotorch.trial.goal import Limits
 
 
+@on_cpu
 @dataclass(frozen=True, init=False, eq=False)
 class Federation(Succession):
     """Everything that the sites and the server agree on. All of it is public.
@@ -124,7 +127,7 @@ class Federation(Succession):
             check.settle(self, _open=given)
         weakness = weakness_of(privacy.delta, len(self.sites)) if privacy else None
         if weakness and self.schedule:
-            warnings.warn(weakness, PrivacyWarning, stacklevel=2)
+            warnings.warn(weakness, PrivacyWarning, stacklevel=3)
         check.settle(self, noise_multiplier=terms.calibrated_noise(self))
         if secure is not None:
             # Not `self.plan`, which would be kept: a store sets the noise later.
@@ -179,8 +182,21 @@ class Federation(Succession):
         sites = self.plan.batch([self.plan.site(site)], observations, caches=[{}])
         return self.plan.round(round_).updates(sites)[0]
 
-    def prior(self, broadcasts: Sequence[Broadcast]) -> torch.nn.Module:
+    def prior(
+        self,
+        broadcasts: Sequence[Broadcast],
+        *,
+        order: Sequence[str] | None = None,
+        raw: bool = False,
+        negate: bool = False,
+    ) -> torch.nn.Module:
         """Where scores are good, by the broadcasts of a shared GP or a shared prior.
+
+        Args:
+            order: The parameters' names, in the order of your model's columns.
+            raw: Whether numbers come in their own units, and not in the unit cube. A
+                `Choice` still has one indicator for each option.
+            negate: For a model of a loss: lower is then better.
 
         Returns:
             A differentiable GPyTorch mean from `... x d` to `...`, for `SharedPriorGP`
@@ -188,7 +204,10 @@ class Federation(Succession):
             standard deviation its `trust`, from 0 to 1.
         """
         in_order = self._in_order(broadcasts)
-        return self.method.broadcast_prior(self.plan.campaign, in_order)
+        prior = self.method.broadcast_prior(self.plan.campaign, in_order)
+        if order is None and not raw and not negate:
+            return prior
+        return AdaptedPrior(prior, self.space, order, raw, negate)
 
     def recommend(
         self, broadcasts: Sequence[Broadcast], count: int = 1

@@ -1,5 +1,6 @@
 """What follows from a federation's terms: its rounds, and who is on its roster."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -30,6 +31,7 @@ from fedbotorch.observations import Observations
 from fedbotorch.privacy import mechanism
 from fedbotorch.privacy.budget import Charge, reach, replacement, spent
 from fedbotorch.privacy.entries import Entry
+from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.sealing.keys import logger
 from fedbotorch.sealing.protocol import SecureRound
 from fedbotorch.space.part import Part
@@ -104,6 +106,12 @@ class Plan:
 
     def replacement_cost(self, releases: int | None = None) -> float:
         return self.cost(releases, sensitivity=replacement(self.terms.privacy))
+
+    def warn_if_unpaid(self, ledger: Ledger, campaign: str) -> None:
+        if shortfall := ledger.shortfall(
+            [each.entry(campaign) for each in self.rounds]
+        ):
+            logging.getLogger("fedbotorch.ledger").warning("%s.", shortfall)
 
     def batch(
         self,

@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import Any
 
 from fedbotorch import checks as check
+from fedbotorch.devices import on_cpu
 from fedbotorch.errors import FedBoTorchError, FormatError, StorageError
 from fedbotorch.federation import document, terms
 from fedbotorch.federation.plan import Plan
@@ -21,6 +22,7 @@ from fedbotorch.methods.registry import DEFAULT, EARLIER_DEFAULT, METHODS
 _RIVALS = {DEFAULT: EARLIER_DEFAULT, EARLIER_DEFAULT: DEFAULT}
 
 
+@on_cpu
 class Succession(terms.Terms):
     """Terms whose method may still be open."""
 

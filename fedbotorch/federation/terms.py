@@ -1,6 +1,7 @@
 """A federation's terms, and the checks of its arguments."""
 
 import itertools
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from fedbotorch.space.search_space import Params
 from fedbotorch.trial.goal import Limits
 
 # The longest float64 in decimal, with a comma.
-_BYTES_PER_NUMBER = 25
+BYTES_PER_NUMBER = 25
 _HEADER_BYTES = 4_000
 _NOTES = ("purpose", "controller", "contact", "retention")
 
@@ -88,7 +89,7 @@ def _checked_method(method: str | Method, space: SearchSpace) -> Method:
     method = resolve(method)
     check.fraction("sample_rate", method.sample_rate, allow_one=True)
     vectors, length = broadcast_shape(method, space)
-    if vectors * length * _BYTES_PER_NUMBER + _HEADER_BYTES > check.MAX_MESSAGE_BYTES:
+    if vectors * length * BYTES_PER_NUMBER + _HEADER_BYTES > check.MAX_MESSAGE_BYTES:
         raise ArgumentError(
             f"method would broadcast {vectors} vectors of {length} numbers, more "
             f"than a message's {check.MAX_MESSAGE_BYTES // 10**6} MB"
@@ -114,6 +115,12 @@ def checked_sites(sites: int | Sequence[str]) -> tuple[str, ...]:
     ((commonest, count),) = Counter(names).most_common(1)
     if count > 1:
         raise ArgumentError(f"sites holds {commonest!r} {count} times")
+    spelled: dict[str, str] = {}
+    for name in names:
+        if (twin := spelled.setdefault(check.composed(name), name)) != name:
+            warnings.warn(
+                f"the sites {twin!a} and {name!a} look alike, but are two", stacklevel=4
+            )
     return tuple(names)
 
 

@@ -55,7 +55,7 @@ def _parsed(language: str, parse: Callable[[str], Any], text: str) -> dict[str, 
     except ValueError as error:
         raise FormatError(f"it is not valid {language}: {str(error)[:200]}") from None
     if not isinstance(document, dict):
-        raise FormatError(f"it must hold an object, got {reprlib.repr(document)}")
+        raise FormatError(f"it must hold an object, got a {type(document).__name__}")
     level: list[Any] = [document]
     for _ in range(check.MAX_NESTING):
         level = [

@@ -3,6 +3,7 @@
 import csv
 import html
 import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,9 @@ from fedbotorch.errors import StorageError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# Apostrophes before it count too, so that adding one can be undone.
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 
 def write_csv(
@@ -61,5 +65,9 @@ def html_table(rows: Sequence[Sequence[str]]) -> str:
 
 def _as_text(value: Any) -> Any:
     """Keep a spreadsheet from running a name as a formula."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
-    return f"'{value}" if is_formula else value
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def unprotected(text: str) -> str:
+    """A cell without the apostrophe that `write_csv` may have put before it."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text

@@ -27,6 +27,7 @@ class _Message(Schema):
 
 
 class _Update(_Message):
+    is_secret = True
     site: str
     vector: _Vector
 

@@ -1,7 +1,7 @@
 """The keys and types of a document. Import it late: pydantic takes time to load."""
 
 import reprlib
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -35,6 +35,8 @@ class Schema(BaseModel):
     """A table with exactly these keys, whose values are never converted."""
 
     model_config = ConfigDict(strict=True, defer_build=True)
+    # Whether its values must stay out of errors.
+    is_secret: ClassVar[bool] = False
 
     @model_validator(mode="before")
     @classmethod
@@ -50,7 +52,7 @@ class Schema(BaseModel):
         try:
             return cls.model_validate(table)
         except ValidationError as error:
-            raise FormatError(_described(error.errors()[0])) from None
+            raise FormatError(_described(error.errors()[0], cls.is_secret)) from None
 
     def given(self) -> dict[str, Any]:
         """The keys and values, less the optional ones that are None."""
@@ -58,7 +60,7 @@ class Schema(BaseModel):
         return {k: v for k, v in self if v is not None or fields[k].is_required()}
 
 
-def _described(error: Any) -> str:
+def _described(error: Any, is_secret: bool) -> str:
     parts = (f"[{p}]" if isinstance(p, int) else f".{p[:40]}" for p in error["loc"])
     place = "".join(parts).removeprefix(".")
     if error["type"] == "missing":
@@ -69,4 +71,6 @@ def _described(error: Any) -> str:
         most, found = error["ctx"]["max_length"], len(error["input"])
         return f"the number of {place} must be at most {most:,}, got {found}"
     requirement = error["msg"].replace("Input should", "must", 1)
-    return f"{place} {requirement}, got {reprlib.repr(error['input'])}"
+    found = error["input"]
+    shown = f"a {type(found).__name__}" if is_secret else reprlib.repr(found)
+    return f"{place} {requirement}, got {shown}"

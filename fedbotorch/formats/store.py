@@ -1,4 +1,4 @@
-"""SQLite files that say what they are, migrate, and survive a kill at any moment."""
+"""SQLite files that say what they are, migrate, notice damage, and survive a kill."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +14,16 @@ from typing import Any
 
 from fedbotorch import checks as check
 from fedbotorch.errors import StorageError
+from fedbotorch.formats import checksums
+from fedbotorch.formats.connection import (
+    begin,
+    connected,
+    copied,
+    damaged,
+    is_read_only,
+    patiently,
+    translating,
+)
 
 PathLike = str | os.PathLike[str]
 Database = sqlite3.Connection
@@ -30,8 +40,6 @@ _KINDS = {
 }
 _IDS = {kind: number for number, kind in _KINDS.items()}
 _FACTS = "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
-# A worker holds the lock while it chooses a point, and others may be in the queue.
-_PATIENCE_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,9 @@ class Layout:
     def version(self) -> int:
         return len(self.steps)
 
+    def has_checksum(self, version: int) -> bool:
+        return checksums.STEP in self.steps[:version]
+
 
 class Store:
     """A store in a file, or in memory if `path` is None. Begin with `opening`.
@@ -60,6 +71,7 @@ class Store:
     def __init__(self, path: PathLike | None, layout: Layout) -> None:
         self.path = None if path is None else check.path("storage", path).resolve()
         self._layout, self._lock = layout, threading.RLock()
+        self._sound: tuple[int, ...] | None = None
         if self.path is None:
             self._memory = sqlite3.connect(
                 ":memory:", isolation_level=None, check_same_thread=False
@@ -71,56 +83,106 @@ class Store:
     def __str__(self) -> str:
         return str(self.path or "the store in memory")
 
+    @property
+    def is_read_only(self) -> bool:
+        return self.path is not None and is_read_only(self.path)
+
     @contextmanager
     def opening(self) -> Iterator[Database]:
         """`writing`, after a missing store is made or an older one migrated.
 
         All of that is one transaction with the block. So a kill leaves the file as it
-        was, and so does a block that finds it to be someone else's.
+        was, and so does a block that finds it to be someone else's. If the file is
+        read-only, what the block writes is dropped.
         """
-        with self._transaction("BEGIN IMMEDIATE", mode="rwc") as db:
-            is_new = db.execute("SELECT 1 FROM sqlite_master").fetchone() is None
-            if is_new:
-                self._create(db)
-            version = 0 if is_new else self._version(db)
-            for number, step in enumerate(self._layout.steps[version:], version + 1):
-                _take(step, db)
-                db.execute(f"PRAGMA user_version = {number}")
+        with self._transaction("BEGIN IMMEDIATE", is_opening=True) as db:
             yield db
 
     def reading(self) -> AbstractContextManager[Database]:
         """One consistent view."""
-        return self._as_opened("BEGIN")
+        return self._transaction("BEGIN")
 
     def writing(self) -> AbstractContextManager[Database]:
         """The only writer. All of it is on disk when the block ends, or none is."""
-        return self._as_opened("BEGIN IMMEDIATE")
+        return self._transaction("BEGIN IMMEDIATE")
 
     @contextmanager
-    def _as_opened(self, begin: str) -> Iterator[Database]:
-        with self._transaction(begin) as db:
-            # A newer release may have migrated the file since, or a backup replaced it.
-            if self._version(db) < self._layout.version:
-                raise StorageError(
-                    f"{self} was replaced by an older file; open it again"
-                )
-            yield db
-
-    @contextmanager
-    def _transaction(self, begin: str, mode: str = "rw") -> Iterator[Database]:
-        opened = _connected(self.path, mode) if self.path else nullcontext(self._memory)
-        with self._lock, _translating(self), opened as db:
+    def _transaction(
+        self, statement: str, is_opening: bool = False
+    ) -> Iterator[Database]:
+        is_copy = self.is_read_only
+        with self._lock, translating(self), self._connection(is_copy, is_opening) as db:
             # An interrupt can land before the clean-up of the last transaction.
             db.rollback()
             try:
-                db.execute(begin)
+                begin(db, statement)
+                self._prepare(db, may_migrate=is_opening or is_copy)
+                changes, before = self._changes(db, statement), db.total_changes
                 yield db
-                db.commit()
+                if is_copy and not is_opening and db.total_changes > before:
+                    raise StorageError(
+                        f"cannot write {self}: it or its folder is read-only"
+                    )
+                if changes:
+                    changes.save()
+                patiently(db, "COMMIT")
+                self._sound = self._stamp()
             finally:
                 db.rollback()
 
+    def _connection(
+        self, is_copy: bool, is_opening: bool
+    ) -> AbstractContextManager[Database]:
+        if self.path is None:
+            return nullcontext(self._memory)
+        if is_copy:
+            return copied(self.path)
+        return connected(self.path, "rwc" if is_opening else "rw")
+
+    def _changes(self, db: Database, statement: str) -> checksums.Changes | None:
+        is_kept = self.path and self._layout.has_checksum(self._layout.version)
+        return checksums.Changes(db) if is_kept and statement != "BEGIN" else None
+
+    def _prepare(self, db: Database, may_migrate: bool) -> None:
+        """Refuse what is damaged or someone else's, and bring the rest up to date."""
+        layout = self._layout
+        if may_migrate and _is_blank(db):
+            self._create(db)
+            version = 0
+        else:
+            version = self._version(db)
+            # Reading all of it is slow, so a file is checked only when it has changed.
+            if self._stamp() != self._sound:
+                self._check(db, version)
+        if version == layout.version:
+            return
+        # A backup may have replaced the file since it was opened.
+        if not may_migrate:
+            raise StorageError(f"{self} was replaced by an older file; open it again")
+        for number, step in enumerate(layout.steps[version:], version + 1):
+            _take(step, db)
+            db.execute(f"PRAGMA user_version = {number}")
+        if layout.has_checksum(layout.version):
+            checksums.renew(db)
+
+    def _stamp(self) -> tuple[int, ...] | None:
+        if self.path is None:
+            return None
+        found = self.path.stat()
+        return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+    def _check(self, db: Database, version: int) -> None:
+        assert self.path is not None
+        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        if self.path.stat().st_size < db.execute(query).fetchone()[0]:
+            raise damaged(self, "its end is missing")
+        if db.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
+            raise damaged(self, "SQLite finds its tables inconsistent")
+        if self._layout.has_checksum(version) and not checksums.holds(db):
+            raise damaged(self, "its content does not match its checksum")
+
     def _create(self, db: Database) -> None:
-        if self.path is not None:
+        if self.path is not None and not self.is_read_only:
             # It will hold scores or updates, which are what the noise protects.
             self.path.chmod(0o600)
         db.execute(f"PRAGMA application_id = {_IDS[self._layout.kind]}")
@@ -137,7 +199,7 @@ class Store:
                 f"version {self._layout.version}; upgrade fedbotorch"
             )
         if version < 1:
-            raise StorageError(f"{self} is damaged: its format version is {version}")
+            raise damaged(self, f"its format version is {version}")
         return version
 
 
@@ -146,7 +208,7 @@ def kind_of(path: PathLike) -> str:
     path = check.path("path", path)
     if not path.exists():
         raise StorageError(f"{path} does not exist")
-    with _translating(path), _connected(path.resolve(), "rw") as db:
+    with translating(path), connected(path.resolve(), "rw") as db:
         return _kind(db, path)
 
 
@@ -163,8 +225,12 @@ def fact(db: Database, name: str) -> Any:
 
 
 def set_facts(db: Database, **facts: Any) -> None:
-    rows = [(name, json.dumps(value)) for name, value in facts.items()]
-    db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
+    """Storing a value that is there already is no write."""
+    db.executemany(
+        "INSERT INTO facts (name, value) VALUES (?, ?) ON CONFLICT DO UPDATE "
+        "SET value = excluded.value WHERE value != excluded.value",
+        [(name, json.dumps(value)) for name, value in facts.items()],
+    )
 
 
 def now() -> str:
@@ -181,28 +247,13 @@ def _take(step: Step, db: Database) -> None:
         db.execute(statement)
 
 
-@contextmanager
-def _connected(path: Path, mode: str) -> Iterator[Database]:
-    address = f"{path.as_uri()}?mode={mode}"
-    db = sqlite3.connect(address, _PATIENCE_SECONDS, isolation_level=None, uri=True)
-    with closing(db):
-        # EXTRA also syncs the folder, so that a power cut cannot undo a commit.
-        db.execute("PRAGMA synchronous = EXTRA")
-        db.execute("PRAGMA fullfsync = ON")
-        db.execute("PRAGMA secure_delete = ON")
-        yield db
-
-
-@contextmanager
-def _translating(place: object) -> Iterator[None]:
-    try:
-        yield
-    except (sqlite3.Error, OSError) as error:
-        raise StorageError(f"cannot use {place}: {error}") from error
+def _is_blank(db: Database) -> bool:
+    (number,) = db.execute("PRAGMA application_id").fetchone()
+    return not number and not db.execute("SELECT 1 FROM sqlite_master").fetchone()
 
 
 def _check_place(path: Path) -> None:
-    with _translating(path):
+    with translating(path):
         if not path.parent.is_dir():
             raise StorageError(f"cannot make {path}: there is no folder {path.parent}")
         # SQLite would take a file of one byte for an empty one, and overwrite it.
@@ -211,7 +262,7 @@ def _check_place(path: Path) -> None:
 
 
 def _kind(db: Database, place: object) -> str:
-    (number,) = db.execute("PRAGMA application_id").fetchone()
+    (number,) = patiently(db, "PRAGMA application_id").fetchone()
     if number not in _KINDS:
         raise StorageError(f"{place} is not a store that fedbotorch made")
     return _KINDS[number]

@@ -40,6 +40,10 @@ keys = ""
 ledger = ""
 # A round waits at most this long for each trial that a site has to run in it.
 hours-per-trial = 6
+# A round with fewer updates is not released, and costs nothing.
+min-updates = 1
+# A module that registers a method of your own, or "". Each node names its own.
+plugin = ""
 # For tests. A number here makes the noise repeatable, which leaves no privacy.
 insecure-seed = ""
 """
@@ -56,6 +60,8 @@ federation = ""
 storage = "site.db"
 # "module:function". The function takes a dict of parameters, and returns the score.
 train = "train:train"
+# A module that registers a method of your own.
+# plugin = "mine"
 # In a secure sum: its secret key, and perhaps a ledger of its own.
 # key = "site.key"
 # ledger = "ledger.db"

@@ -33,7 +33,7 @@ class Update(Message):
     _KIND = "update"
 
     site: str
-    vector: Tensor
+    vector: Tensor = field(repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -89,7 +89,7 @@ def _numbers(name: str, values: Any, ndim: int) -> Tensor:
     if not hasattr(values, "detach") or values.ndim != ndim:
         shape = "M" if ndim == 1 else "P x M"
         check.refuse(
-            name, f"a tensor of shape {shape}", getattr(values, "shape", values)
+            name, f"a tensor of shape {shape}", getattr(values, "shape", type(values))
         )
     return values.detach().double()
 

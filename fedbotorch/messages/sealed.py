@@ -96,7 +96,7 @@ class Answer(Message):
 
 def each_of(name: str, items: object, kind: type) -> tuple[Any, ...]:
     listed = check.ordered(name, items)
-    return tuple(check.instance(f"each of {name}", item, kind) for item in listed)
+    return tuple(check.secret(f"each of {name}", item, kind) for item in listed)
 
 
 def _check_kinds(message: object, **kinds: type) -> None:

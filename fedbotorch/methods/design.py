@@ -1,6 +1,5 @@
 """Points chosen without a model: the initial design, and random search."""
 
-import torch
 from torch import Tensor
 
 from fedbotorch.acquisition.search import best_untried
@@ -29,13 +28,15 @@ def initial_point(sites: Sites, lower: Tensor, upper: Tensor) -> Tensor:
         return _first_untried(lower + (upper - lower) * within, domain, tried)
 
     points = domain.points
-    inside = ((points >= lower) & ((points < upper) | (upper == 1))).all(-1)
+    cut = ((lower > 0) | (upper < 1)).any(0)[0]
+    values, low, high = points[:, cut], lower[..., cut], upper[..., cut]
+    inside = ((values >= low) & ((values < high) | (high == 1))).all(-1)
     targets = (lower + (upper - lower) * within[:, :1]).clone()
     for members in inside.unique(dim=0):
         if members.any():
             sharing = (inside == members).all(-1)
             targets[sharing, 0] = _quantiles(
-                points[members], within[sharing, 0], domain
+                points[:, domain.numeric][members], within[sharing, 0], domain
             )
     # Being inside the box outweighs any distance. The draws settle ties.
     closeness = inside * 2.0 * domain.dim - distances(targets, points)[:, 0]
@@ -59,7 +60,7 @@ def _first_untried(points: Tensor, domain: Domain, tried: Tensor) -> Tensor:
     return best_untried(domain.spread(points), values, domain, tried)
 
 
-def _quantiles(points: Tensor, levels: Tensor, domain: Domain) -> Tensor:
-    """Follow an uneven list of points: map `b x d` levels through each column."""
-    rows = (levels * len(points)).long().clamp_max(len(points) - 1)
-    return torch.where(domain.numeric, points.sort(0).values.gather(0, rows), levels)
+def _quantiles(numbers: Tensor, levels: Tensor, domain: Domain) -> Tensor:
+    """Follow an uneven list of points: map `b x d` levels through its `numbers`."""
+    rows = (levels[:, domain.numeric] * len(numbers)).long().clamp_max(len(numbers) - 1)
+    return levels.masked_scatter(domain.numeric, numbers.sort(0).values.gather(0, rows))

@@ -16,6 +16,7 @@ from fedbotorch.acquisition.improvement import (
 )
 from fedbotorch.acquisition.search import maximize
 from fedbotorch.messages import Broadcast
+from fedbotorch.methods.failures import excused, summed
 from fedbotorch.methods.fitting import ModelT, fitted, with_pending
 from fedbotorch.methods.outputs import Outputs
 from fedbotorch.methods.sites import Campaign, Sites
@@ -24,6 +25,7 @@ from fedbotorch.models.gp import SharedPriorGP
 from fedbotorch.models.guided import GuidedGP
 from fedbotorch.models.prior import BlendedPrior, TrustedPrior
 from fedbotorch.models.scores import warped
+from fedbotorch.space.domain import distances
 
 Releases = tuple[tuple[int, tuple[float, ...]], ...]
 """Broadcasts as the key of a cache: each one's round and its numbers."""
@@ -33,6 +35,9 @@ _PENALTY = 1e3
 # A point is avoided where its chance of success is this far below the site's overall
 # rate, and below the ceiling. So failures at random rule out no region.
 _SUCCESS_MARGIN, _SUCCESS_CEILING = 0.1, 0.5
+# Pending points keep this distance in one column, and √d times it in d. A sure model's
+# log improvement falls steeply, so the penalty is larger than any other.
+_PENDING_RADIUS, _PENDING_PENALTY = 0.025, 1e6
 
 
 def local_model(
@@ -100,6 +105,8 @@ def choose(sites: Sites, surface: Surface) -> Tensor:
 def _best_point(sites: Sites, surface: Surface) -> Tensor:
     if sites.Y.isnan().any():
         surface = _avoiding_failures(sites, surface)
+    if sites.step > sites.finished:
+        surface = _apart_from(sites.taken[:, sites.finished :], surface)
     key = (sites.campaign.seed, "search", sites.step)
     scores = pad(sites.Y, (0, sites.step - sites.finished), value=math.nan)
     return maximize(surface, sites.domain, sites.taken, scores, key)
@@ -116,10 +123,26 @@ def _avoiding_failures(sites: Sites, surface: Surface) -> Surface:
     return lambda X: surface(X) - _PENALTY * (threshold - marginals(X)[0]).relu()
 
 
+def _apart_from(pending: Tensor, surface: Surface) -> Surface:
+    """`surface`, less a penalty near `b x p x d`.
+
+    Once a model is sure, a pending point changes it too little to move the next one.
+    """
+    radius = _PENDING_RADIUS * math.sqrt(pending.shape[-1])
+
+    def spread(X: Tensor) -> Tensor:
+        nearest = distances(X.expand(len(pending), -1, -1), pending).amin(-1)
+        return surface(X) - _PENDING_PENALTY * (1 - nearest / radius).relu()
+
+    return spread
+
+
 def _scores(sites: Sites, count: int) -> tuple[Tensor, Tensor | None]:
+    scores, added = excused(sites.X[:, :count], sites.Y[:, :count, None])
     doubt = None if sites.doubt is None else sites.doubt[:, :count]
-    return warped(sites.Y[:, :count]), doubt
+    return warped(scores[..., 0]), summed(doubt, added)
 
 
 def _successes(sites: Sites, count: int) -> tuple[Tensor, None]:
-    return sites.Y[:, :count].isfinite().to(sites.Y), None
+    scores, _ = excused(sites.X[:, :count], sites.Y[:, :count, None])
+    return scores[..., 0].isfinite().to(sites.Y), None

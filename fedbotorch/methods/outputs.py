@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fedbotorch.acquisition.hypervolume import log_volume_gain
 from fedbotorch.acquisition.improvement import log_improvement
+from fedbotorch.methods.failures import excused
 from fedbotorch.methods.fitting import fitted, with_pending
 from fedbotorch.methods.sites import Sites
 from fedbotorch.models.base import Surface
@@ -66,10 +67,12 @@ class Outputs:
 def _targets(sites: Sites, count: int) -> tuple[Tensor, Tensor]:
     assert sites.objectives is not None
     assert sites.margins is not None
-    scores, margins = sites.objectives[:, :count].mT, sites.margins[:, :count].mT
+    scores, added = excused(sites.X[:, :count], sites.objectives[:, :count])
+    scores, margins = scores.mT, sites.margins[:, :count].mT
     scaled = warped(scores) if scores.shape[1] == 1 else centred(scores)
     targets = torch.cat([scaled, softened(margins)], 1)
     doubt = _UNKNOWN_DOUBT * targets.isnan().to(targets)
-    if sites.doubt is not None:
-        doubt[:, : scores.shape[1]] += sites.doubt[:, None, :count]
+    for each in (sites.doubt, added):
+        if each is not None:
+            doubt[:, : scores.shape[1]] += each[:, None, :count]
     return targets.nan_to_num(_UNKNOWN), doubt

@@ -2,19 +2,24 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
 from botorch.acquisition.objective import PosteriorTransform
 from botorch.models.model import Model
+from botorch.models.transforms.input import InputTransform
 from botorch.posteriors import GPyTorchPosterior, Posterior
+from botorch.sampling import MCSampler
+from botorch.sampling.pathwise.paths import SamplePath
+from botorch.sampling.pathwise.posterior_samplers import DrawMatheronPaths
 from gpytorch.distributions import MultivariateNormal
 from linear_operator.operators import DiagLinearOperator, LinearOperator
 from torch import Tensor
 
 from fedbotorch import checks as check
+from fedbotorch.devices import on_cpu
 from fedbotorch.keyed import Draws
 
 Surface = Callable[[Tensor], Tensor]
@@ -27,14 +32,29 @@ class FactoredModel(Model, Generic[FactorsT]):
 
     train_X: Tensor
     train_Y: Tensor
+    train_Yvar: Tensor | None
     _supports_cache_root = False
+    # Under BoTorch's own name, `eval` would look for a GPyTorch model's inputs.
+    _transform: InputTransform | None
 
-    def __init__(self, train_X: Tensor, train_Y: Tensor) -> None:
+    def __init__(
+        self,
+        train_X: Tensor,
+        train_Y: Tensor,
+        train_Yvar: Tensor | None,
+        input_transform: InputTransform | None,
+    ) -> None:
         super().__init__()
         train_X, train_Y = _checked_data(train_X, train_Y, "train_X", "train_Y")
+        self._transform = input_transform
+        if input_transform is not None:
+            check.instance("input_transform", input_transform, InputTransform)
+            train_X = input_transform.to(train_X).train()(train_X)
         # As in BoTorch, the data moves with the model but is not in its state_dict.
         self.register_buffer("train_X", train_X, persistent=False)
         self.register_buffer("train_Y", train_Y, persistent=False)
+        variances = _checked_variances("train_Yvar", train_Yvar, train_Y)
+        self.register_buffer("train_Yvar", variances, persistent=False)
         self._cache: FactorsT | None = None
 
     @abstractmethod
@@ -79,6 +99,7 @@ class FactoredModel(Model, Generic[FactorsT]):
     def batch_shape(self) -> torch.Size:
         return self.train_X.shape[:-2]
 
+    @on_cpu
     def posterior(
         self,
         X: Tensor,
@@ -94,38 +115,87 @@ class FactoredModel(Model, Generic[FactorsT]):
         self.check_points(X)
         if output_indices not in (None, [0]):
             check.refuse("output_indices", "None or [0]", output_indices)
-        mean, covariance = self._moments(X)
+        mean, covariance = self._moments(self.transform_inputs(X))
         if observation_noise is not False:
             noise = self._noise_variance()
             if isinstance(observation_noise, Tensor):
                 noise = observation_noise[..., 0]
+            elif (known := self._usual_variance) is not None:
+                noise = noise + known[..., 0]
             covariance = covariance + DiagLinearOperator(noise.expand_as(mean))
         posterior = GPyTorchPosterior(MultivariateNormal(mean, covariance))
         if posterior_transform is not None:
             return posterior_transform(posterior=posterior, X=X)
         return posterior
 
-    def condition_on_observations(self, X: Tensor, Y: Tensor, **kwargs: Any) -> Self:
+    def condition_on_observations(
+        self, X: Tensor, Y: Tensor, noise: Tensor | None = None, **kwargs: Any
+    ) -> Self:
         """A new model with the same hyperparameters and more data.
 
         Args:
             X: `batch x m x d`.
             Y: `batch x m x 1`. Further leading dimensions give a batch of fantasies.
+            noise: Their known variances, as in `train_Yvar`.
         """
         for name, value in kwargs.items():
             if value is not None:
-                check.refuse(name, "None: this model has one noise level", value)
+                check.refuse(name, "None", value)
         X, Y = _checked_data(X, Y, "X", "Y")
         self.check_points(X)
-        batch = np.broadcast_shapes(X.shape[:-2], self.batch_shape)
+        model = self._expanded(np.broadcast_shapes(X.shape[:-2], self.batch_shape))
 
         def joined(old: Tensor, new: Tensor) -> Tensor:
-            return torch.cat([part.expand(*batch, -1, -1) for part in (old, new)], -2)
+            return torch.cat([old, new.expand(*old.shape[:-2], -1, -1)], -2)
 
+        old, new = model.train_Yvar, _checked_variances("noise", noise, Y)
+        if old is not None or new is not None:
+            old = torch.zeros_like(model.train_Y) if old is None else old
+            model.train_Yvar = joined(old, torch.zeros_like(Y) if new is None else new)
+        model.train_X = joined(model.train_X, self.transform_inputs(X))
+        model.train_Y = joined(model.train_Y, Y)
+        return model
+
+    def fantasize(
+        self,
+        X: Tensor,
+        sampler: MCSampler,
+        observation_noise: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """A batch of models, each of which has seen one draw of the scores at `X`.
+
+        Args:
+            observation_noise: Their known variances; by default `train_Yvar`'s mean.
+        """
+        known = self._usual_variance if observation_noise is None else observation_noise
+        noise = self._noise_variance()[..., None] + (0 if known is None else known)
+        Y = sampler(self.posterior(X, observation_noise=noise))
+        return self.condition_on_observations(X, Y, known)
+
+    def subset_output(self, idcs: list[int]) -> Self:
+        """An equal model: it has one output."""
+        if list(idcs) != [0]:
+            check.refuse("idcs", "[0]", idcs)
+        return self._expanded(self.batch_shape)
+
+    def transform_inputs(self, X: Tensor, input_transform: Any = None) -> Tensor:
+        if input_transform is not None or self._transform is None:
+            return super().transform_inputs(X, input_transform)
+        return self._transform.eval()(X)
+
+    @property
+    def _usual_variance(self) -> Tensor | None:
+        return None if self.train_Yvar is None else self.train_Yvar.mean(-2, True)
+
+    def _expanded(self, batch: Sequence[int]) -> Self:
+        """A copy, whose data has this batch shape."""
         # The memo keeps deepcopy off tensors that may be part of an autograd graph.
-        kept = (self.train_X, self.train_Y, self._cache)
+        kept = (self.train_X, self.train_Y, self.train_Yvar, self._cache)
         model = copy.deepcopy(self, {id(part): part for part in kept})
-        model.train_X, model.train_Y = joined(self.train_X, X), joined(self.train_Y, Y)
+        for name in ("train_X", "train_Y", "train_Yvar"):
+            if (data := getattr(self, name)) is not None:
+                setattr(model, name, data.expand(*batch, -1, -1))
         model._cache = None
         return model
 
@@ -138,6 +208,34 @@ class FactoredModel(Model, Generic[FactorsT]):
             check.refuse("X's dtype", f"the model's, {self.train_X.dtype}", X.dtype)
 
 
+class _Paths(SamplePath):
+    def __init__(self, model: FactoredModel, path: Surface) -> None:
+        super().__init__()
+        self._path = lambda X: path(model.transform_inputs(X))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._path(x)
+
+    def set_ensemble_as_batch(self, ensemble_as_batch: bool) -> None:
+        """These models are no ensembles."""
+
+
+@DrawMatheronPaths.register(FactoredModel)
+@on_cpu
+def _draw_paths(model: FactoredModel, *, sample_shape: torch.Size, **_: Any) -> _Paths:
+    """For BoTorch's `draw_matheron_paths`, and all that builds on it."""
+    batch = model._expanded((*sample_shape, *model.batch_shape))
+    draws = Draws((seed_or_global(None), "paths"), range(batch.batch_shape.numel()))
+    return _Paths(model, batch.sample_path(draws))
+
+
+def seed_or_global(seed: int | None) -> int:
+    """Without a seed, follow `torch.manual_seed`, as BoTorch's own classes do."""
+    if seed is None:
+        return int(torch.randint(2**62, (), device="cpu"))
+    return check.integer("seed", seed)
+
+
 def inverse_root(matrix: Tensor) -> Tensor:
     """The upper-triangular `R` with `R Rᵀ = matrix⁻¹`.
 
@@ -146,6 +244,19 @@ def inverse_root(matrix: Tensor) -> Tensor:
     lower = torch.linalg.cholesky(matrix.double())
     identity = torch.eye(lower.shape[-1], dtype=lower.dtype, device=lower.device)
     return torch.linalg.solve_triangular(lower, identity, upper=False).mT
+
+
+def _checked_variances(name: str, variances: Tensor | None, Y: Tensor) -> Tensor | None:
+    """In the shape of `Y`."""
+    if variances is None:
+        return None
+    check.all_finite(name, check.instance(name, variances, Tensor))
+    if variances.numel() and (lowest := variances.min().item()) < 0:
+        check.refuse(name, "at least 0", lowest)
+    try:
+        return variances.to(Y).expand_as(Y)
+    except RuntimeError:
+        check.refuse(f"{name}'s shape", str(tuple(Y.shape)), tuple(variances.shape))
 
 
 def _checked_data(

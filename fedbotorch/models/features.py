@@ -12,11 +12,13 @@ from torch import Tensor, nn
 
 from fedbotorch import checks as check
 from fedbotorch import keyed
+from fedbotorch.devices import on_cpu
 
 # The default for one column. It grows with the root of their number.
 _LENGTHSCALE = 0.15
 
 
+@on_cpu
 class RandomFeatures(nn.Module):
     """Features φ of unit norm with φ(x)ᵀφ(y) ≈ exp(−‖x − y‖² / 2ℓ²).
 
@@ -82,6 +84,7 @@ class RandomFeatures(nn.Module):
         return f"{self.dim}, count={self.count}, lengthscale={self.lengthscale:.3g}"
 
 
+@on_cpu
 class RandomFeatureKernel(Kernel):
     """The GPyTorch kernel k(x, y) = φ(x)ᵀφ(y).
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import torch
+from botorch.models.transforms.input import InputTransform
 from linear_operator.operators import DenseLinearOperator, LinearOperator
 from torch import Tensor
 from torch.linalg import vecdot
@@ -12,8 +13,10 @@ from torch.nn.functional import cosine_similarity, pad
 
 from fedbotorch import checks as check
 from fedbotorch import keyed
+from fedbotorch.devices import on_cpu
 from fedbotorch.models.base import FactoredModel, Surface, inverse_root
 from fedbotorch.models.matern import JITTER, Matern52Kernel, fit_hyperparameters
+from fedbotorch.models.scaling import warn, warn_if_outside
 
 _PATH_FREQUENCIES = 96
 # The mean and the spread of β, the prior's coefficient, at full agreement.
@@ -50,6 +53,8 @@ class SharedPriorGP(FactoredModel[_Factors]):
             to the noise that the model fits.
         hyperparameters: `batch x d + 2`, in place of a fit: the logs of the
             lengthscales, and of the standardised signal and noise variances.
+        input_transform: A BoTorch transform into the unit cube, such as `Normalize`
+            with `bounds=`. The prior gets its output.
 
     Examples:
         >>> X = torch.linspace(0, 1, 9, dtype=torch.float64)[:, None]
@@ -62,8 +67,8 @@ class SharedPriorGP(FactoredModel[_Factors]):
     scale: Tensor
     agreement: Tensor
     log_variances: Tensor
-    train_Yvar: Tensor | None
 
+    @on_cpu
     def __init__(
         self,
         train_X: Tensor,
@@ -72,17 +77,18 @@ class SharedPriorGP(FactoredModel[_Factors]):
         *,
         train_Yvar: Tensor | None = None,
         hyperparameters: Tensor | None = None,
+        input_transform: InputTransform | None = None,
     ) -> None:
-        super().__init__(train_X, train_Y)
+        super().__init__(train_X, train_Y, train_Yvar, input_transform)
         X, Y = self.train_X.detach(), self.train_Y.detach()
         check.integer("the number of points in train_X", X.shape[-2], 1)
         if prior is not None and not callable(prior):
             check.refuse("prior", "a function of X, or None", prior)
-        if train_Yvar is not None:
-            train_Yvar = check.tensor("train_Yvar", train_Yvar, tuple(Y.shape)).to(Y)
-            if (lowest := train_Yvar.min().item()) < 0:
-                check.refuse("train_Yvar", "at least 0", lowest)
-        self.register_buffer("train_Yvar", train_Yvar, persistent=False)
+        warn_if_outside(X, type(self).__name__)
+        if prior is not None and getattr(input_transform, "learn_coefficients", False):
+            warn(
+                "bounds that are learned from the data shift the prior; give `bounds=`"
+            )
         self.prior = copy.deepcopy(prior)
         spread = Y.std(-2, correction=int(Y.shape[-2] > 1))
         self.register_buffer("offset", Y.mean(-2))
@@ -127,10 +133,9 @@ class SharedPriorGP(FactoredModel[_Factors]):
 
     @property
     def _known_noise(self) -> Tensor:
-        """Standardised, `batch x n x 1`. Points that were added later have none."""
+        """Standardised, `batch x n x 1`."""
         assert self.train_Yvar is not None
-        added = self.train_Y.shape[-2] - self.train_Yvar.shape[-2]
-        return pad(self.train_Yvar, (0, 0, 0, added)) / self.scale[..., None].square()
+        return self.train_Yvar / self.scale[..., None].square()
 
     @property
     def _train_noise(self) -> Tensor:
@@ -253,5 +258,6 @@ class SharedPriorGP(FactoredModel[_Factors]):
         pairs = self._normals(draws, "waves", 2 * _PATH_FREQUENCIES)
         first, second = pairs.chunk(2, -2)
         amplitudes = first.hypot(second) * (self._signal / _PATH_FREQUENCIES).sqrt()
+        frequencies = frequencies.expand(*self.batch_shape, -1, -1)
         affine = torch.cat([frequencies, first.atan2(second).mT], -2)
         return lambda X: (pad(X, (0, 1), value=1.0) @ affine).cos_() @ amplitudes

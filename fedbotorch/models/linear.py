@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+from botorch.models.transforms.input import InputTransform
 from linear_operator.operators import LinearOperator, RootLinearOperator
 from torch import Tensor
 from torch.linalg import solve_triangular
 
 from fedbotorch import checks as check
 from fedbotorch import keyed
-from fedbotorch.models.base import FactoredModel, Surface
+from fedbotorch.devices import on_cpu
+from fedbotorch.models.base import FactoredModel, Surface, seed_or_global
 from fedbotorch.models.features import RandomFeatureKernel, RandomFeatures
+from fedbotorch.models.scaling import warn_if_unscaled
 
 # Below this, rounding in float64 swamps the noise in the Gram matrix.
 _MIN_NOISE = 1e-10
@@ -37,17 +40,20 @@ class _Factors(NamedTuple):
         return solve_triangular(self.lower.mT, half, upper=True)
 
 
+@on_cpu
 class BayesianLinearModel(FactoredModel[_Factors]):
     """The BoTorch model y = φ(x)ᵀω + noise, with ω ~ N(0, I).
 
     It equals an exact GP with zero mean and a `RandomFeatureKernel`. It has nothing
-    to fit and transforms nothing, so standardise `train_Y` first.
+    to fit and does not scale `train_Y`, so standardise that first, or it warns.
 
     Args:
         train_X: `batch x n x d`. With `n = 0` the model is the prior.
         train_Y: `batch x n x 1`.
         features: φ, with M features. The model keeps its own copy.
         noise: The variance of an observation's noise.
+        train_Yvar: Known variances that add to it, `batch x n x 1`.
+        input_transform: A BoTorch transform into the unit cube.
 
     Examples:
         >>> X = torch.linspace(0, 1, 9, dtype=torch.float64)[:, None]
@@ -66,8 +72,11 @@ class BayesianLinearModel(FactoredModel[_Factors]):
         features: RandomFeatures,
         *,
         noise: float = 1e-2,
+        train_Yvar: Tensor | None = None,
+        input_transform: InputTransform | None = None,
     ) -> None:
-        super().__init__(train_X, train_Y)
+        super().__init__(train_X, train_Y, train_Yvar, input_transform)
+        warn_if_unscaled(self.train_Y)
         self.covar_module = RandomFeatureKernel(features).requires_grad_(False)
         if train_X.shape[-1] != features.dim:
             wanted = f"batch x n x {features.dim}, to match features"
@@ -109,6 +118,10 @@ class BayesianLinearModel(FactoredModel[_Factors]):
     def _factorise(self) -> _Factors:
         design = self.covar_module.embed(self.train_X).double()
         Y = self.train_Y.double()
+        if self.train_Yvar is not None:
+            # Scaled like this, every row has the same noise.
+            weights = (self.noise / (self.noise + self.train_Yvar)).sqrt()
+            design, Y = weights * design, weights * Y
         if design.shape[-2] > design.shape[-1] + 1:
             # M + 1 rotated rows have the same likelihood, so the cost is linear in n.
             basis = torch.linalg.qr(torch.cat([design, Y], -1).detach()).Q
@@ -136,10 +149,3 @@ def checked_noise(noise: float) -> float:
     if check.finite("noise", noise) < _MIN_NOISE:
         check.refuse("noise", f"at least {_MIN_NOISE}", noise)
     return float(noise)
-
-
-def seed_or_global(seed: int | None) -> int:
-    """Without a seed, follow `torch.manual_seed`, as BoTorch's own classes do."""
-    if seed is None:
-        return int(torch.randint(2**62, ()))
-    return check.integer("seed", seed)

@@ -7,6 +7,7 @@ from gpytorch.means import Mean
 from torch import Tensor
 
 from fedbotorch.models.base import Surface
+from fedbotorch.models.scaling import warn_if_outside
 
 
 class TrustedPrior(Protocol):
@@ -33,6 +34,7 @@ class PriorMean(Mean):
         self.lengthscale_shifts = prior.lengthscale_shifts.clone()
 
     def forward(self, X: Tensor) -> Tensor:
+        warn_if_outside(X, "the prior")
         return self._prior(X)
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fedbotorch import checks as check
+from fedbotorch.devices import on_cpu
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +97,7 @@ warped = Warp(
 )
 
 
+@on_cpu
 def warp(train_Y: Tensor) -> Tensor:
     """Scores on the scale of the tuner's model: −log(1 + (max − y) / unit).
 

@@ -8,6 +8,7 @@ import networkx as nx
 from fedbotorch import checks as check
 from fedbotorch.bandits import BanditResult
 from fedbotorch.bandits.topology import Topology
+from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError
 from fedbotorch.plots import drawing
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _LINE_STYLES = ("-", "--", "-.", ":")
 
 
+@on_cpu
 def regret(
     results: BanditResult | Iterable[BanditResult] | Mapping[str, BanditResult],
     *,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fedbotorch import checks as check
+from fedbotorch.privacy.budget import upper_bound
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -129,7 +130,7 @@ def _is_private(series: Series) -> bool:
 def _label(series: Series, *, is_one_of_several: bool) -> str:
     name = literal(series.name)
     if _is_private(series):
-        return f"{name}, ε = {series.epsilon:.3g}"
+        return f"{name}, ε = {upper_bound(series.epsilon)}"
     if series.epsilon:
         return f"{name}, no privacy"
     return f"{name}, nothing shared" if is_one_of_several else name

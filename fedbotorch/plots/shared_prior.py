@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from fedbotorch import checks as check
+from fedbotorch.devices import on_cpu
 from fedbotorch.federation import Federation
 from fedbotorch.messages import Broadcast
 from fedbotorch.plots import drawing
@@ -20,6 +21,7 @@ _POINTS = 65
 _FEW = 16
 
 
+@on_cpu
 def prior(
     federation: Federation,
     broadcasts: Sequence[Broadcast],

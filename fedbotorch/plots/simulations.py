@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedbotorch import checks as check
+from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError
 from fedbotorch.methods.registry import name_of, settings
 from fedbotorch.plots import drawing
@@ -18,6 +19,7 @@ Runs = SimulationResult | Iterable[SimulationResult]
 _Groups = dict[tuple[str, float], list[SimulationResult]]
 
 
+@on_cpu
 def convergence(
     results: Runs | Mapping[str, Runs], *, ax: "Axes | None" = None
 ) -> "Axes":
@@ -42,6 +44,7 @@ def convergence(
     return ax
 
 
+@on_cpu
 def privacy_utility(
     results: Runs | Mapping[str, Runs], *, ax: "Axes | None" = None
 ) -> "Axes":

@@ -164,7 +164,7 @@ def weakness_of(delta: float, sites: int) -> str | None:
     )
 
 
-def upper_bound(epsilon: float) -> str:
-    """Three digits, rounded up, so that a guarantee is never overstated."""
-    rounded = Context(prec=3, rounding=ROUND_CEILING).create_decimal(repr(epsilon))
+def upper_bound(epsilon: float, digits: int = 3) -> str:
+    """Rounded up, so that a guarantee is never overstated."""
+    rounded = Context(digits, ROUND_CEILING).create_decimal(repr(float(epsilon)))
     return "∞" if math.isinf(epsilon) else f"{float(rounded):g}"

@@ -65,6 +65,6 @@ class TreeCounter(Counter):
         exact = raw.take(previous) + laplace.to_units(rewards)
         node = laplace.release(exact - raw.take(base), self._node_epsilon, uniforms)
         noised = released.take(base) + node.sums
-        raw.put_(own, exact)
-        released.put_(own, noised)
+        raw.view(-1).index_copy_(0, own, exact)
+        released.view(-1).index_copy_(0, own, noised)
         return (noised - released.take(previous)) / laplace.UNITS

@@ -1,5 +1,6 @@
 """The record of a release, which a party's store and its ledger both keep."""
 
+import hashlib
 from typing import NamedTuple
 
 from fedbotorch.formats.store import Database
@@ -76,13 +77,23 @@ def write(db: Database, entry: Entry, vectors: bytes) -> None:
 
 
 def reconcile(campaign: str, store: Database, ledger: Database) -> None:
-    """Give a store and its ledger each the releases that only the other has."""
-    for source, target in ((ledger, store), (store, ledger)):
-        known = {
-            entry.round for entry in entries_in(target) if entry.campaign == campaign
-        }
-        for entry in entries_in(source):
-            if entry.campaign == campaign and entry.round not in known:
-                vectors = vectors_in(source, campaign, entry.round)
-                assert vectors is not None
-                write(target, entry, vectors)
+    """Give a store and its ledger each the releases that only the other has.
+
+    Where they differ in a round, it was released twice, and the ledger gets both.
+    """
+    own, known = _rounds(campaign, store), _rounds(campaign, ledger)
+    for round_ in sorted(known.keys() - own.keys()):
+        write(store, *known[round_])
+    for round_, (entry, vectors) in own.items():
+        if round_ not in known:
+            write(ledger, entry, vectors)
+        elif vectors != known[round_][1]:
+            twin = f"{campaign}+{hashlib.sha256(vectors).hexdigest()[:16]}"
+            if vectors_in(ledger, twin, round_) is None:
+                write(ledger, entry._replace(campaign=twin), vectors)
+
+
+def _rounds(campaign: str, db: Database) -> dict[int, tuple[Entry, bytes]]:
+    query = "SELECT * FROM releases WHERE campaign = ? ORDER BY rowid"
+    rows = db.execute(query, (campaign,))
+    return {row[1]: (Entry(*row[:-1]), row[-1]) for row in rows}

@@ -1,12 +1,14 @@
 """The privacy that all campaigns on the same data have spent."""
 
 import secrets
+from bisect import bisect
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from fedbotorch import checks as check
-from fedbotorch.errors import BudgetError, FedBoTorchError, StorageError
+from fedbotorch.errors import BudgetError, StorageError
+from fedbotorch.formats import checksums
 from fedbotorch.formats.store import (
     Database,
     Layout,
@@ -16,7 +18,7 @@ from fedbotorch.formats.store import (
     fact,
     set_facts,
 )
-from fedbotorch.privacy.budget import compose
+from fedbotorch.privacy.budget import compose, upper_bound
 from fedbotorch.privacy.entries import (
     TABLE,
     Entry,
@@ -26,7 +28,7 @@ from fedbotorch.privacy.entries import (
     write,
 )
 
-LAYOUT = Layout("ledger", steps=(TABLE,))
+LAYOUT = Layout("ledger", steps=(TABLE, checksums.STEP))
 
 
 class Ledger:
@@ -87,6 +89,11 @@ class Ledger:
         return self._store.path
 
     @property
+    def id(self) -> str:
+        """A random name, which its copies share."""
+        return self._id
+
+    @property
     def epsilon(self) -> float | None:
         """The lifetime cap, or None. See `spent` for the cost so far."""
         return self._epsilon
@@ -128,6 +135,30 @@ class Ledger:
         with self._store.writing() as db:
             reconcile(campaign, server, db)
 
+    def absorb(self, copy: "Ledger") -> None:
+        """Take in what only a copy of this ledger has recorded."""
+        campaigns = dict.fromkeys(entry.campaign for entry in copy.entries())
+        with copy._store.writing() as other, self._store.writing() as db:
+            for campaign in campaigns:
+                reconcile(campaign, other, db)
+
+    def shortfall(self, planned: Sequence[Entry]) -> str | None:
+        """In words, if the cap cannot pay for all of a campaign's rounds."""
+        if (cap := self._epsilon) is None:
+            return None
+        made = self.entries()
+        paid = {(entry.campaign, entry.round) for entry in made}
+        due = [e for e in planned if (e.campaign, e.round) not in paid]
+        if not due or self.cost([*made, *due]) <= cap:
+            return None
+        count = bisect(
+            range(1, len(due)), cap, key=lambda n: self.cost([*made, *due[:n]])
+        )
+        return (
+            f"the ledger's cap of {cap:g} can pay for {count} of the {len(due)} rounds "
+            "to come. The others will be refused"
+        )
+
     def pay(
         self,
         campaign: str,
@@ -154,7 +185,8 @@ class Ledger:
         cause = ", as its noise comes from an insecure seed" if entry.insecure else ""
         if (cost := self.cost([*entries_in(db), entry])) > self._epsilon:
             raise BudgetError(
-                f"round {entry.round} would bring the ledger's epsilon to {cost:.4g}"
+                f"round {entry.round} would bring the ledger's epsilon to "
+                f"{upper_bound(cost)}"
                 f"{cause}, past its cap of {self._epsilon:g}. Nothing was released; "
                 "the sites can go on alone"
             )
@@ -166,56 +198,3 @@ def _common_accountant(entries: Sequence[Entry]) -> str:
     if "exact" in used and all(entry.sample_rate == 1 for entry in entries):
         return "exact"
     return "prv" if used & {"exact", "prv"} else "rdp"
-
-
-def ledger_of(store: Store, db: Database, given: Ledger | None) -> Ledger | None:
-    """The ledger that a store is charged to, if any.
-
-    The store remembers it, so leaving it out later cannot lift the cap.
-    """
-    ledger, mark = remembered(store, known := fact(db, "ledger"), given)
-    if mark != known:
-        set_facts(db, ledger=mark)
-    return ledger
-
-
-def remembered(
-    place: object, mark: dict[str, str] | None, given: Ledger | None
-) -> tuple[Ledger | None, dict[str, str] | None]:
-    """The ledger of a place that keeps `mark`, and the mark for it to keep now."""
-    ledger = given
-    if ledger is None and mark is not None:
-        try:
-            ledger = Ledger(mark["path"])
-        except FedBoTorchError as error:
-            cause = f" ({error})" if isinstance(error, StorageError) else ""
-            raise StorageError(
-                f"{place} is charged to the ledger {mark['path']}, which cannot be "
-                f"opened{cause}. If it has moved, give it as the ledger"
-            ) from error
-    if ledger is None:
-        return None, None
-    if mark is not None and mark["id"] != ledger._id:
-        raise StorageError(
-            f"{place} is charged to the ledger that was at {mark['path']}, and "
-            f"{ledger._store} is another"
-        )
-    return ledger, {"id": ledger._id, "path": str(ledger.path)} if ledger.path else mark
-
-
-def pay_once(
-    store: Store,
-    db: Database,
-    given: Ledger | None,
-    campaign: str,
-    round_: int,
-    release: Callable[[], tuple[Entry, bytes]],
-) -> bytes:
-    """What a store has for a round. If it has nothing, `release()`, and its charge."""
-    if ledger := ledger_of(store, db, given):
-        ledger.pay(campaign, round_, db, release)
-    elif vectors_in(db, campaign, round_) is None:
-        write(db, *release())
-    content = vectors_in(db, campaign, round_)
-    assert content is not None
-    return content

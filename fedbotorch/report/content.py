@@ -17,7 +17,7 @@ from fedbotorch.privacy.budget import REPLACEMENT, Charge, replacement
 from fedbotorch.privacy.entries import Entry, campaign_label
 from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.sealing.keys import Key
-from fedbotorch.server.status import ledger_status, reconciled
+from fedbotorch.server.status import ledger_status, over_cap, reconciled
 from fedbotorch.tuner import Tuner
 from fedbotorch.tuner.records import Sent
 
@@ -180,7 +180,7 @@ def _alarms(federation: Federation) -> list[str]:
 
 
 def _ledger_alarms(book: dict[str, Any] | None) -> list[str]:
-    return [
+    unprotected = [
         f"No privacy for this data: the ledger's campaign "
         f"{campaign_label(each['name'], each['fingerprint'])} "
         + (
@@ -191,6 +191,7 @@ def _ledger_alarms(book: dict[str, Any] | None) -> list[str]:
         for each in (book["campaigns"] if book else ())
         if math.isinf(each["epsilon"])
     ]
+    return [*unprotected, *filter(None, [over_cap(book)])]
 
 
 def _releases(

@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Self
 
 from fedbotorch import checks as check
+from fedbotorch.devices import on_cpu
 from fedbotorch.errors import AnsweredError, ArgumentError, StorageError
 from fedbotorch.federation import Federation
+from fedbotorch.formats import checksums
 from fedbotorch.formats.store import (
     Layout,
     PathLike,
@@ -24,9 +26,10 @@ _TABLE = """
         fingerprint TEXT NOT NULL, round INTEGER NOT NULL, answer TEXT NOT NULL,
         time TEXT NOT NULL, PRIMARY KEY (fingerprint, round))
 """
-LAYOUT = Layout("holder store", steps=(_TABLE,))
+LAYOUT = Layout("holder store", steps=(_TABLE, checksums.STEP))
 
 
+@on_cpu
 class Holder:
     """Adds up its shares of a round's envelopes with its part of the noise, once.
 

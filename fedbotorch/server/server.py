@@ -3,14 +3,17 @@
 import itertools
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
 from fedbotorch import checks as check
-from fedbotorch.errors import ArgumentError, BudgetError
+from fedbotorch.devices import on_cpu
+from fedbotorch.errors import ArgumentError, BudgetError, TooFewUpdates
 from fedbotorch.federation import Federation
 from fedbotorch.federation.plan import Round
 from fedbotorch.federation.stored import bind, federation_in
+from fedbotorch.formats import checksums
 from fedbotorch.formats.store import (
     Database,
     Layout,
@@ -25,17 +28,21 @@ from fedbotorch.messages import Answer, Broadcast, Envelope, Request, Update
 from fedbotorch.messages.sealed import each_of
 from fedbotorch.privacy import entries
 from fedbotorch.privacy.budget import replacement, spent
+from fedbotorch.privacy.charging import MissingLedger, ledger_of, pay_once
 from fedbotorch.privacy.entries import Entry, entries_in, vectors_in
-from fedbotorch.privacy.ledger import Ledger, ledger_of, pay_once
+from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.server import inbox, relay
 from fedbotorch.server.inbox import Inbox, LeftOut
 
-LAYOUT = Layout("server store", steps=(f"{entries.TABLE}; {inbox.TABLES}",))
+LAYOUT = Layout(
+    "server store", steps=(f"{entries.TABLE}; {inbox.TABLES}", checksums.STEP)
+)
 # Updates are stored this many at a time, so that a generator of them never runs under
 # the lock, and need not fit in memory.
 _BATCH = 4_096
 
 
+@on_cpu
 class Server:
     """It clips, noises and accounts for the sites' updates, and must be trusted.
 
@@ -88,9 +95,10 @@ class Server:
             if fact(db, "campaign") is None:
                 set_facts(db, campaign=secrets.token_hex(16))
             self._campaign: str = fact(db, "campaign")
-            if ledger is not None:
-                ledger_of(self._store, db, self._given)
-                ledger.reconcile(self._campaign, db)
+            is_new = fact(db, "ledger") is None
+            self._reconcile(db)
+        if ledger is not None and is_new:
+            federation.plan.warn_if_unpaid(ledger, self._campaign)
 
     @classmethod
     def open(cls, path: PathLike, **options: Any) -> Self:
@@ -111,7 +119,8 @@ class Server:
     @property
     def broadcasts(self) -> list[Broadcast]:
         """The broadcasts so far, by round, for a site that has to catch up."""
-        with self._store.reading() as db:
+        with self._store.writing() as db:
+            self._reconcile(db)
             if self._federation.secure is not None:
                 return relay.broadcasts(db, self._federation.plan)
             rows = db.execute(
@@ -150,7 +159,7 @@ class Server:
         return self.collect(self._checked("update", update).round, [update]) == [None]
 
     def close_round(
-        self, round_: int, *, without: Sequence[str] = ()
+        self, round_: int, *, without: Sequence[str] = (), min_updates: int = 0
     ) -> dict[str, Request]:
         """In a secure sum, end a round and give each holder's request, by its name.
 
@@ -160,6 +169,7 @@ class Server:
         Args:
             without: Sites whose shares did not open. They are left out of this round,
                 unless it is released, and out of all that are closed later.
+            min_updates: As for `release`.
 
         Raises:
             BudgetError: Past the schedule's last round, or the ledger's cap.
@@ -169,17 +179,27 @@ class Server:
             raise ArgumentError("a trusted server has no holders to ask: just release")
         sites = list(map(planned.plan.site, check.ordered("without", without)))
         with self._store.writing() as db:
+            self._reconcile(db)
+            self._check_enough(db, planned, min_updates)
             was_closed = self._is_closed(db, planned)
             self._pay(db, planned, lambda: (planned.entry(self._campaign), b""))
             return relay.requests(db, planned, sites, was_closed=was_closed)
 
     def release(
-        self, round_: int, updates: Iterable[Update] | Iterable[Answer] = ()
+        self,
+        round_: int,
+        updates: Iterable[Update] | Iterable[Answer] = (),
+        *,
+        min_updates: int = 0,
     ) -> Broadcast:
         """Submit `updates`, then close the round. An absent site counts as zero.
 
         In a secure sum, `updates` are all the holders' answers to `close_round`.
         A round that was released before gives the same broadcast, at no cost.
+
+        Args:
+            min_updates: With fewer updates than this, refuse and spend nothing. Whoever
+                sees if a round is released then learns something of who took part.
 
         Raises:
             BudgetError: Past the schedule's last round, or the ledger's cap.
@@ -188,7 +208,7 @@ class Server:
         """
         planned = self._planned(round_)
         if not isinstance(updates, Iterable):
-            check.refuse("updates", "a list of updates", updates)
+            check.refuse("updates", "a list of updates", type(updates))
         if self._federation.secure is not None:
             answers = each_of("the answers", updates, Answer)
             with self._store.writing() as db:
@@ -202,6 +222,8 @@ class Server:
             self._federation.keep_method()
             # An update or the store may have made it follow the earlier default.
             planned = self._federation.plan.round(planned.number)
+            self._reconcile(db)
+            self._check_enough(db, planned, min_updates)
             vectors = self._pay(db, planned, partial(self._noised, db, planned))
             Inbox(db, planned).erase()
         return self._broadcast(planned.number, vectors)
@@ -215,6 +237,7 @@ class Server:
             self._federation.follow("an update", fingerprint)
         with self._store.writing() as db:
             self._bind(db)
+            self._reconcile(db)
             planned = self._federation.plan.round(round_)
             box, is_late = Inbox(db, planned), self._is_closed(db, planned)
             return [box.put(update, is_late=is_late) for update in updates]
@@ -226,7 +249,8 @@ class Server:
 
     def entries(self) -> list[Entry]:
         """This campaign's releases, oldest first, with their charges and times."""
-        with self._store.reading() as db:
+        with self._store.writing() as db:
+            self._reconcile(db)
             return entries_in(db)
 
     def cost(self, releases: Sequence[Entry], *, sensitivity: float = 1.0) -> float:
@@ -255,6 +279,23 @@ class Server:
     def _bind(self, db: Database) -> None:
         bind(self._store, db, self._federation, messages=("updates", "releases"))
 
+    def _reconcile(self, db: Database) -> None:
+        """Take in what only the ledger has, as after a crash or from a backup."""
+        # Without its ledger a store can be read. It releases nothing.
+        with suppress(MissingLedger):
+            if ledger := ledger_of(self._store, db, self._given):
+                ledger.reconcile(self._campaign, db)
+
+    def _check_enough(self, db: Database, round_: Round, fewest: int) -> None:
+        count = len(Inbox(db, round_).senders())
+        if count < check.integer("min_updates", fewest, 0) and not self._is_closed(
+            db, round_
+        ):
+            raise TooFewUpdates(
+                f"round {round_.number} has {count} of the {fewest} updates that it "
+                "needs, so it stays open and has cost nothing"
+            )
+
     def _broadcast(self, round_: int, vectors: bytes) -> Broadcast:
         planned = self._federation.plan.round(round_)
         return planned.broadcast(unpack(vectors, *planned.shape))
@@ -265,7 +306,7 @@ class Server:
                 "a secure sum takes envelopes, and this is a plain update, which must "
                 "never leave its site. `Tuner.seal` seals one"
             )
-        return check.instance(name, update, self.takes)
+        return check.secret(name, update, self.takes)
 
     def _planned(self, round_: int) -> Round:
         plan, round_ = self._federation.plan, check.integer("round", round_, 0)

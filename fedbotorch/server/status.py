@@ -4,20 +4,21 @@ from pathlib import Path
 from typing import Any
 
 from fedbotorch.errors import StorageError
-from fedbotorch.privacy.budget import replacement
+from fedbotorch.privacy.budget import replacement, upper_bound
+from fedbotorch.privacy.charging import MissingLedger
 from fedbotorch.privacy.entries import Entry
 from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.server.server import Server
 
 
 def reconciled(path: Path, insecure_seed: int | None = None) -> Server:
-    """A store's server, with any release that only its ledger has, as after a crash."""
-    server = Server.open(path)
+    """A store's server, or a refusal if it lacks its ledger, which may know more."""
+    server = Server.open(path, insecure_seed=insecure_seed)
     try:
-        ledger = server.ledger
-    except StorageError as error:
+        _ = server.ledger
+    except MissingLedger as error:
         raise StorageError(f"{error}, with `server init --ledger`") from error
-    return Server.open(path, ledger=ledger, insecure_seed=insecure_seed)
+    return server
 
 
 def status(server: Server) -> dict[str, Any]:
@@ -74,3 +75,14 @@ def ledger_status(ledger: Ledger) -> dict[str, Any]:
             for campaign, own in by_campaign.items()
         ],
     }
+
+
+def over_cap(book: dict[str, Any] | None) -> str | None:
+    """An alarm if a `ledger_status` shows more spent than its cap allows."""
+    if not book or book["cap"] is None or book["epsilon"] <= book["cap"]:
+        return None
+    return (
+        f"The ledger's cap of ε = {book['cap']:g} has been passed: ε = "
+        f"{upper_bound(book['epsilon'])} is spent. Some releases were made without "
+        "this ledger, or from an older copy of it."
+    )

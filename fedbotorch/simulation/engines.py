@@ -40,6 +40,13 @@ def is_survivable(executor: Executor, error: Exception) -> bool:
     return has_tripped or isinstance(error, dask.KilledWorker)
 
 
+def has_no_workers(executor: Any) -> bool:
+    """Only a Dask cluster can be without."""
+    dask = sys.modules.get("distributed.cfexecutor")
+    is_dask = dask is not None and isinstance(executor, dask.ClientExecutor)
+    return is_dask and not executor._client.nthreads()
+
+
 def lanes_in_place_of(executor: Any) -> list[Executor]:
     """A lane for each worker of a process pool. Other executors mend themselves."""
     if type(executor) is not ProcessPoolExecutor:

@@ -4,14 +4,21 @@ import logging
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Executor, Future
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from uuid import uuid4
 
-from fedbotorch.simulation.engines import is_survivable, lanes_in_place_of
+from fedbotorch.devices import hosts_device
+from fedbotorch.simulation.engines import (
+    has_no_workers,
+    is_survivable,
+    lanes_in_place_of,
+)
 from fedbotorch.simulation.task import Job, Objective, Reply, run_job
 from fedbotorch.trial import Outcome
 
 logger = logging.getLogger("fedbotorch.simulation")
+
+_PATIENCE_SECONDS = 10.0
 
 
 class ExecutorStopped(Exception):
@@ -37,7 +44,9 @@ class Evaluator:
         """Each job's index and its outcome, as they finish."""
         if (executor := self._executor) is None:
             for index, job in enumerate(jobs):
-                yield index, run_job(self._objective, job).outcome
+                with hosts_device():
+                    reply = run_job(self._objective, job)
+                yield index, reply.outcome
             return
         seats = self._lanes or [executor] * len(jobs)
         lost = yield from self._attempt(executor, dict(enumerate(jobs)), seats)
@@ -72,7 +81,7 @@ class Evaluator:
                     future = self._submit(seat, jobs[index])
                     running[future] = index, seat
                     future.add_done_callback(done.put)
-                index, seat = running.pop(future := done.get())
+                index, seat = running.pop(future := _next(done, executor))
                 free.append(seat)
                 try:
                     reply = future.result()
@@ -106,3 +115,13 @@ class Evaluator:
                 "a new process can import the objective, and that a script calls "
                 'simulate under `if __name__ == "__main__":`'
             ) from error
+
+
+def _next(done: SimpleQueue[Future[Reply]], executor: Executor) -> Future[Reply]:
+    while True:
+        try:
+            return done.get(timeout=_PATIENCE_SECONDS)
+        except Empty:
+            if has_no_workers(executor):
+                logger.warning("the Dask cluster has no workers; waiting for one")
+                return done.get()

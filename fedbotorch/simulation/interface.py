@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from fedbotorch import checks as check
+from fedbotorch.devices import on_cpu
 from fedbotorch.federation import Federation
 from fedbotorch.simulation.evaluation import Evaluator
 from fedbotorch.simulation.result import SimulationResult
@@ -13,6 +14,7 @@ from fedbotorch.simulation.run import Progress, Simulation
 from fedbotorch.simulation.task import Objective
 
 
+@on_cpu
 def simulate(
     federation: Federation,
     objective: Objective,

@@ -12,10 +12,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fedbotorch import checks as check
+from fedbotorch.devices import on_cpu
 from fedbotorch.federation import Federation
 from fedbotorch.formats import export
 from fedbotorch.formats.export import counted
 from fedbotorch.messages import Broadcast
+from fedbotorch.privacy.budget import upper_bound
 from fedbotorch.simulation.tables import best_trials, every_trial
 from fedbotorch.trial import Trial
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@on_cpu
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SimulationResult:
     """The trials and broadcasts of one run of `simulate`. It prints as a table.
@@ -140,7 +143,9 @@ class SimulationResult:
                 counted(len(self.trials), "site"),
                 counted(sum(map(len, self.trials.values())), "trial"),
                 counted(len(self.broadcasts), "broadcast"),
-                "no privacy" if epsilon == math.inf else f"epsilon = {epsilon:.3g}",
+                "no privacy"
+                if epsilon == math.inf
+                else f"epsilon = {upper_bound(epsilon)}",
                 f"{'higher' if goal.sign > 0 else 'lower'} is better"
                 if goal.name
                 else counted(len(goal.signs), "objective"),

@@ -45,6 +45,7 @@ class History:
         self.measurements: dict[int, Measurement] = {}
         self._finished: dict[int, bytes] = {}
         self._pending: dict[int, bytes] = {}
+        self._abandoned: dict[int, bytes] = {}
         self.stopped: dict[int, Point] = {}
         # What follows from the curves, until the next trial finishes.
         self._estimates: dict[int, Vector] | None = None
@@ -64,11 +65,18 @@ class History:
         if measurement.is_stopped:
             self.stopped[trial] = x
         self._estimates, self._reliability = None, {}
-        self.drop(trial)
+        for over in (trial, *self._abandoned):
+            self._pending.pop(over, None)
 
-    def drop(self, trial: int) -> None:
-        """It is no longer pending."""
+    def abandon(self, trial: int, x: Point) -> None:
+        """A point gets one more try, and then stays pending until a trial finishes.
+
+        So a setting that cannot be run is passed, and none is avoided for good.
+        """
+        point = self._abandoned[trial] = _packed(*x)
         self._pending.pop(trial, None)
+        if list(self._abandoned.values()).count(point) > 1:
+            self._pending[trial] = point
 
     def count(self, x: Point) -> int:
         """How many of its trials lie at `x`, pending ones included."""

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 import torch
@@ -16,6 +16,7 @@ RESOLUTION = 2.0**-20
 # Grids up to this size are listed. It is above the limit on trials, so that any
 # grid that a site could exhaust is.
 _MAX_LISTED = 2_048
+_CHUNK = 2**18
 
 
 class Domain:
@@ -125,8 +126,12 @@ class Domain:
     def holds(self, X: Tensor) -> Tensor:
         """Which of the whole domain's points, `... x d`, lie in this part, as `...`."""
         lower, upper = self._box or (0, 1)
-        inside = (lower - RESOLUTION <= X) & (upper + RESOLUTION >= X)
-        return (inside | (self.active(X) == 0)).all(-1)
+
+        def hold(X: Tensor) -> Tensor:
+            inside = (lower - RESOLUTION <= X) & (upper + RESOLUTION >= X)
+            return (inside | (self.active(X) == 0)).all(-1)
+
+        return _in_chunks(hold, X)
 
     def spread(self, draws: Tensor) -> Tensor:
         """From uniform draws in the cube, `... x d`, to uniform points as of `snap`."""
@@ -169,7 +174,17 @@ class Domain:
 
     def _identity(self, X: Tensor) -> Tensor:
         # One integer hash for a point makes the look-up a sorted search.
-        return ((X * 2.0**40).round().long() * self._multipliers).sum(-1)
+        return _in_chunks(
+            lambda X: (X * 2.0**40).round_().long().mul_(self._multipliers).sum(-1), X
+        )
+
+
+def _in_chunks(reduce: Callable[[Tensor], Tensor], X: Tensor) -> Tensor:
+    """From `... x c x d` to `... x c`, with no copy of a whole long list."""
+    if X.numel() <= _CHUNK:
+        return reduce(X)
+    rows = max(1, _CHUNK * X.shape[-2] // X.numel())
+    return torch.cat([reduce(part) for part in X.split(rows, -2)], -1)
 
 
 def distances(X: Tensor, Y: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fedbotorch import checks as check
+from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError
 from fedbotorch.space import conditions
 from fedbotorch.space.axes import Axis, ChoiceAxis, axis_of
@@ -18,6 +19,7 @@ from fedbotorch.space.parameters import Parameter, option_key
 Params = dict[str, Any]
 
 
+@on_cpu
 class SearchSpace:
     """The settings that a site may try.
 
@@ -126,14 +128,18 @@ class SearchSpace:
 
     def _encode(self, rows: Sequence[Params]) -> Tensor:
         """A parameter that a row lacks rests, as `Domain` describes."""
-        blocks = []
-        for name, axis in self._axes.items():
-            rest = 0.0 if isinstance(axis, ChoiceAxis) else 0.5
-            block = torch.full((len(rows), axis.width), rest, dtype=torch.float64)
+        X = torch.zeros(
+            len(rows), sum(a.width for a in self._axes.values()), dtype=torch.float64
+        )
+        blocks = X.split([axis.width for axis in self._axes.values()], -1)
+        for (name, axis), block in zip(self._axes.items(), blocks, strict=True):
             having = [number for number, row in enumerate(rows) if name in row]
-            block[having] = axis.encode([rows[number][name] for number in having])
-            blocks.append(block)
-        return torch.cat(blocks, -1)
+            values = [rows[number][name] for number in having]
+            if isinstance(axis, ChoiceAxis):
+                block[having, list(map(axis.number, values))] = 1.0
+            else:
+                block.fill_(0.5)[having] = axis.encode(values)
+        return X
 
     def _decode(self, X: Tensor) -> list[Params]:
         if self._candidates is not None:

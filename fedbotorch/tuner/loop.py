@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+from fedbotorch.devices import hosts_device
 from fedbotorch.errors import BudgetError, ObjectiveError
 from fedbotorch.formats.tensors import pack
 from fedbotorch.site import Site
@@ -88,7 +89,7 @@ def _train(records: Records, record: Record, objective: Objective) -> Outcome:
     steps = course.follow(
         lambda: objective(json.loads(record.params)), record.outcome()
     )
-    with closing(steps):
+    with closing(steps), hosts_device():
         for outcome in steps:
             with records.writing():
                 # Someone may have told or abandoned it meanwhile.

@@ -6,10 +6,11 @@ from typing import NoReturn
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.federation import Federation
-from fedbotorch.formats.store import Database, Store
+from fedbotorch.formats.store import Database, Store, fact
 from fedbotorch.messages import Envelope, Update
+from fedbotorch.privacy.charging import ledger_of, pay_once
 from fedbotorch.privacy.entries import Entry
-from fedbotorch.privacy.ledger import Ledger, ledger_of, pay_once
+from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.sealing.keys import Key
 from fedbotorch.sealing.remembered import recalled, remember
 
@@ -33,7 +34,10 @@ class Outbox:
         if self._key is not None:
             remember(db, self._key)
         if self._ledger is not None:
+            is_new = fact(db, "ledger") is None
             self.ledger(db)
+            if is_new:
+                self._federation.plan.warn_if_unpaid(self._ledger, self._campaign)
 
     def ledger(self, db: Database) -> Ledger | None:
         """With any envelope that only it or only the store has, as after a crash."""
@@ -61,7 +65,7 @@ class Outbox:
     def check_own(self, update: Update) -> None:
         plan = self._federation.plan
         plan.check_fingerprint(
-            "the update", check.instance("update", update, Update).fingerprint
+            "the update", check.secret("update", update, Update).fingerprint
         )
         check.one_of("the update's site", update.site, [self._site])
         if len(update.vector) != (length := plan.round(update.round).shape[1]):

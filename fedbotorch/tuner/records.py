@@ -179,7 +179,7 @@ class Records(Storage):
             return
         self.pending.pop(record.id, None)
         if record.state == "abandoned":
-            self._history.drop(record.id)
+            self._history.abandon(record.id, x)
             return
         self.finished[record.id] = record
         self._history.finish(record.id, x, self.goal.measurement(record.outcome()))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
+from fedbotorch.formats import checksums
 from fedbotorch.formats.store import Database, Layout, PathLike, existing, now
 from fedbotorch.privacy import entries
 from fedbotorch.trial import Course, Goal, Outcome, Trial
@@ -37,7 +38,7 @@ _STEPS_AND_ENVELOPES = f"""
     ALTER TABLE broadcasts ADD COLUMN signed TEXT;
     {entries.TABLE}
 """
-LAYOUT = Layout("tuner store", steps=(_TABLES, _STEPS_AND_ENVELOPES))
+LAYOUT = Layout("tuner store", steps=(_TABLES, _STEPS_AND_ENVELOPES, checksums.STEP))
 
 
 class Record(NamedTuple):

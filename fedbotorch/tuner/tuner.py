@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 
 from fedbotorch import checks as check
+from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError, StorageError
 from fedbotorch.federation import Federation
 from fedbotorch.federation.aims import checked_wish
@@ -21,6 +22,7 @@ from fedbotorch.sealing.keys import Key
 from fedbotorch.site import Site
 from fedbotorch.trial import Trial
 from fedbotorch.tuner import imports, loop
+from fedbotorch.tuner.csv_trials import read_trials
 from fedbotorch.tuner.outbox import Outbox, require_key
 from fedbotorch.tuner.records import Records, Sent
 from fedbotorch.tuner.rows import LAYOUT
@@ -28,6 +30,7 @@ from fedbotorch.tuner.status import due, status
 from fedbotorch.tuner.workers import Worker, Workers
 
 
+@on_cpu
 class Tuner:
     """One site's side of a federation. It never waits for the server.
 
@@ -223,12 +226,15 @@ class Tuner:
     def add_csv(self, path: PathLike, *, value: str = "value") -> list[Trial]:
         """`add` every row of a CSV file, or none if one is wrong.
 
+        It reads the exports of `to_csv`, Optuna, Ray Tune, MLflow and scikit-learn too.
+        Rows whose state says that they did not finish are skipped, and that is logged.
+
         Args:
             path: It has a column for each parameter, and for each metric that is an
                 objective or has a limit. Other columns are ignored.
             value: The column of scores. An empty cell is a failed trial.
         """
-        trials = imports.read_trials(path, self.federation, value)
+        trials = read_trials(path, self.federation, value)
         return imports.save(self._records, trials)
 
     def optimize(

@@ -2,16 +2,20 @@
 
 A worker holds a lock on an empty file beside the store. The operating system drops it
 when the process ends, however that happens, so no clock or heartbeat is needed. The
-lock is SQLite's, which works between threads too, and wherever the store itself does.
+lock belongs to one open file, so it works between threads too, and unlike SQLite's it
+survives its process copying the folder.
 """
 
 import glob
 import os
 import secrets
-import sqlite3
+import sys
 import weakref
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
+
+_held: weakref.WeakSet[FileIO] = weakref.WeakSet()
 
 
 class Worker:
@@ -48,24 +52,43 @@ class Workers:
         for path in glob.glob(f"{glob.escape(str(self._store))}-worker-{'?' * 16}"):
             try:
                 _unlock(Path(path), _lock(Path(path)), os.getpid())
-            except sqlite3.OperationalError:
+            except (BlockingIOError, PermissionError):
                 names.add(path[-16:])
         return names
 
 
-def _lock(path: Path) -> sqlite3.Connection:
-    lock = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
+if sys.platform == "win32":
+    import msvcrt
+
+    def _hold(file: FileIO) -> None:
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+
+else:
+    import fcntl
+
+    def _hold(file: FileIO) -> None:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def _let_go() -> None:
+        """A child that outlived its parent would keep the lock held."""
+        for file in list(_held):
+            file.close()
+
+    os.register_at_fork(after_in_child=_let_go)
+
+
+def _lock(path: Path) -> FileIO:
+    _held.add(file := FileIO(path, "a"))
     try:
-        lock.execute("PRAGMA journal_mode = OFF")
-        lock.execute("BEGIN EXCLUSIVE")
+        _hold(file)
     except BaseException:
-        lock.close()
+        file.close()
         raise
-    return lock
+    return file
 
 
-def _unlock(path: Path | None, lock: sqlite3.Connection | None, process: int) -> None:
-    # A forked child, such as a data loader, must leave its parent's lock alone.
+def _unlock(path: Path | None, lock: FileIO | None, process: int) -> None:
+    # A forked child, such as a data loader, must leave its parent's file alone.
     if path is not None and lock is not None and process == os.getpid():
         lock.close()
         with suppress(OSError):

@@ -26,7 +26,9 @@ def die_before_statement(number):
     connect, count = sqlite3.connect, itertools.count()
 
     def trace(statement):
-        is_change = not statement.startswith(("PRAGMA", "SELECT"))
+        is_change = not statement.strip().startswith(
+            ("PRAGMA", "SELECT", "CREATE TEMP", "--")
+        )
         if is_change and next(count) == number:
             os.kill(os.getpid(), signal.SIGKILL)
 

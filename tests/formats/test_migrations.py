@@ -83,6 +83,7 @@ def test_the_steps_run_once_and_in_order_and_keep_every_row(path):
         opened(path, layout_of(path, *steps))
     after = tables(path)
     assert len(after.pop("padding")) == 1
+    assert after.pop("checksum") != before.pop("checksum")
     facts = [(name, value, len(value)) for name, value in before["facts"]]
     assert after == before | {"facts": facts}
 

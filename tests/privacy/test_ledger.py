@@ -76,7 +76,7 @@ class TestLedger:
         server = spend(terms, ledger=ledger, insecure_seed=seed)
         assert (ledger.spent, server.insecure) == (math.inf, seed is not None)
         capped = fb.Ledger(None, epsilon=100, delta=1e-5)
-        with pytest.raises(fb.BudgetError, match="inf"):
+        with pytest.raises(fb.BudgetError, match="to ∞"):
             spend(terms, ledger=capped, insecure_seed=seed)
         assert capped.spent == 0
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import fedbotorch as fb
-from fedbotorch.formats import store
+from fedbotorch.formats import checksums, store
 from tests.parties import federation
 
 ONES = torch.ones(6, dtype=torch.float64)
@@ -167,6 +167,7 @@ def test_it_does_not_trust_the_noise_that_its_store_remembers(tmp_path):
     fb.Server(federation(), storage=path)
     with closing(sqlite3.connect(path)) as db, db:
         store.set_facts(db, noise_multiplier=0.0)
+        checksums.renew(db)
     server = fb.Server.open(path)
     assert server.release(0).vectors.any()
     assert server.entries()[0].noise_multiplier == 1

@@ -272,3 +272,22 @@ def test_an_executor_that_is_shut_down_marks_no_trial_as_failed(serial):
 def test_a_worker_need_not_import_torch():
     code = "import sys, fedbotorch.simulation.task; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.processes
+def test_a_cluster_with_no_workers_says_what_it_waits_for(caplog, monkeypatch):
+    from dask.distributed import Client
+
+    class AddsAWorker(logging.Handler):
+        def emit(self, record):
+            client.cluster.scale(1)
+
+    monkeypatch.setattr("fedbotorch.simulation.evaluation._PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(
+        logging.getLogger("fedbotorch.simulation"), "handlers", [AddsAWorker()]
+    )
+    with Client(
+        n_workers=0, processes=False, dashboard_address=None, protocol="inproc://"
+    ) as client:
+        run("random", trials=1, options={"executor": client.get_executor()})
+    assert "has no workers" in caplog.text

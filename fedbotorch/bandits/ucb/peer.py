@@ -22,7 +22,7 @@ from fedbotorch.errors import FormatError
 from fedbotorch.formats.schema import ListOf, Schema
 
 _Row = ListOf[Annotated[float, Field(ge=-1e30, le=1e30)]]
-_ONLY = torch.tensor([0])
+_ONLY = torch.tensor([0], device="cpu")
 
 
 class _Body(Schema):

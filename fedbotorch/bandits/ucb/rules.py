@@ -73,15 +73,15 @@ class UCB:
         changes = (
             self.counter.add(cells, pulls, rewards, uniforms).sub(means).div_(pulls)
         )
-        self.estimates.put_(cells, changes, accumulate=True)
-        self.means.put_(cells, means.add_(changes))
+        self.estimates.view(-1).index_add_(0, cells, changes)
+        self.means.view(-1).index_copy_(0, cells, means.add_(changes))
         self.set_pulls(cells, pulls)
 
     def set_pulls(self, cells: Tensor, pulls: Tensor) -> None:
-        self.pulls.put_(cells, pulls)
-        self._radii.put_(cells, pulls.rsqrt())
+        self.pulls.view(-1).index_copy_(0, cells, pulls)
+        self._radii.view(-1).index_copy_(0, cells, pulls.rsqrt())
         if self._tree_weight:
-            self._tree_terms.put_(cells, pulls.log1p().div_(pulls))
+            self._tree_terms.view(-1).index_copy_(0, cells, pulls.log1p().div_(pulls))
 
     def offer(self, agents: Tensor) -> Offer:
         """The θ and the floors that `agents` send. All are `arms x count`."""

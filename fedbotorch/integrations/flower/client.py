@@ -1,5 +1,9 @@
 """A node. Each message runs in a new process, so all its state is in its storage."""
 
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
@@ -7,7 +11,11 @@ from fedbotorch import secure
 from fedbotorch.errors import AnsweredError, ObjectiveError, UnopenedShare
 from fedbotorch.federation import Federation
 from fedbotorch.integrations.flower import wire
-from fedbotorch.integrations.flower.settings import HolderConfig, NodeConfig
+from fedbotorch.integrations.flower.settings import (
+    HolderConfig,
+    NodeConfig,
+    load_plugin,
+)
 from fedbotorch.integrations.flower.wire import Request, logger
 from fedbotorch.messages import Broadcast
 from fedbotorch.privacy.ledger import Ledger
@@ -16,14 +24,16 @@ from fedbotorch.tuner import Tuner
 client_app = ClientApp()
 """Flower's app for a site. It runs a `Tuner`, as the node config alone says.
 
-The keys are `site`, `federation`, `storage` and `train`. In a secure sum a site adds
-`key` and perhaps `ledger`, and a holder has `federation` and `holder-storage`.
+The keys are `site`, `federation`, `storage`, `train` and perhaps `plugin`. In a secure
+sum a site adds `key` and perhaps `ledger`, and a holder has `federation` and
+`holder-storage`.
 """
 
 
 @client_app.train()
 def _reply(message: Message, context: Context) -> Message:
     try:
+        load_plugin(context.node_config)
         if (request := Request.inside(message.content)).shares is None:
             answer = _answer(request, NodeConfig.read(context.node_config))
         else:
@@ -83,7 +93,8 @@ def _as_holder(request: Request, config: HolderConfig) -> RecordDict | Error:
 def _run_trials(tuner: Tuner, config: NodeConfig, until: float | None) -> None:
     """Failures are only logged here, so that the reply reveals none to the server."""
     try:
-        tuner.optimize(config.load_train(), until=until)
+        with _ordinary_signals():
+            tuner.optimize(config.load_train(), until=until)
     except ObjectiveError:
         logger.exception("Every trial so far has raised. Mend %s.", config.train)
     trials, goal = tuner.trials, tuner.federation.plan.goal
@@ -96,3 +107,17 @@ def _run_trials(tuner: Tuner, config: NodeConfig, until: float | None) -> None:
         logger.info("%d trials are on the front.", len(goal.front(trials)))
     elif best := goal.best(trials):
         logger.info("The best scored %s with %s.", best.value, best.params)
+
+
+@contextmanager
+def _ordinary_signals() -> Iterator[None]:
+    """A child of the training would inherit Flower's handlers, which end the task."""
+    with ExitStack() as stack:
+        for name in ("SIGINT", "SIGTERM", "SIGQUIT"):
+            # Windows has no SIGQUIT, and only the main thread has handlers.
+            with suppress(AttributeError, ValueError):
+                number = getattr(signal, name)
+                stack.callback(
+                    signal.signal, number, signal.signal(number, signal.SIG_DFL)
+                )
+        yield

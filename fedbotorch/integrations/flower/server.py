@@ -12,7 +12,7 @@ from fedbotorch.federation import Federation
 from fedbotorch.integrations.flower.gathering import Fleet, Gathering, Node
 from fedbotorch.integrations.flower.holding import SilentHolder, answers_for
 from fedbotorch.integrations.flower.keys import sites_by_key
-from fedbotorch.integrations.flower.settings import RunConfig
+from fedbotorch.integrations.flower.settings import RunConfig, load_plugin
 from fedbotorch.integrations.flower.wire import Request, logger, message_inside
 from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.server import Server
@@ -21,13 +21,14 @@ server_app = ServerApp()
 """Flower's app for the operator. It runs a `Server`, as the run config says.
 
 The keys are `federation`, `storage` and `keys`, and optionally `ledger`,
-`hours-per-trial` and `insecure-seed`.
+`hours-per-trial`, `min-updates`, `plugin` and `insecure-seed`.
 """
 
 
 @server_app.main()
 def _main(grid: Grid, context: Context) -> None:
     config = RunConfig.read(context.run_config)
+    load_plugin(context.run_config)
     federation = Federation.load(config.federation)
     keys = _keys(config, federation)
     fleet = Fleet(grid, federation.plan.numbers, keys)
@@ -45,7 +46,7 @@ def _main(grid: Grid, context: Context) -> None:
     # A site takes rounds in order, so one that was skipped by hand stays skipped.
     for round_ in range(max(released, default=-1) + 1, len(federation.schedule)):
         try:
-            _hold_round(fleet, holders, server, round_, config.hours_per_trial)
+            _hold_round(fleet, holders, server, round_, config)
         except SilentHolder as error:
             logger.warning("The sites go on alone: %s.", error)
             _finish(fleet, server, config.hours_per_trial)
@@ -71,10 +72,11 @@ def _keys(config: RunConfig, federation: Federation) -> dict[bytes, str] | None:
 
 
 def _hold_round(
-    fleet: Fleet, holders: Fleet | None, server: Server, round_: int, hours: float
+    fleet: Fleet, holders: Fleet | None, server: Server, round_: int, config: RunConfig
 ) -> None:
+    hours = config.hours_per_trial
     if round_ not in (entry.round for entry in server.entries()):
-        _gather_updates(fleet, server, round_, hours)
+        _gather_updates(fleet, server, round_, hours, config.min_updates)
     if holders is None:
         server.release(round_)
     elif answers := answers_for(holders, server, round_, 3600 * hours):
@@ -85,7 +87,9 @@ def _hold_round(
     logger.info("Round %d is released, from %d of %d sites.", round_, count, fleet.size)
 
 
-def _gather_updates(fleet: Fleet, server: Server, round_: int, hours: float) -> None:
+def _gather_updates(
+    fleet: Fleet, server: Server, round_: int, hours: float, fewest: int
+) -> None:
     def accept(node: Node, content: RecordDict) -> str:
         update: Any = message_inside(content, "update", server.takes)
         if node.site not in (None, update.site):
@@ -102,9 +106,14 @@ def _gather_updates(fleet: Fleet, server: Server, round_: int, hours: float) -> 
     senders = Gathering(fleet, request, accept, server.submitted(round_)).run(
         3600 * hours
     )
-    if not senders:
+    if len(senders) < fewest:
+        who = (
+            f"only {len(senders)} of the {fewest} sites needed"
+            if senders
+            else "no site"
+        )
         raise FedBoTorchError(
-            f"no site sent an update for round {round_}, so it was not released and "
+            f"{who} sent an update for round {round_}, so it was not released and "
             "cost nothing. Mend the cause, and start a new run"
         )
 

@@ -11,7 +11,13 @@ from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.formats import naming
 
-_OPTIONAL = {"ledger": "", "hours-per-trial": 6, "insecure-seed": ""}
+_OPTIONAL = {
+    "ledger": "",
+    "hours-per-trial": 6,
+    "insecure-seed": "",
+    "min-updates": 1,
+    "plugin": "",
+}
 
 
 class RunConfig(NamedTuple):
@@ -23,6 +29,7 @@ class RunConfig(NamedTuple):
     ledger: Path | None
     hours_per_trial: float
     insecure_seed: int | None
+    min_updates: int
 
     @classmethod
     def read(cls, config: Mapping[str, Any]) -> Self:
@@ -41,6 +48,7 @@ class RunConfig(NamedTuple):
                 None if given["ledger"] == "" else _absolute(given, "ledger"),
                 check.positive("hours-per-trial", given["hours-per-trial"]),
                 None if seed == "" else check.integer("insecure-seed", seed),
+                check.integer("min-updates", given["min-updates"], 1),
             )
 
 
@@ -72,9 +80,7 @@ class NodeConfig(NamedTuple):
         module, _, name = self.train.partition(":")
         if not (all(map(str.isidentifier, module.split("."))) and name.isidentifier()):
             check.refuse("the node config's train", '"module:function"', self.train)
-        if sys.path[:1] != [folder := os.getcwd()]:
-            sys.path.insert(0, folder)
-        return getattr(importlib.import_module(module), name)
+        return getattr(_imported(module), name)
 
 
 class HolderConfig(NamedTuple):
@@ -87,6 +93,23 @@ class HolderConfig(NamedTuple):
     def read(cls, config: Mapping[str, Any]) -> Self:
         with naming("the node config"):
             return cls(_path(config, "federation"), _path(config, "holder-storage"))
+
+
+def load_plugin(config: Mapping[str, Any]) -> None:
+    """Import the module that a party's own config names, to register its methods."""
+    if module := config.get("plugin"):
+        try:
+            _imported(check.text("plugin", module))
+        except ImportError as error:
+            raise ArgumentError(
+                f"cannot import the plugin {module}: {error}"
+            ) from error
+
+
+def _imported(module: str) -> Any:
+    if sys.path[:1] != [folder := os.getcwd()]:
+        sys.path.insert(0, folder)
+    return importlib.import_module(module)
 
 
 def _required(config: Mapping[str, Any], key: str) -> Any:

@@ -12,6 +12,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from fedbotorch import checks as check
 from fedbotorch import keyed
+from fedbotorch.devices import on_cpu
 from fedbotorch.federation import Federation
 from fedbotorch.integrations.optuna.site import StudySite, logger
 from fedbotorch.messages import Broadcast, Envelope, Update
@@ -20,6 +21,7 @@ from fedbotorch.sealing.keys import Key
 from fedbotorch.tuner.outbox import check_sealing, require_key
 
 
+@on_cpu
 class FederatedSampler(BaseSampler):
     """Makes an Optuna study one site of a federation. It never waits for the server.
 

@@ -10,6 +10,7 @@ from optuna.trial import FrozenTrial
 from fedbotorch import checks as check
 from fedbotorch.errors import StorageError
 from fedbotorch.federation import Federation
+from fedbotorch.federation.terms import BYTES_PER_NUMBER
 from fedbotorch.formats import check_format, naming
 from fedbotorch.formats.store import now
 from fedbotorch.integrations.optuna.history import (
@@ -19,12 +20,14 @@ from fedbotorch.integrations.optuna.history import (
     proposal_in,
 )
 from fedbotorch.messages import Broadcast, Envelope, Update
-from fedbotorch.privacy.ledger import Ledger, remembered
+from fedbotorch.privacy.charging import remembered
+from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.sealing.keys import Key
 from fedbotorch.site import History, Storage, Suggestion
 from fedbotorch.tuner import Tuner
 
 _FORMAT, _VERSION = "fedbotorch.study", 1
+_MYSQL_BYTES = 65_535
 _PIN = "fedbotorch:site"
 _UPDATE = "fedbotorch:update:{}"
 _BROADCAST = "fedbotorch:broadcast:{}"
@@ -56,6 +59,7 @@ class StudyStorage(Storage):
         self._but = None if but is None else but.number
         self._parsed: dict[str, Broadcast] = {}
         self._notes = dict(self._storage.get_study_user_attrs(self._id))
+        self._check_room()
         self._pin(f"study {study.study_name!r}", site)
 
     def trials(self) -> list[FrozenTrial]:
@@ -130,6 +134,23 @@ class StudyStorage(Storage):
     def _broadcast_texts(self) -> list[str]:
         keys = map(_BROADCAST.format, range(len(self._federation.schedule)))
         return [note["message"] for note in map(self._notes.get, keys) if note]
+
+    def _check_room(self) -> None:
+        engine = getattr(
+            getattr(self._storage, "_backend", self._storage), "engine", None
+        )
+        if engine is None or engine.name not in ("mysql", "mariadb"):
+            return
+        rounds, secure = self._federation.plan.rounds, self._federation.secure
+        vectors, length = rounds[0].shape if rounds else (0, 0)
+        # In base64, each holder's answer takes 11 characters a number, and its header.
+        answers = len(secure.holders) * (11 * length + 400) if secure else 0
+        if (size := BYTES_PER_NUMBER * vectors * length + answers + 400) > _MYSQL_BYTES:
+            raise StorageError(
+                f"this federation's broadcasts take up to {size:,} bytes, and MySQL "
+                f"keeps only {_MYSQL_BYTES:,} in a study's attribute. Use another "
+                "storage"
+            )
 
     def _pin(self, study: str, site: str) -> None:
         federation, notes = self._federation, self._notes

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
+from botorch.settings import validate_input_scaling
 from torch import Tensor
 
 from fedbotorch import checks as check
@@ -127,12 +128,14 @@ class FederatedTS(Method):
         return ["federated" if each else "local" for each in follows]
 
     def summarise(self, sites: Sites, round_: int) -> Tensor:
-        model = BayesianLinearModel(
-            sites.X,
-            normal_ranks(sites.Y)[..., None],
-            self._features(sites.campaign),
-            noise=self.noise,
-        )
+        # Ranks that are mostly ties have little spread, as they should.
+        with validate_input_scaling(False):
+            model = BayesianLinearModel(
+                sites.X,
+                normal_ranks(sites.Y)[..., None],
+                self._features(sites.campaign),
+                noise=self.noise,
+            )
         return model.draw_weights(sites.draws("update", round_))[..., 0]
 
     def aggregation(self, campaign: Campaign, round_: int) -> tuple[Tensor, float]:

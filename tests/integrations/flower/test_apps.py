@@ -1,5 +1,6 @@
 """The apps' logic. test_processes.py runs them on a real SuperLink."""
 
+import signal
 import sys
 from dataclasses import replace
 from functools import partial
@@ -13,6 +14,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 import fedbotorch as fb
 from fedbotorch.integrations.flower import gathering, wire
+from fedbotorch.methods.registry import METHODS
 from tests.integrations.flower.grid import HOUR, Network
 from tests.integrations.flower.helpers import (
     SITES,
@@ -241,3 +243,44 @@ def test_a_sites_fault_is_named_in_its_own_log_alone(connect, caplog, change, ca
     network.run()
     assert all(reply.error == wire.FAILED for reply in network.nodes["oslo"].replies)
     assert cause in caplog.text
+
+
+def test_a_round_with_too_few_updates_costs_nothing(connect):
+    network = connect()
+    network.nodes["graz"].online = False
+    with pytest.raises(fb.FedBoTorchError, match="only 2 of the 3 sites needed"):
+        network.run(min_updates=3)
+    assert network.server.epsilon == 0
+
+
+def test_a_plugin_brings_its_method_to_each_party(connect, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(METHODS, "plugged", None)  # So that it is removed afterwards.
+    network = connect(trials=3, schedule=(1,), method="shared-prior")
+    for path in tmp_path.glob("*/federation.json"):
+        path.write_text(path.read_text().replace("shared-prior", "plugged"))
+    (tmp_path / "plug.py").write_text(
+        "import fedbotorch as fb\nfb.register_method('plugged', fb.SharedPrior())"
+    )
+
+    def forget():
+        del METHODS["plugged"]
+        sys.modules.pop("plug", None)
+
+    for node in network.nodes.values():
+        node.config["plugin"] = "plug"
+        node.script[0] = lambda message, node=node: forget() or node.app(message)
+    forget()
+    network.run(plugin="plug")
+    assert senders(network) == [set(SITES)]
+
+
+def test_training_runs_without_flowers_signal_handlers(connect, training):
+    seen = set()
+    training.oslo = lambda params: seen.add(signal.getsignal(signal.SIGTERM))
+    before = signal.signal(signal.SIGTERM, print)
+    try:
+        connect().run()
+    finally:
+        assert signal.signal(signal.SIGTERM, before) is print
+    assert seen == {signal.SIG_DFL}

@@ -43,7 +43,7 @@ def test_init_writes_an_app_that_flower_accepts(tmp_path, monkeypatch):
     assert not warnings
     config = RunConfig.read(run_config(folder))
     assert fb.Federation.load(config.federation).privacy is not None
-    assert config[1:] == (folder / "server.db", folder / "keys", None, 6, None)
+    assert config[1:] == (folder / "server.db", folder / "keys", None, 6, None, 1)
     node = parse_config_args(["node.toml"]) | {"site": 0}
     assert NodeConfig.read(node)[:2] == ("0", Path("federation.toml"))
 

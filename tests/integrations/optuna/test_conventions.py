@@ -6,6 +6,7 @@ from statistics import median
 import optuna
 import pytest
 
+import fedbotorch as fb
 from fedbotorch.integrations.optuna import FederatedSampler
 from tests.helpers import bowl
 from tests.integrations.optuna.studies import (
@@ -13,6 +14,7 @@ from tests.integrations.optuna.studies import (
     federation_of,
     objective,
     settings,
+    storage_in,
     study_of,
 )
 from tests.training import OPTIMISERS, TWO, epochs
@@ -134,3 +136,18 @@ def test_a_study_begins_with_the_federations_starts():
     )
     study.optimize(objective, n_trials=3)
     assert settings(study).count(start[0]) == 1 + settings(study).index(start[0]) == 1
+
+
+def test_a_broadcast_too_large_for_mysql_is_refused_at_the_start(tmp_path, monkeypatch):
+    storage = storage_in(tmp_path, "sqlite")
+    small, large = (
+        study_of(
+            federation_of(method=fb.FederatedTS(features=count)), site, storage=storage
+        )
+        for site, count in (("0", 100), ("1", 1000))
+    )
+    # Only the dialect's name is read, so SQLite stands in for a server.
+    monkeypatch.setattr(storage.engine.dialect, "name", "mysql")
+    small.sampler.update(small, 0)
+    with pytest.raises(fb.FedBoTorchError, match="MySQL keeps only 65,535"):
+        large.sampler.update(large, 0)

@@ -1,0 +1,141 @@
+"""Earlier trials in a CSV file: typed, or exported by this or another tuner."""
+
+import logging
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+from fedbotorch import checks as check
+from fedbotorch.errors import ArgumentError, FormatError
+from fedbotorch.federation import Federation
+from fedbotorch.formats import Row, folded, read_table
+from fedbotorch.formats.export import unprotected
+from fedbotorch.formats.store import PathLike
+from fedbotorch.space import Choice, SearchSpace
+from fedbotorch.space.parameters import Option
+from fedbotorch.space.search_space import Params
+from fedbotorch.trial import Goal
+
+logger = logging.getLogger("fedbotorch.tuner")
+
+# How Python, R, SQL and spreadsheets write that there is no value.
+_MISSING = ("", "none", "null", "na", "n/a", "#n/a", "nan")
+# Those of `to_csv` and Optuna, Ray Tune, MLflow and scikit-learn.
+_PARAMETER_PREFIXES = (
+    "params_params_",
+    "params_",
+    "config/",
+    "config/train_loop_config/",
+    "params.",
+    "param_",
+)
+_METRIC_PREFIXES = ("metrics_", "", "values_", "user_attrs_", "metrics.")
+# No parameter has an empty name, so it is free for the column of states.
+_STATE, _STATE_NAMES = "", ("state", "status", "trial_status")
+_FAILED = {"fail", "failed", "error", "errored", "crashed"}
+_UNFINISHED = {
+    "pruned",
+    "stopped",
+    "early_stopped",
+    "killed",
+    "abandoned",
+    "paused",
+    "running",
+    "waiting",
+    "pending",
+    "scheduled",
+    "candidate",
+    "staged",
+}
+
+
+def read_trials(
+    path: PathLike, federation: Federation, value: str
+) -> list[tuple[Params, Any]]:
+    """Each finished row's checked setting, and its result or None."""
+    space, goal = federation.space, federation.plan.goal
+    if check.text("value", value) in space.parameters and value != "value":
+        check.refuse("value", "the column of scores, not a parameter", value)
+    spellings = {
+        name: [
+            p + name for p in _PARAMETER_PREFIXES if p + name not in space.parameters
+        ]
+        + [name]
+        for name in space.parameters
+    }
+    columns = {}
+    for number, name in enumerate(goal.needed):
+        is_score = name == goal.name and (name == "value" or value != "value")
+        label = value if is_score else name
+        columns[name] = f"metrics_{label}" if label in space.parameters else label
+        spellings[columns[name]] = [prefix + label for prefix in _METRIC_PREFIXES]
+        if goal.name is None and name in goal.signs:
+            spellings[columns[name]].append(f"values_{number}")
+    trials, skipped = [], Counter[str]()
+    optional = {_STATE: _STATE_NAMES}
+    for row in read_table(
+        path, spellings, optional=optional, max_rows=check.MAX_TRIALS
+    ):
+        state = folded(row.cells.get(_STATE, "")).rpartition(".")[-1]
+        # A trial can fail before it has asked for all its parameters.
+        is_partial = state in _FAILED and _lacks_parameters(row, space)
+        if state in _UNFINISHED or is_partial:
+            skipped[state] += 1
+            continue
+        with row.naming():
+            result = None if state in _FAILED else _result(row, goal, columns)
+            trials.append((_params(row, space), result))
+    if skipped:
+        counts = ", ".join(f"{count} {state}" for state, count in skipped.items())
+        logger.warning("%s: rows that did not finish are skipped: %s.", path, counts)
+    return trials
+
+
+def _result(row: Row, goal: Goal, columns: dict[str, str]) -> Any:
+    if any(folded(row.cells[columns[name]]) in _MISSING for name in goal.signs):
+        return None
+    metrics = {name: row.number(column) for name, column in columns.items()}
+    return metrics if len(metrics) > 1 else metrics[goal.needed[0]]
+
+
+def _lacks_parameters(row: Row, space: SearchSpace) -> bool:
+    with suppress(ArgumentError):
+        _params(row, space)
+        return False
+    return any(not row.cells[name] for name in space.parameters)
+
+
+def _params(row: Row, space: SearchSpace) -> Params:
+    """The cell of a parameter that does not exist may hold anything."""
+    params: Params = {}
+    for name, kind in space.parameters.items():
+        if space.exists(name, params):
+            cell = (
+                _option(row, name, kind)
+                if isinstance(kind, Choice)
+                else row.number(name)
+            )
+            params[name] = space.axes[name].checked(name, cell)
+    return params
+
+
+def _option(row: Row, name: str, choice: Choice) -> Option:
+    """The option that a cell spells: exactly, or else up to case and number format."""
+    text, number = row.cells[name], None
+    if (plain := unprotected(text)) != text and plain in choice.options:
+        return plain
+    with suppress(ArgumentError):
+        number = row.number(name)
+
+    def resembles(option: Option) -> bool:
+        if option is None:
+            return folded(text) in _MISSING
+        if isinstance(option, bool | str):
+            return folded(plain) == folded(str(option))
+        return option == number
+
+    matches = [option for option in choice.options if str(option) == text]
+    matches = matches or list(filter(resembles, choice.options))
+    if len(matches) > 1:
+        raise FormatError(f"{name} is {text!r}, which may be any of {matches}")
+    return matches[0] if matches else text

@@ -1,0 +1,29 @@
+import math
+
+import pytest
+import torch
+
+import fedbotorch as fb
+from tests.helpers import run
+from tests.manual import blocks, execute
+
+SPACE = fb.SearchSpace({"width": fb.Float(10, 50), "lr": fb.Float(1e-4, 1, log=True)})
+
+
+def loss(site, params):
+    return (math.log10(params["lr"]) + 3) ** 2 / 16 + ((params["width"] - 40) / 40) ** 2
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_manuals_recipe_leads_ax_to_the_optimum_from_three_far_trials():
+    result = run("shared-gp", loss, SPACE, sites=30, trials=9)
+    (code,) = blocks("botorch.md", "py")
+    client = execute(code, federation=result.federation, broadcasts=result.broadcasts)[
+        "client"
+    ]
+    for lr, width in [(0.5, 15.0), (0.3, 45.0), (0.03, 12.0)]:
+        params = {"lr": lr, "width": width}
+        client.complete_trial(client.attach_trial(params), {"loss": loss("", params)})
+    torch.manual_seed(0)
+    (params,) = client.get_next_trials(1).values()
+    assert loss("", params) < 0.02
