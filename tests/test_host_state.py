@@ -92,7 +92,11 @@ def bandits(policy):
 
 
 def epsilon_of(policy):
-    return 1.0 if policy in ("fed-ucb", "elimination") else None
+    return (
+        1.0
+        if policy in ("fed-ucb", "elimination", "laplace-ucb", "naive-ucb")
+        else None
+    )
 
 
 def agent():

@@ -56,13 +56,7 @@ def read_trials(
     space, goal = federation.space, federation.plan.goal
     if check.text("value", value) in space.parameters and value != "value":
         check.refuse("value", "the column of scores, not a parameter", value)
-    spellings = {
-        name: [
-            p + name for p in _PARAMETER_PREFIXES if p + name not in space.parameters
-        ]
-        + [name]
-        for name in space.parameters
-    }
+    spellings = {name: _spellings(name, space) for name in space.parameters}
     columns = {}
     for number, name in enumerate(goal.needed):
         is_score = name == goal.name and (name == "value" or value != "value")
@@ -89,6 +83,14 @@ def read_trials(
         counts = ", ".join(f"{count} {state}" for state, count in skipped.items())
         logger.warning("%s: rows that did not finish are skipped: %s.", path, counts)
     return trials
+
+
+def _spellings(name: str, space: SearchSpace) -> list[str]:
+    """A prefix comes first, since a plain `lr` or `trial` may be some other column."""
+    prefixed = [
+        p + name for p in _PARAMETER_PREFIXES if p + name not in space.parameters
+    ]
+    return [name, *prefixed] if name.startswith("params_") else [*prefixed, name]
 
 
 def _result(row: Row, goal: Goal, columns: dict[str, str]) -> Any:

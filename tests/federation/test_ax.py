@@ -14,16 +14,20 @@ def loss(site, params):
     return (math.log10(params["lr"]) + 3) ** 2 / 16 + ((params["width"] - 40) / 40) ** 2
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_the_manuals_recipe_leads_ax_to_the_optimum_from_three_far_trials():
-    result = run("shared-gp", loss, SPACE, sites=30, trials=9)
-    (code,) = blocks("botorch.md", "py")
-    client = execute(code, federation=result.federation, broadcasts=result.broadcasts)[
-        "client"
-    ]
+def next_loss(code, result):
+    names = execute(code, federation=result.federation, broadcasts=result.broadcasts)
+    client = names["client"]
     for lr, width in [(0.5, 15.0), (0.3, 45.0), (0.03, 12.0)]:
         params = {"lr": lr, "width": width}
         client.complete_trial(client.attach_trial(params), {"loss": loss("", params)})
     torch.manual_seed(0)
     (params,) = client.get_next_trials(1).values()
-    assert loss("", params) < 0.02
+    return loss("", params)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_manuals_recipe_leads_ax_to_the_optimum_from_three_far_trials():
+    result = run("shared-gp", loss, SPACE, sites=30, trials=9)
+    (code,) = blocks("botorch.md", "py")
+    for wrong in (code.replace(", negate=True", ""), code.replace("order=order, ", "")):
+        assert next_loss(code, result) < 0.03 < next_loss(wrong, result)

@@ -107,7 +107,9 @@ def test_a_read_only_store_gives_its_report_and_takes_no_write(
     # Modes do not bind root, who may be running the tests.
     access = os.access
     monkeypatch.setattr(
-        os, "access", lambda p, mode: "stores" not in str(p) and access(p, mode)
+        os,
+        "access",
+        lambda p, mode: access(p, mode) and not (mode & os.W_OK and "stores" in str(p)),
     )
     cli(f"report {path}")
     if kind_of(path) == "tuner store":

@@ -87,9 +87,8 @@ def test_fantasies_and_the_acquisitions_that_use_them(kind):
     for count, make in makers.items():
         batch = sample_data(3, count, seed=2)[0].requires_grad_()
         values = [make(model)(batch) for model in models]
-        slopes = [torch.autograd.grad(each.sum(), batch)[0] for each in values]
         assert values[0].allclose(values[1], atol=5e-3)
-        assert slopes[0].allclose(slopes[1], atol=2e-2)
+        assert torch.autograd.gradcheck(make(models[0]), batch)
 
 
 @KINDS

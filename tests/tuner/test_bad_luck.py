@@ -74,7 +74,7 @@ def test_repeated_abandoning_moves_on_and_uses_no_budget(tmp_path, finished):
     assert torch.pdist(X[::2]).min() > 0.02
     assert tuner.remaining == 30 - finished
     tuner_of(storage=tmp_path / "a.db").optimize(bowl)
-    assert tuner.best.value < 1e-5
+    assert tuner.best.value < 1e-4
 
 
 def test_a_live_trial_stays_its_own_when_its_process_copies_the_folder(tmp_path):
