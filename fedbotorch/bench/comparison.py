@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -168,7 +168,7 @@ def compare(
     unscored = problem(0).unscored
     jobs = [(each, seed) for each, seeds in contenders for seed in range(seeds)]
     runs = []
-    for run in _map(partial(_run, problem), jobs, workers):
+    for run in in_workers(partial(_run, problem), jobs, workers):
         runs.append(run)
         if progress:
             progress(len(runs), len(jobs))
@@ -185,6 +185,8 @@ def use_one_thread() -> None:
 
 
 _Job = tuple[Contender, int]
+In = TypeVar("In")
+Out = TypeVar("Out")
 
 
 def _run(problem: Callable[[int], Problem], job: _Job) -> Run:
@@ -192,9 +194,9 @@ def _run(problem: Callable[[int], Problem], job: _Job) -> Run:
     return contender.run(problem(seed), seed)
 
 
-def _map(
-    run: Callable[[_Job], Run], jobs: Sequence[_Job], workers: int
-) -> Iterator[Run]:
+def in_workers(
+    run: Callable[[In], Out], jobs: Sequence[In], workers: int
+) -> Iterator[Out]:
     if workers == 1:
         use_one_thread()
         yield from map(run, jobs)

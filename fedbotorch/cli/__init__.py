@@ -13,6 +13,7 @@ from fedbotorch.cli import (
     bandit_bench,
     bench,
     budget,
+    campaign,
     demo,
     flower,
     gossip,
@@ -70,6 +71,7 @@ app.command()(report.report)
 app.add_typer(flower.app, name="flower")
 app.command()(bandit.bandit)
 app.add_typer(gossip.app, name="gossip")
+bench.app.command()(campaign.campaign)
 bench.app.add_typer(bandit_bench.app)
 app.add_typer(bench.app, name="bench")
 

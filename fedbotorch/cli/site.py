@@ -1,5 +1,6 @@
 """`fedbotorch site`: one site's side of a federation, through files."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -10,10 +11,11 @@ from fedbotorch.cli import exits, files, output, site_views
 from fedbotorch.errors import BudgetError
 from fedbotorch.formats import naming, parse_json, writing
 from fedbotorch.messages import Broadcast, read_message, text_of
-from fedbotorch.tuner import rows
+from fedbotorch.trial import Goal
+from fedbotorch.tuner import quick
+from fedbotorch.tuner.rows import Record
 
 if TYPE_CHECKING:
-    from fedbotorch.trial import Trial
     from fedbotorch.tuner import Tuner
 
 app = typer.Typer(
@@ -122,8 +124,8 @@ def report(
     as_json: output.AsJson = False,
 ) -> None:
     """Record the score after a step. Prints continue, or stop if the trial is over."""
-    files.check_store(store, "site init")
-    record = rows.report(store, trial, step, _reading(value))
+    reading = _reading(value)
+    record = _change(store, trial, lambda row, _: row.reported(step, reading)).record
     goes_on = record.goes_on_after(step)
     if as_json:
         output.print_data({"continue": goes_on, "state": record.state})
@@ -137,8 +139,9 @@ def report(
 def tell(store: Store, trial: Id, value: Value) -> None:
     """Record a trial's score."""
     reading = _reading(value)
-    tuner = _open(store)
-    _note_finished(tuner, tuner.tell(trial, reading))
+    _note_finished(
+        _change(store, trial, lambda row, goal: row.told(goal, reading, None, None))
+    )
 
 
 @app.command()
@@ -150,16 +153,16 @@ def fail(
     ] = "no reason given",
 ) -> None:
     """Record that a trial's setting failed. Later trials avoid it."""
-    tuner = _open(store)
-    _note_finished(tuner, tuner.tell(trial, None, reason=reason))
+    _note_finished(
+        _change(store, trial, lambda row, goal: row.told(goal, None, reason, None))
+    )
 
 
 @app.command()
 def abandon(store: Store, trial: Id) -> None:
     """Drop an interrupted trial. It teaches nothing, and costs only its steps."""
-    tuner = _open(store)
-    tuner.abandon(trial)
-    output.note(f"Trial {trial} is abandoned. Trials left: {tuner.remaining}.")
+    left = _change(store, trial, lambda row, _: row.abandoned()).remaining
+    output.note(f"Trial {trial} is abandoned. Trials left: {left}.")
 
 
 @app.command()
@@ -272,6 +275,13 @@ def _open(store: Path) -> "Tuner":
     return Tuner.open(store)
 
 
+def _change(
+    store: Path, trial: int, how: Callable[[Record, Goal], Record]
+) -> quick.Changed:
+    files.check_store(store, "site init")
+    return quick.change(store, trial, how)
+
+
 def _reading(words: list[str]) -> float | dict[str, float]:
     """A bare number is the metric "value"."""
     metrics = {}
@@ -292,11 +302,9 @@ def _stop_without_best(tuner: "Tuner") -> NoReturn:
     exits.stop(exits.INCOMPLETE, f"{why[0].upper()}{why[1:]}.")
 
 
-def _note_finished(tuner: "Tuner", trial: "Trial") -> None:
-    from fedbotorch.tuner.status import due
-
-    state = tuner.status()
+def _note_finished(changed: quick.Changed) -> None:
+    record, remaining, due = changed
     output.note(
-        f"Trial {trial.id} {_ENDINGS[trial.state]}. Trials left: {state['remaining']}."
-        + "".join(f" The update for round {last} is due." for last in due(state)[-1:])
+        f"Trial {record.id} {_ENDINGS[record.state]}. Trials left: {remaining}."
+        + "".join(f" The update for round {last} is due." for last in due[-1:])
     )

@@ -28,7 +28,7 @@ from fedbotorch.privacy.budget import Privacy, weakness_of
 from fedbotorch.sealing.terms import SecureSum
 from fedbotorch.space import SearchSpace
 from fedbotorch.space.search_space import Params
-from fedbotorch.trial.goal import Limits
+from fedbotorch.trial.goal import Direction, Limits
 
 
 @on_cpu
@@ -89,7 +89,7 @@ class Federation(Succession):
         *,
         privacy: Privacy | None,
         initial: int | None = None,
-        direction: aims.Direction = "minimize",
+        direction: Direction = "minimize",
         method: str | Method | None = None,
         schedule: Sequence[float] | None = None,
         seed: int = 0,

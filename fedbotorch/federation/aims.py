@@ -8,10 +8,7 @@ from fedbotorch import checks as check
 from fedbotorch.space import SearchSpace
 from fedbotorch.space.part import Part
 from fedbotorch.space.search_space import Params
-from fedbotorch.trial.goal import Limits
-
-SIGNS = {"minimize": -1.0, "maximize": 1.0}
-Direction = str | Mapping[str, str]
+from fedbotorch.trial.goal import SIGNS, Direction, Limits
 
 
 def checked_direction(direction: Direction) -> Direction:
@@ -24,11 +21,6 @@ def checked_direction(direction: Direction) -> Direction:
         )
         for name, each in direction.items()
     }
-
-
-def signs_of(direction: Direction) -> dict[str, float]:
-    named = {"value": direction} if isinstance(direction, str) else direction
-    return {name: SIGNS[each] for name, each in named.items()}
 
 
 def checked_limits(limits: Limits | None) -> Limits | None:

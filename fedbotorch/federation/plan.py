@@ -12,7 +12,6 @@ from torch import Tensor
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, FormatError
 from fedbotorch.federation import document
-from fedbotorch.federation.aims import signs_of
 from fedbotorch.federation.pace import Pace
 from fedbotorch.federation.terms import (
     Terms,
@@ -36,6 +35,7 @@ from fedbotorch.sealing.keys import logger
 from fedbotorch.sealing.protocol import SecureRound
 from fedbotorch.space.part import Part
 from fedbotorch.trial import Goal
+from fedbotorch.trial.goal import signs_of
 
 # With fewer trials than this, one of many sites would seem broken by bad luck.
 _PROBATION = 5

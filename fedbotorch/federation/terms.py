@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
-from fedbotorch.federation.aims import Direction
 from fedbotorch.federation.pace import Pace, screened_by_default
 from fedbotorch.methods.base import Method
 from fedbotorch.methods.registry import resolve
@@ -16,7 +15,7 @@ from fedbotorch.privacy.budget import Privacy, calibrate, with_default_accountan
 from fedbotorch.sealing.terms import SecureSum
 from fedbotorch.space import SearchSpace
 from fedbotorch.space.search_space import Params
-from fedbotorch.trial.goal import Limits
+from fedbotorch.trial.goal import Direction, Limits
 
 # The longest float64 in decimal, with a comma.
 BYTES_PER_NUMBER = 25

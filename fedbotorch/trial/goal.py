@@ -10,6 +10,8 @@ from fedbotorch.errors import ArgumentError
 from fedbotorch.trial.outcome import Metrics, Outcome, Reading
 from fedbotorch.trial.trial import Trial
 
+SIGNS = {"minimize": -1.0, "maximize": 1.0}
+Direction = str | Mapping[str, str]
 Limits = Mapping[str, tuple[float | None, float | None]]
 Vector = tuple[float, ...]
 """A trial's scores, higher being better, and then its margin inside each limit."""
@@ -210,6 +212,11 @@ class Goal:
                 )
         why = "; ".join(misses) or "each is met, but never all at once"
         return f"no complete trial meets the limits: {why}"
+
+
+def signs_of(direction: Direction) -> dict[str, float]:
+    named = {"value": direction} if isinstance(direction, str) else direction
+    return {name: SIGNS[each] for name, each in named.items()}
 
 
 def screening_cost(steps: int | None) -> float:

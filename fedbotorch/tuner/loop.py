@@ -25,7 +25,7 @@ Objective = Callable[[dict[str, Any]], Any]
 
 def start_trial(site: Site, records: Records, worker: str | None) -> Record:
     """A new pending trial. Call it inside `records.writing()`."""
-    if not records.remaining:
+    if not (spending := records.spending).remaining:
         raise BudgetError(
             f"site {records.site!r} has used its {records.budget} trials, of which "
             f"{len(records.pending)} are pending. Tuner(trials=) raises the budget"
@@ -38,7 +38,7 @@ def start_trial(site: Site, records: Records, worker: str | None) -> Record:
     texts = json.dumps(params), json.dumps({"source": source})
     record = Record(len(records.all), pack(x), *texts, worker=worker)
     if records.goal.steps:
-        course = site.course(records.histories()[0], source, records.steps_left)
+        course = site.course(records.histories()[0], source, spending.left)
         record = record._replace(course=course.to_json())
     records.save(record)
     return record
@@ -73,14 +73,14 @@ def _take(
         watched = [each for each in records.pending.values() if each.worker]
         alive = workers.alive() if watched else set()
         orphans = [each for each in watched if each.worker not in alive]
-        goal = records.goal
-        spent = records.paid + goal.full * (len(records.pending) - len(orphans))
+        goal, spending = records.goal, records.spending
+        spent = spending.paid + goal.full * (len(records.pending) - len(orphans))
         if spent >= goal.steps_in(min(until, records.budget)):
             return None
         if orphans:
             records.save(record := min(orphans)._replace(worker=name))
             return record
-        return start_trial(site, records, name) if records.remaining else None
+        return start_trial(site, records, name) if spending.remaining else None
 
 
 def _train(records: Records, record: Record, objective: Objective) -> Outcome:

@@ -17,6 +17,7 @@ from fedbotorch.space.search_space import Params
 from fedbotorch.trial import Trial
 from fedbotorch.tuner.outbox import envelopes_in
 from fedbotorch.tuner.rows import COLUMNS, Record, save
+from fedbotorch.tuner.spending import Spending
 
 
 class Sent(NamedTuple):
@@ -83,20 +84,8 @@ class Records(Storage):
         return fact(self._db, "trials")
 
     @property
-    def paid(self) -> int:
-        """The steps of its own trials that are over, abandoned ones included."""
-        own = (r for r in self.all.values() if not r.imported and r.state != "pending")
-        return sum(self.goal.cost(each.paid) for each in own)
-
-    @property
-    def steps_left(self) -> int:
-        """A pending trial holds back a full training's."""
-        return (self.budget - len(self.pending)) * self.goal.full - self.paid
-
-    @property
-    def remaining(self) -> int:
-        count = len(self.finished) + len(self.pending)
-        return self.goal.trainings_in(self.steps_left, count)
+    def spending(self) -> Spending:
+        return Spending.of(self.goal, self.budget, self.all.values())
 
     def queue(self) -> list[Params]:
         rows = self._db.execute("SELECT params FROM queue ORDER BY id")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.formats import checksums
-from fedbotorch.formats.store import Database, Layout, PathLike, existing, now
+from fedbotorch.formats.store import Database, Layout, now
 from fedbotorch.privacy import entries
 from fedbotorch.trial import Course, Goal, Outcome, Trial
 from fedbotorch.trial.course import checked_reading
@@ -164,6 +164,11 @@ class Record(NamedTuple):
         )
         raise ArgumentError(f"trial {self.id} {fault}: {rest}")
 
+    def abandoned(self) -> "Record":
+        if self.state not in ("pending", "abandoned"):
+            raise ArgumentError(f"trial {self.id} has already finished")
+        return self._replace(state="abandoned")
+
     def goes_on_after(self, step: int) -> bool:
         """What reporting `step` answered, so that a repeat gets the same answer."""
         return self.state == "pending" or step < len(json.loads(self.curve)) + (
@@ -194,15 +199,3 @@ _SAVE = f"""
 
 def save(db: Database, record: Record) -> None:
     db.execute(_SAVE, (*record, now()))
-
-
-def report(path: PathLike, trial: int, step: int, value: Any) -> Record:
-    """`Tuner.report` from the trial's row alone, with no federation to load."""
-    with existing(path, LAYOUT).opening() as db:
-        # SQLite cannot take a larger integer.
-        query = f"SELECT {COLUMNS} FROM trials WHERE id = ?"
-        if abs(trial) >= 2**63 or not (row := db.execute(query, (trial,)).fetchone()):
-            raise ArgumentError(f"there is no trial {trial}")
-        if (record := Record(*row).reported(step, value)) != row:
-            save(db, record)
-    return record

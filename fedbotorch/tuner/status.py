@@ -7,18 +7,18 @@ from fedbotorch.tuner.records import Records
 
 def status(records: Records) -> dict[str, Any]:
     """What `site status --json` prints, but for the diagnostics."""
-    federation, goal, paid = records.federation, records.goal, records.paid
+    federation, goal, spending = records.federation, records.goal, records.spending
     made, received = (
         {sent.update.round for sent in records.sent()},
         records.broadcasts(),
     )
 
-    def update(round_: int, after: float) -> str:
+    def update(round_: int) -> str:
         if round_ in made:
             return "made"
         if round_ in received:
             return "missed"
-        return "due" if paid >= goal.steps_in(after) else "later"
+        return "due" if round_ in spending.due(federation.schedule, ()) else "later"
 
     return {
         "site": records.site,
@@ -29,15 +29,15 @@ def status(records: Records) -> dict[str, Any]:
         "imported": len(records.imported),
         "pending": sorted(records.pending),
         "enqueued": len(records.queue()),
-        "cost": paid / goal.full,
+        "cost": spending.paid / goal.full,
         "steps": goal.steps,
-        "remaining": records.remaining,
+        "remaining": spending.remaining,
         "why_no_best": goal.why_no_best(records.trials(records.finished)),
         "rounds": [
             {
                 "round": round_,
                 "after_trials": after,
-                "update": update(round_, after),
+                "update": update(round_),
                 "received": round_ in received,
             }
             for round_, after in enumerate(federation.schedule)

@@ -10,7 +10,7 @@ import torch
 
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
-from fedbotorch.errors import ArgumentError, StorageError
+from fedbotorch.errors import StorageError
 from fedbotorch.federation import Federation
 from fedbotorch.federation.aims import checked_wish
 from fedbotorch.federation.stored import federation_in
@@ -140,7 +140,7 @@ class Tuner:
     def remaining(self) -> int:
         """How many more full trainings it can pay for, after the pending ones."""
         with self._records.reading():
-            return self._records.remaining
+            return self._records.spending.remaining
 
     @property
     def broadcasts(self) -> list[Broadcast]:
@@ -209,10 +209,7 @@ class Tuner:
     def abandon(self, trial: Trial | int) -> None:
         """Drop a pending trial. It teaches nothing, and costs only reported steps."""
         with self._records.writing():
-            record = self._records.find(trial)
-            if record.id in self._records.finished:
-                raise ArgumentError(f"trial {record.id} has already finished")
-            self._records.save(record._replace(state="abandoned"))
+            self._records.save(self._records.find(trial).abandoned())
 
     def add(self, params: Mapping[str, Any], value: Any) -> Trial:
         """Import an earlier trial. It uses no budget, and stands in for an initial one.

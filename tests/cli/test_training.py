@@ -39,17 +39,19 @@ def test_reports_on_the_command_line_give_a_tuners_trials():
     assert "early scores" in cli("site status a.db").stdout
 
 
-def test_a_report_loads_no_torch():
+@pytest.mark.parametrize("words", ["report a.db 0 1 -0.5", "tell a.db 0 -0.5"])
+def test_a_score_is_taken_without_torch(words):
     site_with(start=[{"x": 0.5}])
     cli("site ask a.db")
     assert "cannot skip to step 2" in refusal("site report a.db 0 2 -0.5")
     assert "no trial 7" in refusal("site report a.db 7 1 -0.5")
-    line = "-X importtime -m fedbotorch site report a.db 0 1 -0.5"
+    line = f"-X importtime -m fedbotorch site {words}"
     ran = subprocess.run(
         [sys.executable, *line.split()], capture_output=True, text=True, check=True
     )
     loaded = {row.split("|")[-1].strip() for row in ran.stderr.splitlines()}
-    assert ran.stdout == "continue\n"
+    (trial,) = data("site trials a.db")["trials"]
+    assert -0.5 in (trial["value"], *trial["curve"])
     assert loaded & {"torch", "numpy", "sqlite3"} == {"sqlite3"}
 
 

@@ -15,8 +15,7 @@ _MIN_ROWS = 16
 
 
 def digits(sites: int) -> Classification:
-    images, labels = load_digits(return_X_y=True)
-    X, y = torch.tensor(images / 8 - 1, dtype=torch.float32), torch.tensor(labels)
+    X, y, shares = digit_shares(sites)
     space = SearchSpace(
         {
             "lr": Float(1e-4, 10, log=True),
@@ -26,8 +25,15 @@ def digits(sites: int) -> Classification:
             "activation": Choice(list(_ACTIVATIONS)),
         }
     )
-    splits = [halves(X, y, rows) for rows in _uneven_shares(y, sites)]
+    splits = [halves(X, y, rows) for rows in shares]
     return Classification(space, splits, _mlp, epochs=12, batch_size=128)
+
+
+def digit_shares(sites: int) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """The images, the labels, and each site's rows."""
+    images, labels = load_digits(return_X_y=True)
+    X, y = torch.tensor(images / 8 - 1, dtype=torch.float32), torch.tensor(labels)
+    return X, y, list(_uneven_shares(y, sites))
 
 
 def _uneven_shares(y: Tensor, sites: int) -> tuple[Tensor, ...]:

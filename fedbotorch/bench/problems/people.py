@@ -17,7 +17,7 @@ _RATES = {"lr": Float(1e-4, 10, log=True), "weight_decay": Float(1e-6, 1, log=Tr
 
 def activity(path: Path) -> Classification:
     """Logistic regression on each subject's windows of motion data."""
-    X, y, subjects = _read(path, "subject")
+    X, y, subjects = read_people(path, "subject")
     X = X.flatten(1)
     splits = []
     for rows in subjects:
@@ -36,7 +36,7 @@ def activity(path: Path) -> Classification:
 
 def handwriting(path: Path) -> Classification:
     """A small CNN on each writer's digits."""
-    X, y, writers = _read(path, "writer")
+    X, y, writers = read_people(path, "writer")
     if X.shape[1:] != (28, 28):
         raise ArgumentError(f"X in {path} must be n x 28 x 28, not {tuple(X.shape)}")
     X = ((X - X.mean()) / X.std())[:, None]
@@ -46,7 +46,7 @@ def handwriting(path: Path) -> Classification:
     return Classification(space, splits, network, epochs=6, batch_size=22)
 
 
-def _read(path: Path, person: str) -> tuple[Tensor, Tensor, list[Tensor]]:
+def read_people(path: Path, person: str) -> tuple[Tensor, Tensor, list[Tensor]]:
     """The inputs, the labels, and each person's rows."""
     X, y, owners = read_arrays(path, "X", "y", person)
     if X.ndim < 2 or not y.shape == owners.shape == X.shape[:1]:

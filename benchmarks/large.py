@@ -1,0 +1,35 @@
+"""Time and peak memory of one suggestion at 50 parameters and 2,000 trials.
+
+python benchmarks/large.py
+"""
+
+import time
+
+import torch
+
+import fedbotorch as fb
+from fedbotorch import keyed
+from fedbotorch.bench.memory import peak_megabytes
+from fedbotorch.bench.problems.functions import unit_space
+
+DIM, TRIALS = 50, 2000
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    space = unit_space(DIM)
+    tuner = fb.Tuner(fb.Federation(space, 12, 2, privacy=None), "0")
+    X = keyed.uniform(("large",), TRIALS - 2, DIM)
+    for params, x in zip(space.decode(X), X, strict=True):
+        tuner.add(params, (x[:8] - 0.3).square().sum())
+    for label in ("with a fit", "with the last fit"):
+        start = time.process_time()
+        trial = tuner.ask()
+        print(
+            f"{label}: {time.process_time() - start:.1f} s, {peak_megabytes():.0f} MB"
+        )
+        tuner.tell(trial, 1.0)
+
+
+if __name__ == "__main__":
+    main()

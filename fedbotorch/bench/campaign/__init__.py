@@ -1,0 +1,1 @@
+"""The whole product on real training, beside other tuners at equal epochs."""
