@@ -44,9 +44,11 @@ def fitted(
     stale = torch.tensor([cache.get(key, [None])[0] != stamp for cache in sites.caches])
     if stale.any():
         refitting = sites.select(stale)
-        fits = model(refitting, count, None).hyperparameters
-        for cache, logs in zip(refitting.caches, fits, strict=True):
+        fit = model(refitting, count, None)
+        for cache, logs in zip(refitting.caches, fit.hyperparameters, strict=True):
             cache[key] = (stamp, logs)
+        if count == sites.finished and stale.all():
+            return fit
     logs = torch.stack([cache[key][1] for cache in sites.caches])
     return model(sites, sites.finished, logs)
 

@@ -92,11 +92,8 @@ class Simulation:
         ]
         for index, outcome in self.evaluator.outcomes(jobs):
             history, (x, params, source) = asked[index]
-            name, number, before = (
-                history.name,
-                len(history),
-                self.remaining(history.name),
-            )
+            name, number = history.name, len(history)
+            before = self.remaining(name)
             history.finish(number, x, self.goal.measurement(outcome))
             trial = self.goal.trial(number, params, outcome, {"source": source})
             self.trials[name].append(trial)

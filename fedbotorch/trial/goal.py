@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from fedbotorch import checks as check
@@ -50,12 +51,12 @@ class Goal:
     limits: Limits = field(default_factory=dict)
     steps: int | None = None
 
-    @property
+    @cached_property
     def full(self) -> int:
         """The cost of a full training."""
         return self.steps or 1
 
-    @property
+    @cached_property
     def rungs(self) -> list[int]:
         """The steps after which a trial can be stopped."""
         return _rungs(self.full)
@@ -73,12 +74,12 @@ class Goal:
         """The full trainings left to a site with so many steps, and trials so far."""
         return max(0, min(steps // self.full, check.MAX_TRIALS - trials))
 
-    @property
+    @cached_property
     def needed(self) -> list[str]:
         """The metrics that a complete trial has."""
         return list({**self.signs, **self.limits})
 
-    @property
+    @cached_property
     def name(self) -> str | None:
         """That of the objective, unless there are several."""
         return next(iter(self.signs)) if len(self.signs) == 1 else None
@@ -111,6 +112,8 @@ class Goal:
             yield (latest := latest | self.named(reading))
 
     def metrics(self, outcome: Outcome) -> Metrics:
+        if not outcome.curve and outcome.result is not None:
+            return dict(self.named(outcome.result))
         return [{}, *self.history(outcome)][-1]
 
     def scores(self, metrics: Metrics) -> Vector:
@@ -131,6 +134,8 @@ class Goal:
     def measurement(self, outcome: Outcome) -> Measurement:
         if outcome.state == "failed":
             return Measurement()
+        if not outcome.curve:
+            return Measurement(self.vector(self.metrics(outcome)))
         history = list(self.history(outcome))
         steps = (step for step in self.rungs if step <= len(outcome.curve))
         return Measurement(
