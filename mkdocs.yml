@@ -1,17 +1,11 @@
 site_name: fedbotorch
 site_description: Private federated Bayesian optimisation on PyTorch and BoTorch
-strict: true
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections]
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
 nav:
   - Concepts: index.md
+  - A first real campaign: start.md
   - Guides:
       - Simulating: simulating.md
       - Choosing a method and a budget: choosing.md

@@ -1,8 +1,6 @@
-"""Run the tutorials in full, and store their outputs and the README's picture.
+"""Run the tutorials in full, and store their outputs.
 
 python benchmarks/run_tutorials.py [NOTEBOOK ...]
-
-The picture is the output of the cell tagged "readme", in the first tutorial.
 """
 
 import base64
@@ -18,7 +16,6 @@ from PIL import Image
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted((ROOT / "tutorials").glob("*.ipynb"))
-PICTURE = ROOT / "docs" / "images" / "convergence.png"
 
 
 def execute(path: Path, folder: str | Path) -> nbformat.NotebookNode:
@@ -51,15 +48,6 @@ def shrink_pictures(notebook: nbformat.NotebookNode) -> None:
 def store(notebook: nbformat.NotebookNode, path: Path) -> None:
     shrink_pictures(notebook)
     nbformat.write(notebook, path)
-    if picture := readme_picture(notebook):
-        PICTURE.write_bytes(picture)
-
-
-def readme_picture(notebook: nbformat.NotebookNode) -> bytes | None:
-    for cell in notebook.cells:
-        if "readme" in cell.metadata.get("tags", ()):
-            return base64.b64decode(cell.outputs[0].data["image/png"])
-    return None
 
 
 def main() -> None:

@@ -63,6 +63,7 @@ fedbotorch site receive a.db broadcast.json
 
 def shell(script):
     define = 'fedbotorch() { "$PYTHON" -m fedbotorch "$@"; }\n'
+    define += 'python() { "$PYTHON" "$@"; }\n'
     return subprocess.run(
         ["sh", "-c", define + script],
         env=os.environ | {"PYTHON": sys.executable, "OMP_NUM_THREADS": "1"},
@@ -82,6 +83,18 @@ def test_the_manuals_script_runs_a_campaign():
         assert [trial["state"] for trial in trials] == ["complete"] * 7
     assert fb.Ledger("ledger.db").spent == pytest.approx(3, abs=1e-3)
     assert Path("report.html").exists()
+
+
+@pytest.mark.processes
+def test_the_first_campaign_of_the_manual_runs():
+    Path("tune.py").write_text(*blocks("start.md", "py"))
+    done = shell("".join(blocks("start.md", "sh")))
+    assert done.returncode == 0, done.stderr
+    for site in ("oslo", "lyon"):
+        tuner = fb.Tuner.open(f"{site}.db")
+        assert (tuner.remaining, len(tuner.broadcasts[0].answers)) == (0, 2)
+        assert len(tuner.best.curve) == 27
+        assert fb.Ledger(f"{site}-ledger.db").spent == pytest.approx(3, abs=1e-3)
 
 
 @pytest.mark.processes

@@ -62,11 +62,3 @@ def test_it_uses_public_names_and_its_links_lead_somewhere(path):
 def test_the_index_lists_every_notebook():
     listed = links((FOLDER / "README.md").read_text(encoding="utf-8"))
     assert listed == [path.name for path in NOTEBOOKS]
-
-
-def test_the_readmes_picture_is_the_first_tutorials(runner):
-    import nbformat
-
-    picture = runner["readme_picture"](nbformat.read(NOTEBOOKS[0], as_version=4))
-    assert picture == runner["PICTURE"].read_bytes()
-    assert len(picture) < 80_000
