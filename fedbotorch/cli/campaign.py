@@ -79,5 +79,5 @@ def _print(results: Mapping[str, "Losses"], epochs: int) -> None:
             table.append([name, *(with_error(Estimate.of(each)) for each in cells)])
         header = ["", f"after {half * epochs} epochs", f"after {trials * epochs}"]
         header += [f"after {half * epochs}, less Optuna's last"] if optuna else []
-        title = f"Log-loss on {rows}: mean{output.spread(seeds, 'seed')}"
+        title = f"Brier score on {rows}: mean{output.spread(seeds, 'seed')}"
         output.print_table(title, header, table)

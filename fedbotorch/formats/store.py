@@ -39,6 +39,7 @@ _KINDS = {
     0x46425468: "holder store",
 }
 _IDS = {kind: number for number, kind in _KINDS.items()}
+_READ, _WRITE = "BEGIN", "BEGIN IMMEDIATE"
 _FACTS = "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
 
 
@@ -95,16 +96,16 @@ class Store:
         was, and so does a block that finds it to be someone else's. If the file is
         read-only, what the block writes is dropped.
         """
-        with self._transaction("BEGIN IMMEDIATE", is_opening=True) as db:
+        with self._transaction(_WRITE, is_opening=True) as db:
             yield db
 
     def reading(self) -> AbstractContextManager[Database]:
         """One consistent view."""
-        return self._transaction("BEGIN")
+        return self._transaction(_READ)
 
     def writing(self) -> AbstractContextManager[Database]:
         """The only writer. All of it is on disk when the block ends, or none is."""
-        return self._transaction("BEGIN IMMEDIATE")
+        return self._transaction(_WRITE)
 
     @contextmanager
     def _transaction(
@@ -125,7 +126,7 @@ class Store:
                     )
                 if changes:
                     changes.save()
-                patiently(db, "COMMIT")
+                patiently(db, "ROLLBACK" if statement == _READ else "COMMIT")
                 self._sound = self._stamp()
             finally:
                 db.rollback()
@@ -141,7 +142,7 @@ class Store:
 
     def _changes(self, db: Database, statement: str) -> checksums.Changes | None:
         is_kept = self.path and self._layout.has_checksum(self._layout.version)
-        return checksums.Changes(db) if is_kept and statement != "BEGIN" else None
+        return checksums.Changes(db) if is_kept and statement != _READ else None
 
     def _prepare(self, db: Database, may_migrate: bool) -> None:
         """Refuse what is damaged or someone else's, and bring the rest up to date."""

@@ -63,7 +63,8 @@ def remembered(
             )
         if str(given.path) != mark["path"]:
             for copy in _found(mark, None):
-                given.absorb(copy)
+                if not os.path.samefile(str(copy.path), str(given.path)):
+                    given.absorb(copy)
     if ledger is None:
         return None, None
     path = ledger.path

@@ -34,7 +34,7 @@ def save(path: Path, results: Mapping[str, Losses]) -> None:
             )
             ax.set(title=title, xlabel="epochs at each site", xmargin=0)
             ax.grid(alpha=0.3)
-    axes[0].set_ylabel("log-loss of the chosen setting")
+    axes[0].set_ylabel("Brier score of the chosen setting")
     figure.legend(
         *axes[0].get_legend_handles_labels(),
         loc="outside lower center",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, one_hot
 
 from fedbotorch import keyed
 from fedbotorch.bench.problems.digits import digit_shares
@@ -99,7 +99,7 @@ class Trainer:
         self._results: dict[str, list[Result]] = defaultdict(list)
 
     def __call__(self, site: str, params: Params) -> Iterator[float]:
-        """The validation log-loss after each epoch."""
+        """The validation loss after each epoch."""
         data = self.sites[site]
         torch.manual_seed(SITES * self.seed + int(site))
         model = _network(params, data.train[0].shape[-1], data.classes)
@@ -150,4 +150,8 @@ def _trained(model: nn.Module, rows: Rows, params: Params) -> Iterator[int]:
 
 @torch.no_grad()
 def _loss(model: nn.Module, rows: Rows) -> float:
-    return cross_entropy(model.eval()(rows[0]), rows[1]).item()
+    """The Brier score. A log-loss has no bound, so one row could decide its mean."""
+    chances = model.eval()(rows[0]).softmax(-1)
+    return (
+        (chances - one_hot(rows[1], chances.shape[-1])).square().sum(-1).mean().item()
+    )

@@ -20,8 +20,8 @@ from fedbotorch.space.search_space import Params
 
 # Stock BoTorch starts from the default and so many Sobol points.
 _SOBOL = 4
-# It cannot take a failure, so a training that diverged counts as this loss.
-_WORST = 10.0
+# It cannot take a failure, so a training that diverged has the worst Brier score.
+_WORST = 2.0
 
 
 def default(trainer: Trainer, trials: int) -> None:
@@ -98,7 +98,7 @@ def botorch(trainer: Trainer, trials: int) -> None:
         )
         X = torch.cat([X, domain.snap(points)[:, None]], 1)
         logs = torch.cat(
-            [logs, losses.nan_to_num(_WORST).clamp(1e-6, _WORST).log()[:, None]], 1
+            [logs, losses.nan_to_num(_WORST).clamp_min(1e-6).log()[:, None]], 1
         )
 
 
