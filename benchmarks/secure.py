@@ -30,12 +30,10 @@ def prepare(folder: Path, sites: int) -> None:
     tuner = fb.Tuner(
         federation, "0", key=keys["0"], storage=folder / "0.db", ledger=ledger
     )
-    start = time.perf_counter()
+    start, clock = time.process_time(), time.perf_counter()
     tuner.seal(round_.update("0", vector))
-    print(
-        f"| {sites:,} x {len(vector)} | {1e3 * (time.perf_counter() - start):.0f} ",
-        end="",
-    )
+    own, whole = time.process_time() - start, time.perf_counter() - clock
+    print(f"| {sites:,} x {len(vector)} | {1e3 * own:.0f} | {1e3 * whole:.0f} ", end="")
     envelopes = (round_.secure.seal(site, key, vector) for site, key in keys.items())
     (folder / "request").write_text(round_.secure.requests(envelopes)["0"].to_json())
     (folder / "federation").write_text(federation.to_json())
@@ -56,10 +54,8 @@ def main() -> None:
     parser.add_argument(
         "--sites", nargs="+", type=int, default=[12, 1000, 3000, 10_000]
     )
-    print(
-        "| sites x numbers | ms to seal | request, MB | s to answer | peak MB |",
-        flush=True,
-    )
+    print("| sites x numbers | ms to seal | with the disk ", end="")
+    print("| request, MB | s to answer | peak MB |", flush=True)
     for sites in parser.parse_args().sites:
         with tempfile.TemporaryDirectory() as folder:
             apart(prepare, Path(folder), sites)

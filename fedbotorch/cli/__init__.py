@@ -1,5 +1,6 @@
 """The `fedbotorch` command. Commands import torch when they run, so help is quick."""
 
+import gc
 import io
 import sys
 from typing import Annotated
@@ -77,6 +78,8 @@ app.add_typer(bench.app, name="bench")
 
 
 def main() -> None:
+    # Importing torch and BoTorch makes many objects and little garbage.
+    gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows has no ε, and a file's name need not be Unicode.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -48,19 +48,19 @@ class Outbox:
     def seal(self, db: Database, round_: int, update: Callable[[], Update]) -> Envelope:
         """The round's first envelope. If there is none yet, that of `update()`."""
         planned = self._federation.plan.round(round_)
-        secure = planned.secure
+        secure, made = planned.secure, []
 
         def sealed() -> tuple[Entry, bytes]:
             key = self._key or recalled(db) or _lacks_key(self._site)
             secure.terms.check_key("site", self._site, key)
-            envelope = secure.seal(self._site, key, update().vector)
-            return planned.entry(self._campaign), envelope.to_json().encode()
+            made.append(secure.seal(self._site, key, update().vector))
+            return planned.entry(self._campaign), made[0].to_json().encode()
 
-        return Envelope.from_json(
-            pay_once(
-                self._store, db, self._ledger, self._campaign, planned.number, sealed
-            )
+        text = pay_once(
+            self._store, db, self._ledger, self._campaign, planned.number, sealed
         )
+        # The first reading of a message takes longer than sealing one.
+        return made[0] if made else Envelope.from_json(text)
 
     def check_own(self, update: Update) -> None:
         plan = self._federation.plan
