@@ -119,7 +119,10 @@ def test_a_server_killed_at_any_statement_spends_once(start, tmp_path):
         process.join()
         assert process.exitcode in (0, -signal.SIGKILL)
         charged = fb.Ledger(folder / "ledger.db", delta=1e-5).entries()
+        # A server that finds its ledger refills its store from it.
+        away = (folder / "ledger.db").rename(folder / "away.db")
         stored = fb.Server(federation(), storage=folder / "server.db").broadcasts
+        away.rename(folder / "ledger.db")
         states.add((len(charged), len(stored)))
         with fb.Ledger(folder / "ledger.db")._store.reading() as db:
             sealed = db.execute("SELECT vectors FROM releases").fetchall()
