@@ -19,8 +19,6 @@ from fedbotorch.models.matern import JITTER, Matern52Kernel, fit_hyperparameters
 from fedbotorch.models.scaling import warn, warn_if_outside
 
 _PATH_FREQUENCIES = 96
-# The mean and the spread of β, the prior's coefficient, at full agreement.
-_SLOPE, _SLOPE_STD = 1.1, 1.0
 # The log odds that a site agrees with the prior: before it has data, and what each
 # further trial adds at a correlation of 1.
 _AGREEMENT_LOG_ODDS, _LOG_ODDS_PER_TRIAL = 1.8, 1.2
@@ -67,6 +65,8 @@ class SharedPriorGP(FactoredModel[_Factors]):
     scale: Tensor
     agreement: Tensor
     log_variances: Tensor
+    # The mean and the spread of β, the prior's coefficient, at full agreement.
+    _slope, _slope_std = 1.1, 1.0
 
     @on_cpu
     def __init__(
@@ -95,9 +95,9 @@ class SharedPriorGP(FactoredModel[_Factors]):
         self.register_buffer("scale", spread.where(Y.amax(-2) > Y.amin(-2), 1.0))
         self.register_buffer("agreement", self._agreement(X).detach())
         if hyperparameters is None:
-            mean, trend = self._trend(X)
+            trend = self._trend(X)
             shifts = getattr(prior, "lengthscale_shifts", None)
-            residuals = self._residuals(mean)
+            residuals = self._residuals(trend @ self._expected(trend))
             if train_Yvar is not None:
                 errors = self._known_noise[..., 0].sqrt().diag_embed()
                 trend = torch.cat([trend, errors], -1)
@@ -146,14 +146,17 @@ class SharedPriorGP(FactoredModel[_Factors]):
         """How far the site's trials bear the prior out, from 0 to 1, `batch x 1`."""
         return self.agreement
 
-    def _trend(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        """The prior mean, `... x c x 1`, and regressors with N(0, 1) coefficients."""
+    def _trend(self, X: Tensor) -> Tensor:
+        """Regressors whose coefficients have variance 1. Any prior's comes last."""
         constant = X.new_ones(*X.shape[:-1], 1)
         if self.prior is None:
-            return torch.zeros_like(constant), constant
-        shape = self.prior(X)[..., None]
-        mean = _SLOPE * self.agreement[..., None] * shape
-        return mean, torch.cat([constant, _SLOPE_STD * shape], -1)
+            return constant
+        return torch.cat([constant, self._slope_std * self.prior(X)[..., None]], -1)
+
+    def _expected(self, trend: Tensor) -> Tensor:
+        """The means of its coefficients before any data, `batch x k x 1`."""
+        slope = self.agreement.to(trend) * (self._slope / self._slope_std)
+        return pad(slope, (trend.shape[-1] - 1, 0))[..., None]
 
     def _agreement(self, X: Tensor) -> Tensor:
         """Rises with the correlation of the prior and the data, `batch x 1`."""
@@ -175,27 +178,32 @@ class SharedPriorGP(FactoredModel[_Factors]):
             t1 @ t2.mT, self._signal, self.covar_module.forward(X1, X2)
         )
 
-    def _rescaled(self, column: Tensor) -> Tensor:
-        return torch.addcmul(self.offset, self.scale, column[..., 0])
+    def _rescaled(self, columns: Tensor) -> Tensor:
+        """The last column, on the scale of `train_Y`."""
+        return torch.addcmul(self.offset, self.scale, columns[..., -1])
 
     def _factorise(self) -> _Factors:
-        mean, trend = self._trend(self.train_X)
-        X, trend = self.train_X.double(), trend.double()
+        X, trend = self.train_X.double(), self._trend(self.train_X).double()
         gram = self._covariance(X, X, trend, trend)
         gram.diagonal(dim1=-2, dim2=-1).add_(self._train_noise[..., 0])
         root = inverse_root(gram)
-        weights = root @ (root.mT @ self._residuals(mean).double())
-        return _Factors(root.to(mean), weights.to(mean), trend.to(mean))
+        weights = root @ (root.mT @ self._residuals(trend @ self._expected(trend)))
+        return _Factors(*(each.to(self.train_X) for each in (root, weights, trend)))
 
     def _conditional(self) -> Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]:
         """From points to their mean, their trend, and a root of what data explain."""
         root, weights, train_trend = self._factors
-        kernel, signal = self.covar_module.against(self.train_X), self._signal
+        kernel = self.covar_module.against(self.train_X)
+        # One product gives both, with the mean in its last column.
+        both = torch.cat([root, weights], -1)
+        by_kernel = self._signal * both
+        by_trend = train_trend.mT @ both
+        by_trend[..., -1:] += self._expected(train_trend)
 
         def conditional(X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            mean, trend = self._trend(X)
-            cross = (trend @ train_trend.mT).addcmul_(signal, kernel(X))
-            return self._rescaled(mean + cross @ weights), trend, cross @ root
+            trend = self._trend(X)
+            found = (kernel(X) @ by_kernel).add_(trend @ by_trend)
+            return self._rescaled(found), trend, found[..., :-1]
 
         return conditional
 
@@ -235,14 +243,13 @@ class SharedPriorGP(FactoredModel[_Factors]):
         noise = self._normals(draws, "noise", count) * self._train_noise.sqrt()
         drawn = waves(self.train_X) + train_trend @ slopes + noise
         weights = weights - root @ (root.mT @ drawn)
-        slopes = slopes + train_trend.mT @ weights
+        slopes = slopes + train_trend.mT @ weights + self._expected(train_trend)
         weights = weights * self._signal
         kernel = self.covar_module.against(self.train_X)
 
         def path(X: Tensor) -> Tensor:
-            mean, trend = self._trend(X)
             update = kernel(X) @ weights
-            return self._rescaled(mean + trend @ slopes + waves(X) + update)
+            return self._rescaled(self._trend(X) @ slopes + waves(X) + update)
 
         return path
 

@@ -10,8 +10,6 @@ from torch import Tensor
 from fedbotorch.models.base import Surface
 from fedbotorch.models.gp import SharedPriorGP
 
-# The mean and the spread of β, the prior's coefficient, at full agreement.
-_SLOPE, _SLOPE_STD = 0.7, 0.8
 # The spreads of a bowl over all ranges and of a tilt along them, in standard deviations
 # of the site's scores.
 _BOWL_STD, _TILT_STD = 0.2, 0.7
@@ -26,6 +24,8 @@ class GuidedGP(SharedPriorGP):
     Args:
         graded: 1.0 for the columns that have a middle, `d`.
     """
+
+    _slope, _slope_std = 0.7, 0.8
 
     def __init__(
         self,
@@ -50,16 +50,15 @@ class GuidedGP(SharedPriorGP):
     def guidance(self) -> Tensor:
         """The agreement, and less where the estimate of β is low."""
         _, weights, trend = self._factors
-        learned = _SLOPE_STD * (trend[..., -1:] * weights).sum(-2)
-        slope = _SLOPE * self.agreement + learned
-        return self.agreement * ((slope - _DOUBTED) / (_CONFIRMED - _DOUBTED)).clamp(
-            0, 1
-        )
+        learned = self._slope_std * (trend[..., -1:] * weights).sum(-2)
+        slope = self._slope * self.agreement + learned
+        borne_out = (slope - _DOUBTED) / (_CONFIRMED - _DOUBTED)
+        return self.agreement * borne_out.clamp(0, 1)
 
     def marginals_and_guide(self) -> Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]:
         """As `marginals`, and third the prior times `guidance`."""
         conditional, signal = self._conditional(), self._signal[..., 0]
-        weight = self.guidance() / _SLOPE_STD
+        weight = self.guidance() / self._slope_std
 
         def marginals(X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             mean, trend, explained = conditional(X)
@@ -67,10 +66,9 @@ class GuidedGP(SharedPriorGP):
 
         return marginals
 
-    def _trend(self, X: Tensor) -> tuple[Tensor, Tensor]:
+    def _trend(self, X: Tensor) -> Tensor:
         centred = X - 0.5
         bowl = centred.square() @ self._curvatures.to(X) + self._height
         shape = torch.zeros_like(bowl) if self.prior is None else self.prior(X)
-        others = torch.stack([torch.ones_like(bowl), bowl, _SLOPE_STD * shape], -1)
-        trend = torch.cat([centred * self._tilts.to(X), others], -1)
-        return (_SLOPE * self.agreement * shape)[..., None], trend
+        others = torch.stack([torch.ones_like(bowl), bowl, self._slope_std * shape], -1)
+        return torch.cat([centred * self._tilts.to(X), others], -1)

@@ -97,18 +97,18 @@ class Features:
         return reduce(torch.mul, factors.chunk(self._order, -1))
 
     def terms_of(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
-        """Terms that sum to ψ·`weights`, in about half the time that ψ takes.
+        """Terms that sum to ψ·`weights`, in a fraction of the time that ψ takes.
 
-        The functions of one factor merge, and a factor that none has is left out.
+        Functions that differ only in their first factor merge, and a factor that none
+        has is left out.
         """
         rows = torch.cat([self._mix, self._constants[None]]).unflatten(-1, (_ORDER, -1))
-        has = rows[:-1].any(0)
-        rows[:, 0] *= weights
-        merged = rows[..., -1:].clone()  # The bowl has one factor, so the others are 1.
-        merged[:, 0, 0] = rows[:, 0, ~has[1]].sum(-1)
+        others, group = rows[:, 1:].unique(dim=-1, return_inverse=True)
+        first = torch.zeros_like(others[:, :1])
+        first.index_add_(-1, group, rows[:, :1] * weights)
         terms = copy.copy(self)
-        terms._order = 1 + int(has[1:].any(-1).sum())
-        rows = torch.cat([rows[..., has[1]], merged], -1)[:, : terms._order].flatten(1)
+        terms._order = 1 + int(others[:-1].any(0).any(-1).sum())
+        rows = torch.cat([first, others], 1)[:, : terms._order].flatten(1)
         terms._mix, terms._constants = rows[:-1], rows[-1]
         return terms
 
