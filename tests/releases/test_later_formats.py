@@ -48,3 +48,11 @@ def test_a_secure_campaign_opens_whole_and_can_finish(tmp_path):
     answers = [h.answer(requests[n]) for n, h in zip(keys, holders, strict=True)]
     tuner.receive(server.release(1, answers))
     assert len(tuner.broadcasts) == 2
+
+
+def test_the_file_that_init_wrote_for_a_secure_sum_keeps_its_fingerprint():
+    federation = fb.Federation.load(SAMPLES / "init-secure-v1.toml")
+    assert list(federation.secure.holders) == ["graz", "lyon", "oslo"]
+    assert federation.fingerprint == (
+        "555b7014301dfca284b5acd1353c28667ecfc7d05d8b762217477347797deeaf"
+    )

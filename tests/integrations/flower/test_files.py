@@ -126,6 +126,19 @@ def test_version_1_still_opens():
     assert node[:4] == ("oslo", Path("federation.toml"), Path("site.db"), "train:train")
 
 
+def test_the_messages_of_a_secure_sum_still_open():
+    def sample(name):
+        return content(f"../flower-secure-v1/{name}.json")
+
+    shares = fb.secure.Request.from_json(wire.Request.inside(sample("request")).shares)
+    answer = wire.message_inside(sample("answer"), "answer", fb.secure.Answer)
+    envelope = wire.message_inside(sample("envelope"), "update", fb.secure.Envelope)
+    assert (shares.holder, answer.holder, answer.round) == ("bank", "bank", 1)
+    assert envelope.shares[0] in [share.sealed for share in shares.shares]
+    assert wire.text_inside(sample("unopened"), "unopened") == "graz"
+    assert "only once" in wire.text_inside(sample("spent"), "spent")
+
+
 def test_a_request_of_a_later_version_is_refused():
     with pytest.raises(fb.FedBoTorchError, match="upgrade fedbotorch"):
         wire.Request.inside(content("request.json", version=2))
