@@ -8,7 +8,7 @@ from torch import Tensor
 from fedbotorch.models.base import Surface
 from fedbotorch.models.gp import SharedPriorGP
 from fedbotorch.models.guided import GuidedGP
-from fedbotorch.space.domain import Domain
+from fedbotorch.space.encoded import EncodedSpace
 from fedbotorch.space.extent import graded_columns
 
 # The loss in log improvement for each column at its bound, beyond the free ones.
@@ -61,7 +61,7 @@ def log_improvement(mean: Tensor, std: Tensor, best: Tensor) -> Tensor:
     return std.log() + log_unit_improvement((mean - best) / std)
 
 
-def away_from_corners(improvement: Surface, domain: Domain) -> Surface:
+def away_from_corners(improvement: Surface, domain: EncodedSpace) -> Surface:
     """Discount the log improvement where many parameters lie near their bounds.
 
     A GP is least sure there, but ranges are chosen to hold the optimum. The discount

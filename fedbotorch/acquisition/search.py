@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from fedbotorch import keyed
 from fedbotorch.models.base import Surface
-from fedbotorch.space.domain import Domain
+from fedbotorch.space.encoded import EncodedSpace
 
 # Scores this close count as equal, so that rounding never decides between them.
 _TIE = 1e-9
@@ -33,7 +33,11 @@ _PROBE = 2.0**-16
 
 
 def maximize(
-    surface: Surface, domain: Domain, tried: Tensor, scores: Tensor, key: keyed.Key
+    surface: Surface,
+    domain: EncodedSpace,
+    tried: Tensor,
+    scores: Tensor,
+    key: keyed.Key,
 ) -> Tensor:
     """Each site's best point that it has not tried, `b x d`.
 
@@ -70,7 +74,7 @@ def maximize(
 
 
 def best_untried(
-    points: Tensor, values: Tensor, domain: Domain, tried: Tensor
+    points: Tensor, values: Tensor, domain: EncodedSpace, tried: Tensor
 ) -> Tensor:
     """The row of `[b x] c x d` with the highest of `b x c` values, as `b x d`.
 
@@ -98,7 +102,7 @@ def _screen(surface: Surface, candidates: Tensor, tried: Tensor) -> Tensor:
     return torch.cat([surface(chunk).expand(sites, -1) for chunk in chunks], -1)
 
 
-def _spread(domain: Domain, key: keyed.Key) -> Tensor:
+def _spread(domain: EncodedSpace, key: keyed.Key) -> Tensor:
     count = min(_SPREAD_BASE + _SPREAD_PER_COLUMN * domain.dim, _MAX_SPREAD)
     points = keyed.sobol((*key, "everywhere"), count, domain.dim)
     stretched = (1 + 2 * _STRETCH) * points - _STRETCH
@@ -106,7 +110,7 @@ def _spread(domain: Domain, key: keyed.Key) -> Tensor:
 
 
 def _around_best(
-    domain: Domain, donors: Tensor, tried: Tensor, scores: Tensor, key: keyed.Key
+    domain: EncodedSpace, donors: Tensor, tried: Tensor, scores: Tensor, key: keyed.Key
 ) -> tuple[Tensor, Tensor]:
     """Variations of the best trials, `b x c x d`, and how far each reaches, `c`."""
     ranking = scores.nan_to_num(-math.inf).argsort(descending=True, stable=True)
@@ -126,7 +130,7 @@ def _around_best(
 
 
 def _climb(
-    surface: Surface, domain: Domain, starts: Tensor, strides: Tensor
+    surface: Surface, domain: EncodedSpace, starts: Tensor, strides: Tensor
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Rprop ascent from `b x k x d`; returns every point visited, and its value.
 

@@ -16,7 +16,7 @@ from fedbotorch.errors import PrivacyWarning
 from fedbotorch.federation import Federation
 from fedbotorch.methods.base import Method
 from fedbotorch.privacy import Privacy
-from fedbotorch.sealing.terms import stand_in
+from fedbotorch.secure.terms import stand_in
 from fedbotorch.simulation import SimulationResult, simulate
 from fedbotorch.simulation.evaluation import Objective
 from fedbotorch.simulation.run import Progress

@@ -19,9 +19,11 @@ from torch import Tensor
 
 from fedbotorch import checks as check
 from fedbotorch.bench.comparison import Entry, Problem, Run
-from fedbotorch.space.domain import Domain
+from fedbotorch.space.encoded import EncodedSpace
 
-Propose = Callable[[Domain, Tensor, Tensor, Sequence[Tensor | None]], list[Tensor]]
+Propose = Callable[
+    [EncodedSpace, Tensor, Tensor, Sequence[Tensor | None]], list[Tensor]
+]
 """From points `b x n x d`, losses `b x n` and any untried candidates to `b` points."""
 
 
@@ -51,7 +53,7 @@ class Peer:
                 losses = torch.cat([losses, X.new_tensor(scored)[:, None]], 1)
         return Run(losses.cummin(1).values.mean(0).tolist(), epsilon=0.0)
 
-    def _next(self, domain: Domain, X: Tensor, losses: Tensor) -> Tensor:
+    def _next(self, domain: EncodedSpace, X: Tensor, losses: Tensor) -> Tensor:
         """On a list, a proposal goes to the nearest candidate that is untried."""
         if (listed := domain.points) is None:
             return torch.stack(self.propose(domain, X, losses, [None] * len(X)))
@@ -62,7 +64,7 @@ class Peer:
 
 
 def _botorch(
-    domain: Domain, X: Tensor, losses: Tensor, untried: Sequence[Tensor | None]
+    domain: EncodedSpace, X: Tensor, losses: Tensor, untried: Sequence[Tensor | None]
 ) -> list[Tensor]:
     """BoTorch fits each member of a batch by itself, and far sooner than in turn."""
     batch = SingleTaskGP(X, -losses[..., None])
@@ -86,7 +88,7 @@ def _botorch(
 
 def _optuna(
     sampler: str,
-    domain: Domain,
+    domain: EncodedSpace,
     X: Tensor,
     losses: Tensor,
     untried: Sequence[Tensor | None],
@@ -97,7 +99,7 @@ def _optuna(
 class OptunaSpace:
     """A domain's columns as Optuna's distributions. A `Choice` stays categorical."""
 
-    def __init__(self, domain: Domain) -> None:
+    def __init__(self, domain: EncodedSpace) -> None:
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -130,7 +132,9 @@ class OptunaSpace:
         return point
 
 
-def _optuna_point(sampler: str, domain: Domain, X: Tensor, losses: Tensor) -> Tensor:
+def _optuna_point(
+    sampler: str, domain: EncodedSpace, X: Tensor, losses: Tensor
+) -> Tensor:
     """A new study each time, so that it learns the point that was really tried."""
     import optuna
 

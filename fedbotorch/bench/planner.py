@@ -13,7 +13,7 @@ from fedbotorch.federation.terms import checked_sites, noise_factor
 from fedbotorch.formats import naming
 from fedbotorch.methods import SharedGP, SharedPrior, registry
 from fedbotorch.privacy.budget import DELTA, EPSILON, Privacy
-from fedbotorch.sealing.terms import stand_in
+from fedbotorch.secure.terms import stand_in
 from fedbotorch.space import Float, SearchSpace
 
 

@@ -14,7 +14,7 @@ from fedbotorch.methods.sites import Campaign, Sites
 from fedbotorch.models.matern import Matern52Kernel, fit_hyperparameters
 from fedbotorch.models.prior import TrustedPrior
 from fedbotorch.models.scores import warped
-from fedbotorch.space.domain import Domain
+from fedbotorch.space.encoded import EncodedSpace
 
 # The trials past the initial ones after which the sites pool.
 _RELEASES = (0, 2, 5, 9, 15)
@@ -33,7 +33,7 @@ class Pooled(SharedGP):
     def schedule(self, initial: int, trials: int) -> tuple[int, ...]:
         return tuple(initial + past for past in _RELEASES if initial + past < trials)
 
-    def broadcast_shape(self, domain: Domain) -> tuple[int, int]:
+    def broadcast_shape(self, domain: EncodedSpace) -> tuple[int, int]:
         return 1, 2 * len(_candidates(domain))
 
     def summarise(self, sites: Sites, round_: int) -> Tensor:
@@ -86,7 +86,7 @@ def _fit(campaign: Campaign, released: tuple[float, ...]) -> _PooledMean:
     return _PooledMean(candidates, sums, counts)
 
 
-def _candidates(domain: Domain) -> Tensor:
+def _candidates(domain: EncodedSpace) -> Tensor:
     if domain.points is None:
         check.refuse("the problem for 'pooled'", "a table", "a continuous space")
     return domain.points

@@ -11,13 +11,13 @@ from fedbotorch import keyed
 from fedbotorch.bench.comparison import Run
 from fedbotorch.bench.peers import OptunaSpace
 from fedbotorch.bench.problems.tables import NO_RESULT
-from fedbotorch.space.domain import Domain
+from fedbotorch.space.encoded import EncodedSpace
 
 
 class _OnTheList(TPESampler):
     """Its suggestion goes to the nearest untried candidate, which is what it learns."""
 
-    def __init__(self, domain: Domain, seed: int) -> None:
+    def __init__(self, domain: EncodedSpace, seed: int) -> None:
         super().__init__(seed=seed)
         self.space, self._untried = OptunaSpace(domain), domain.points
 

@@ -12,7 +12,7 @@ from fedbotorch.bench.comparison import UNSCORED, Estimate, Problem, Run, compar
 from fedbotorch.bench.problems.made_up import MadeUpSites
 from fedbotorch.errors import ArgumentError, PrivacyWarning
 from fedbotorch.federation import Federation
-from fedbotorch.sealing.terms import stand_in
+from fedbotorch.secure.terms import stand_in
 from fedbotorch.simulation import simulate
 from fedbotorch.simulation.run import Progress
 

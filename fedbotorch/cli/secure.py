@@ -25,7 +25,7 @@ def keys(
     ],
 ) -> None:
     """Make a key for a secure sum, and NAME.pub beside it. An existing key is kept."""
-    from fedbotorch.sealing.keys import Key
+    from fedbotorch.secure.keys import Key
 
     if file.suffix.lower() == ".pub" or not file.name:
         raise ArgumentError(f"name the secret key, such as {file.stem or 'oslo'}.key")
@@ -48,8 +48,8 @@ def init(
     key: Annotated[Path, typer.Option(metavar="FILE", help="The holder's secret key.")],
 ) -> None:
     """Make the one store of a holder's key. Run it again if the key moves."""
-    from fedbotorch.sealing.keys import Key
     from fedbotorch.secure.holder import store_of
+    from fedbotorch.secure.keys import Key
 
     store_of(Key.load(key), store)
     output.note(

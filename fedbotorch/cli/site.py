@@ -61,7 +61,7 @@ def init(
         files.check_store(ledger, "server ledger")
     from fedbotorch.federation import Federation
     from fedbotorch.privacy.ledger import Ledger
-    from fedbotorch.sealing.keys import Key
+    from fedbotorch.secure.keys import Key
     from fedbotorch.tuner import Tuner
 
     agreed = Federation.load(federation)

@@ -25,7 +25,7 @@ from fedbotorch.methods.registry import DEFAULT
 from fedbotorch.models.adapted import AdaptedPrior
 from fedbotorch.observations import from_botorch
 from fedbotorch.privacy.budget import Privacy, weakness_of
-from fedbotorch.sealing.terms import SecureSum
+from fedbotorch.secure.terms import SecureSum
 from fedbotorch.space import SearchSpace
 from fedbotorch.space.search_space import Params
 from fedbotorch.trial.goal import Direction, Limits

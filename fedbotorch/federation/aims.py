@@ -6,8 +6,8 @@ from typing import Any
 
 from fedbotorch import checks as check
 from fedbotorch.space import SearchSpace
-from fedbotorch.space.part import Part
 from fedbotorch.space.search_space import Params
+from fedbotorch.space.subspace import Subspace
 from fedbotorch.trial.goal import SIGNS, Direction, Limits
 
 
@@ -70,5 +70,5 @@ def checked_wish(space: SearchSpace, label: str, params: Any) -> Params:
     """A setting, perhaps partial, that some point of the space has."""
     checked = space.partial(label, params)
     check.integer(f"the number of parameters in {label}", len(checked), 1)
-    Part.fixing(space, label, checked)
+    Subspace.fixing(space, label, checked)
     return checked

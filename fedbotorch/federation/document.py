@@ -20,7 +20,7 @@ from fedbotorch.formats import (
 )
 from fedbotorch.methods import Method, registry
 from fedbotorch.privacy.budget import Privacy
-from fedbotorch.sealing.terms import SecureSum
+from fedbotorch.secure.terms import SecureSum
 from fedbotorch.space import Choice, Float, Int, SearchSpace
 from fedbotorch.space.parameters import Option
 

@@ -31,9 +31,9 @@ from fedbotorch.privacy import mechanism
 from fedbotorch.privacy.budget import Charge, reach, replacement, spent
 from fedbotorch.privacy.entries import Entry
 from fedbotorch.privacy.ledger import Ledger
-from fedbotorch.sealing.keys import logger
-from fedbotorch.sealing.protocol import SecureRound
-from fedbotorch.space.part import Part
+from fedbotorch.secure.keys import logger
+from fedbotorch.secure.protocol import SecureRound
+from fedbotorch.space.subspace import Subspace
 from fedbotorch.trial import Goal
 from fedbotorch.trial.goal import signs_of
 
@@ -57,7 +57,9 @@ class Plan:
         self.terms, self.roster = terms, roster_of(terms)
         self.numbers = {site: number for number, site in enumerate(self.roster)}
         self.goal = Goal(signs_of(terms.direction), terms.limits or {}, terms.steps)
-        self.starts = [Part.fixing(terms.space, "start", s) for s in terms.start or ()]
+        self.starts = [
+            Subspace.fixing(terms.space, "start", s) for s in terms.start or ()
+        ]
         is_default = terms.initial == default_initial(terms.method, terms)
         self.probation = max(terms.initial, _PROBATION * is_default)
         self.campaign = Campaign(

@@ -8,8 +8,8 @@ from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.federation.plan import Plan, Round
 from fedbotorch.methods import FederatedTS
-from fedbotorch.sealing.protocol import request_bytes
-from fedbotorch.sealing.terms import SecureSum
+from fedbotorch.secure.protocol import request_bytes
+from fedbotorch.secure.terms import SecureSum
 
 # With more, a sum of the holders' noises could wrap around.
 _MAX_NOISE = 1e9

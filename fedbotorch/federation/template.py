@@ -12,8 +12,8 @@ from fedbotorch.federation import document
 from fedbotorch.federation.agreement import Federation
 from fedbotorch.federation.terms import checked_sites
 from fedbotorch.formats import read_text
-from fedbotorch.sealing.keys import checked_public
-from fedbotorch.sealing.terms import HOLDERS
+from fedbotorch.secure.keys import checked_public
+from fedbotorch.secure.terms import HOLDERS
 
 
 def filled(

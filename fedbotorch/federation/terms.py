@@ -4,15 +4,15 @@ import itertools
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.federation.pace import Pace, screened_by_default
 from fedbotorch.methods.base import Method
 from fedbotorch.methods.registry import resolve
-from fedbotorch.privacy.budget import Privacy, calibrate, with_default_accountant
-from fedbotorch.sealing.terms import SecureSum
+from fedbotorch.privacy.budget import Privacy, calibrate
+from fedbotorch.secure.terms import SecureSum
 from fedbotorch.space import SearchSpace
 from fedbotorch.space.search_space import Params
 from fedbotorch.trial.goal import Direction, Limits
@@ -101,7 +101,7 @@ def _checked_privacy(privacy: Privacy | None, method: Method) -> Privacy | None:
         return None
     if not isinstance(privacy, Privacy):
         check.refuse("privacy", "Privacy(epsilon=..., delta=...) or None", privacy)
-    return with_default_accountant(privacy, method.default_accountant)
+    return replace(privacy, accountant=privacy.accountant or method.default_accountant)
 
 
 def checked_sites(sites: int | Sequence[str]) -> tuple[str, ...]:

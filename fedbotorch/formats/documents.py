@@ -1,16 +1,19 @@
 """JSON and TOML documents, within the limit on nesting."""
 
+import inspect
 import json
 import re
 import reprlib
 import tomllib
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from fedbotorch import checks as check
 from fedbotorch.errors import FormatError
 from fedbotorch.formats.text import as_text
+
+T = TypeVar("T")
 
 _TOO_DEEP = f"it is nested deeper than the limit of {check.MAX_NESTING} levels"
 # tomllib takes quadratic time over the parts of a dotted key.
@@ -45,6 +48,30 @@ def check_format(document: dict[str, Any], name: str, newest: int) -> None:
             f"its format version is {reprlib.repr(document['version'])}, and this "
             f"release reads up to version {newest}; upgrade fedbotorch"
         )
+
+
+def keywords_for(build: Callable[..., object], table: object) -> dict[str, Any]:
+    """Check a table's keys against the parameters of `build`, and return the table.
+
+    A constructor is thus the only schema of what it builds: its signature names the
+    keys, and its own checks refuse wrong values. An optional key that is null is
+    dropped.
+    """
+    if not isinstance(table, dict):
+        raise FormatError(f"expected keys with values, got {reprlib.repr(table)}")
+    parameters = inspect.signature(build).parameters
+    for key in table:
+        check.one_of("each key", key, parameters)
+    required = [name for name, each in parameters.items() if each.default is each.empty]
+    for name in required:
+        if name not in table:
+            raise FormatError(f"{name} is missing")
+    return {k: v for k, v in table.items() if v is not None or k in required}
+
+
+def from_table(build: Callable[..., T], table: object) -> T:
+    """Call `build` with a table's keys as its keyword arguments."""
+    return build(**keywords_for(build, table))
 
 
 def _parsed(language: str, parse: Callable[[str], Any], text: str) -> dict[str, Any]:

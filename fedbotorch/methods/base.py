@@ -16,7 +16,7 @@ from fedbotorch.methods.local import choose, local_model
 from fedbotorch.methods.sites import Campaign, Sites
 from fedbotorch.models.base import Surface
 from fedbotorch.models.gp import SharedPriorGP
-from fedbotorch.space.domain import Domain
+from fedbotorch.space.encoded import EncodedSpace
 
 
 class Method(ABC):
@@ -60,7 +60,7 @@ class Method(ABC):
         """The trials that a site should have finished before each round."""
         return ()
 
-    def broadcast_shape(self, domain: Domain) -> tuple[int, int]:
+    def broadcast_shape(self, domain: EncodedSpace) -> tuple[int, int]:
         """The number of vectors in a broadcast, P, and the length of each, M."""
         raise ArgumentError(f"{type(self).__name__} must define broadcast_shape")
 

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from fedbotorch.acquisition.search import best_untried
 from fedbotorch.methods.sites import Sites
-from fedbotorch.space.domain import Domain, distances
+from fedbotorch.space.encoded import EncodedSpace, distances
 
 # Where a large grid's drawn point was tried before, one of these spares is not.
 _SPARES = 16
@@ -55,12 +55,12 @@ def random_point(sites: Sites) -> Tensor:
     return best_untried(domain.points, values, domain, tried)
 
 
-def _first_untried(points: Tensor, domain: Domain, tried: Tensor) -> Tensor:
+def _first_untried(points: Tensor, domain: EncodedSpace, tried: Tensor) -> Tensor:
     values = points.new_zeros(points.shape[:-1])
     return best_untried(domain.spread(points), values, domain, tried)
 
 
-def _quantiles(numbers: Tensor, levels: Tensor, domain: Domain) -> Tensor:
+def _quantiles(numbers: Tensor, levels: Tensor, domain: EncodedSpace) -> Tensor:
     """Follow an uneven list of points: map `b x d` levels through its `numbers`."""
     rows = (levels[:, domain.numeric] * len(numbers)).long().clamp_max(len(numbers) - 1)
     return levels.masked_scatter(domain.numeric, numbers.sort(0).values.gather(0, rows))

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from fedbotorch.space.domain import distances
+from fedbotorch.space.encoded import distances
 
 # A failure is confirmed by another among so many nearest trials.
 _NEIGHBOURS = 2

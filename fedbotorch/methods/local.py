@@ -25,7 +25,7 @@ from fedbotorch.models.gp import SharedPriorGP
 from fedbotorch.models.guided import GuidedGP
 from fedbotorch.models.prior import BlendedPrior, TrustedPrior
 from fedbotorch.models.scores import warped
-from fedbotorch.space.domain import distances
+from fedbotorch.space.encoded import distances
 
 Releases = tuple[tuple[int, tuple[float, ...]], ...]
 """Broadcasts as the key of a cache: each one's round and its numbers."""

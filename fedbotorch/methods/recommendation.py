@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 from fedbotorch.acquisition.search import maximize
 from fedbotorch.models.base import Surface
-from fedbotorch.space.domain import Domain, distances
+from fedbotorch.space.encoded import EncodedSpace, distances
 from fedbotorch.space.extent import reference_points
 
 # In a space too large to list, a further point lies at least this far from the better
@@ -19,7 +19,7 @@ _SEEDS = 3
 
 
 @torch.no_grad()
-def best_points(prior: Surface, domain: Domain, count: int) -> Tensor:
+def best_points(prior: Surface, domain: EncodedSpace, count: int) -> Tensor:
     """`count` different valid points, or all of them, the best first, `count x d`."""
     if domain.points is not None:
         heights = torch.cat([prior(part) for part in domain.points.split(4096)])

@@ -9,7 +9,7 @@ from torch import Tensor
 from fedbotorch.keyed import Draws
 from fedbotorch.models.base import Surface
 from fedbotorch.observations import Observations
-from fedbotorch.space.domain import Domain
+from fedbotorch.space.encoded import EncodedSpace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,13 +24,13 @@ class Campaign:
         starts: The parts of the domain in which every site's first trials lie.
     """
 
-    domain: Domain
+    domain: EncodedSpace
     size: int
     initial: int
     schedule: tuple[int, ...]
     seed: int
     noise_multiplier: float
-    starts: tuple[Domain, ...] = ()
+    starts: tuple[EncodedSpace, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,10 +50,10 @@ class Sites(Observations):
     numbers: Tensor
     caches: Sequence[dict[str, Any]]
     prior: Surface | None = None
-    region: Domain | None = None
+    region: EncodedSpace | None = None
 
     @property
-    def domain(self) -> Domain:
+    def domain(self) -> EncodedSpace:
         """Where the next trial may lie."""
         return self.region or self.campaign.domain
 

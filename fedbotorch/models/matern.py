@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fedbotorch.models.base import inverse_root
-from fedbotorch.space.domain import distances
+from fedbotorch.space.encoded import distances
 
 _ROOT_5 = math.sqrt(5)
 # The noise floor, which keeps every Gram matrix well within float64.

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context
 
 from fedbotorch import checks as check
@@ -15,10 +15,6 @@ EPSILON, DELTA = 3.0, 1e-5
 # Replacing a site's updates moves a release twice as far as zeroing them can.
 REPLACEMENT = 2.0
 _MAX_DELTA = 1e-3
-
-
-class _Unnamed(str):
-    """An accountant that the user left open. It works wherever its name does."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +45,7 @@ class Privacy:
     epsilon: float | None = None
     delta: float
     noise_multiplier: float | None = None
-    accountant: str = _Unnamed("rdp")
+    accountant: str | None = None
     neighbours: str | None = None
 
     def __post_init__(self) -> None:
@@ -61,25 +57,11 @@ class Privacy:
         given = "epsilon" if self.noise_multiplier is None else "noise_multiplier"
         check.settle(self, **{given: check.positive(given, getattr(self, given))})
         check.settle(self, delta=check.fraction("delta", self.delta))
-        check.one_of("accountant", self.accountant, accounting.ACCOUNTANTS)
+        if self.accountant is not None:
+            check.one_of("accountant", self.accountant, accounting.ACCOUNTANTS)
         if self.neighbours is not None:
             named = check.one_of("neighbours", self.neighbours, ("zero", "replace"))
             check.settle(self, neighbours=None if named == "zero" else named)
-
-    def __eq__(self, other: object) -> bool:
-        """Unnamed accountants agree, so a federation's equals the one it was given."""
-        if not isinstance(other, Privacy):
-            return NotImplemented
-        is_open = all(isinstance(each.accountant, _Unnamed) for each in (self, other))
-        agree = is_open or self.accountant == other.accountant
-        return agree and self._numbers == other._numbers
-
-    def __hash__(self) -> int:
-        return hash(self._numbers)
-
-    @property
-    def _numbers(self) -> tuple[object, ...]:
-        return self.epsilon, self.delta, self.noise_multiplier, self.neighbours
 
 
 def reach(privacy: Privacy | None) -> float:
@@ -90,13 +72,6 @@ def reach(privacy: Privacy | None) -> float:
 def replacement(privacy: Privacy | None) -> float:
     """The `sensitivity` for which `spent` gives the ε of replacing a site's data."""
     return REPLACEMENT / reach(privacy)
-
-
-def with_default_accountant(privacy: Privacy, accountant: str) -> Privacy:
-    """`privacy`, with this accountant unless the user named one."""
-    if isinstance(privacy.accountant, _Unnamed) and privacy.accountant != accountant:
-        return replace(privacy, accountant=_Unnamed(accountant))
-    return privacy
 
 
 @dataclass(frozen=True)
@@ -120,7 +95,7 @@ def calibrate(privacy: Privacy, sample_rate: float, rounds: int) -> float:
         sample_rate,
         rounds,
         privacy.delta,
-        accountant=privacy.accountant,
+        accountant=privacy.accountant or "rdp",
     )
 
 
@@ -135,7 +110,8 @@ def spent(
         return 0.0
     if privacy is None:
         return math.inf
-    return compose(charges, privacy.delta, privacy.accountant, sensitivity=sensitivity)
+    accountant = privacy.accountant or "rdp"
+    return compose(charges, privacy.delta, accountant, sensitivity=sensitivity)
 
 
 def compose(

@@ -16,7 +16,7 @@ from fedbotorch.messages import Message, Update, digest_of
 from fedbotorch.privacy.budget import REPLACEMENT, Charge, replacement
 from fedbotorch.privacy.entries import Entry, campaign_label
 from fedbotorch.privacy.ledger import Ledger
-from fedbotorch.sealing.keys import Key
+from fedbotorch.secure.keys import Key
 from fedbotorch.server.status import ledger_status, over_cap, reconciled
 from fedbotorch.tuner import Tuner
 from fedbotorch.tuner.records import Sent

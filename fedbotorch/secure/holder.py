@@ -1,12 +1,11 @@
 """A holder, and the store that keeps it from answering twice."""
 
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
 from fedbotorch.errors import AnsweredError, ArgumentError, StorageError
-from fedbotorch.federation import Federation
 from fedbotorch.formats import checksums
 from fedbotorch.formats.store import (
     Layout,
@@ -18,8 +17,10 @@ from fedbotorch.formats.store import (
     set_facts,
 )
 from fedbotorch.messages import Answer, Request
-from fedbotorch.sealing.keys import Key
-from fedbotorch.sealing.remembered import recalled, remember
+from fedbotorch.secure.keys import Key, recalled, remember
+
+if TYPE_CHECKING:
+    from fedbotorch.federation import Federation
 
 _TABLE = """
     CREATE TABLE answers (
@@ -64,17 +65,18 @@ class Holder:
     """
 
     def __init__(
-        self, federation: Federation, name: str, key: Key, *, storage: PathLike
+        self, federation: "Federation", name: str, key: Key, *, storage: PathLike
     ) -> None:
-        secure = check.instance("federation", federation, Federation).secure
-        if secure is None:
+        if not hasattr(federation, "secure"):
+            check.refuse("federation", "a Federation", federation)
+        if (secure := federation.secure) is None:
             raise ArgumentError("this federation has a trusted server, and no holders")
         secure.check_key("holder", name, key)
         self._federation, self._name, self._key = federation, name, key
         self._store = store_of(key, check.path("storage", storage))
 
     @classmethod
-    def open(cls, federation: Federation, path: PathLike) -> Self:
+    def open(cls, federation: "Federation", path: PathLike) -> Self:
         """The holder of an existing store, which remembers its key's file."""
         with (store := existing(path, LAYOUT)).opening() as db:
             key = recalled(db)

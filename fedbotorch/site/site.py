@@ -19,8 +19,8 @@ from fedbotorch.site.diagnostics import FEWEST_TRIALS, importance, of_sharing
 from fedbotorch.site.history import History, Point, observations
 from fedbotorch.site.stopping import course, promoted, screening
 from fedbotorch.site.storage import Storage
-from fedbotorch.space.part import Part
 from fedbotorch.space.search_space import Params
+from fedbotorch.space.subspace import Subspace
 from fedbotorch.trial import Course
 
 START, ENQUEUED, PROMOTED = "start", "enqueued", "promoted"
@@ -57,7 +57,10 @@ class Site:
         self.prior = prior
 
     def suggest(
-        self, storage: Storage, wish: Part | None = None, within: Part | None = None
+        self,
+        storage: Storage,
+        wish: Subspace | None = None,
+        within: Subspace | None = None,
     ) -> list[Suggestion]:
         """Each site's next trial. The host records it.
 
@@ -141,7 +144,7 @@ class Site:
         )
 
 
-def _untried(starts: Sequence[Part], taken: Tensor) -> Iterator[Part]:
+def _untried(starts: Sequence[Subspace], taken: Tensor) -> Iterator[Subspace]:
     """The starts that have no trial of their own among `n x d`."""
     free = torch.ones(len(taken), dtype=torch.bool)
     for start in starts:

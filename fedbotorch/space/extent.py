@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from fedbotorch import keyed
-from fedbotorch.space.domain import Domain
+from fedbotorch.space.encoded import EncodedSpace
 
 _REFERENCE_POINTS = 2048
 
 
-def reference_points(domain: Domain) -> Tensor:
+def reference_points(domain: EncodedSpace) -> Tensor:
     """The same on every machine, `c x d`."""
     points = domain.points
     if points is None:
@@ -25,12 +25,12 @@ def reference_points(domain: Domain) -> Tensor:
 
 @lru_cache(maxsize=8)
 @torch.inference_mode(False)
-def graded_columns(domain: Domain) -> Tensor:
+def graded_columns(domain: EncodedSpace) -> Tensor:
     """1.0 for each of the `d` columns that has values between its ends, else 0.0."""
     return (torch.tensor(levels(domain, reference_points(domain))) > 2).double()
 
 
-def levels(domain: Domain, points: Tensor) -> list[int]:
+def levels(domain: EncodedSpace, points: Tensor) -> list[int]:
     """How many values each column takes in `c x d` points, where it is active."""
     pairs = zip(points.T, domain.active(points).T > 0, strict=True)
     return [len(column[is_active].unique()) for column, is_active in pairs]

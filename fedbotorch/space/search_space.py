@@ -12,7 +12,7 @@ from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError
 from fedbotorch.space import conditions
 from fedbotorch.space.axes import Axis, ChoiceAxis, axis_of
-from fedbotorch.space.domain import Domain
+from fedbotorch.space.encoded import EncodedSpace
 from fedbotorch.space.from_optuna import parameters_of
 from fedbotorch.space.parameters import Parameter, option_key
 
@@ -63,7 +63,7 @@ class SearchSpace:
         points = None if self._candidates is None else self._encode(self._candidates)
         numbers = {name: number for number, name in enumerate(self._axes)}
         by_number = [{numbers[k]: v for k, v in own.items()} for own in needs.values()]
-        self._domain = Domain(axes, points, by_number)
+        self._domain = EncodedSpace(axes, points, by_number)
 
     @classmethod
     def from_optuna(cls, study: Any) -> Self:
@@ -94,7 +94,7 @@ class SearchSpace:
         return torch.tensor([[0.0] * self.dim, [1.0] * self.dim], dtype=torch.float64)
 
     @property
-    def domain(self) -> Domain:
+    def domain(self) -> EncodedSpace:
         """The valid points of the unit cube, as the algorithms see them."""
         return self._domain
 
@@ -127,7 +127,7 @@ class SearchSpace:
         return settings[0] if X.ndim == 1 else settings
 
     def _encode(self, rows: Sequence[Params]) -> Tensor:
-        """A parameter that a row lacks rests, as `Domain` describes."""
+        """A parameter that a row lacks rests, as `EncodedSpace` describes."""
         X = torch.zeros(
             len(rows), sum(a.width for a in self._axes.values()), dtype=torch.float64
         )

@@ -11,7 +11,7 @@ from fedbotorch.errors import BudgetError, ObjectiveError
 from fedbotorch.formats.tensors import pack
 from fedbotorch.site import Site
 from fedbotorch.site.site import ENQUEUED
-from fedbotorch.space.part import Part
+from fedbotorch.space.subspace import Subspace
 from fedbotorch.trial import Course, Outcome
 from fedbotorch.trial.outcome import Watch
 from fedbotorch.tuner.records import Records
@@ -31,7 +31,7 @@ def start_trial(site: Site, records: Records, worker: str | None) -> Record:
             f"{len(records.pending)} are pending. Tuner(trials=) raises the budget"
         )
     space, queue = site.federation.space, records.queue()
-    wish = Part.fixing(space, "the enqueued setting", queue[0]) if queue else None
+    wish = Subspace.fixing(space, "the enqueued setting", queue[0]) if queue else None
     ((x, params, source),) = site.suggest(records, wish)
     if source == ENQUEUED:
         records.dequeue()

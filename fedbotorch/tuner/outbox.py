@@ -11,8 +11,7 @@ from fedbotorch.messages import Envelope, Update
 from fedbotorch.privacy.charging import ledger_of, pay_once
 from fedbotorch.privacy.entries import Entry
 from fedbotorch.privacy.ledger import Ledger
-from fedbotorch.sealing.keys import Key
-from fedbotorch.sealing.remembered import recalled, remember
+from fedbotorch.secure.keys import Key, recalled, remember
 
 
 class Outbox:

@@ -18,7 +18,7 @@ from fedbotorch.formats.store import PathLike, Store, existing, fact, set_facts
 from fedbotorch.messages import Broadcast, Envelope, Update
 from fedbotorch.models.gp import SharedPriorGP
 from fedbotorch.privacy.ledger import Ledger
-from fedbotorch.sealing.keys import Key
+from fedbotorch.secure.keys import Key
 from fedbotorch.site import Site
 from fedbotorch.trial import Trial
 from fedbotorch.tuner import imports, loop

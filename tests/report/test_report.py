@@ -9,7 +9,7 @@ import pytest
 
 import fedbotorch as fb
 from fedbotorch.privacy.budget import upper_bound
-from fedbotorch.sealing.terms import stand_in
+from fedbotorch.secure.terms import stand_in
 from tests.cli.commands import agree, cli, in_an_empty_folder, refusal, send, train  # noqa: F401
 
 

@@ -14,8 +14,7 @@ from scipy import stats
 
 import fedbotorch as fb
 from fedbotorch.privacy import discrete
-from fedbotorch.sealing import protocol
-from fedbotorch.secure import Answer, Envelope, Request
+from fedbotorch.secure import Answer, Envelope, Request, protocol
 from tests.secure.parties import HOLDERS, KEYS, SITES, Parties, federation_of
 from tests.secure.test_sum import LENGTH, WIDE, released
 

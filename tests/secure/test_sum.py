@@ -15,7 +15,7 @@ from scipy import stats
 import fedbotorch as fb
 from fedbotorch import keyed
 from fedbotorch.integrations.optuna import FederatedSampler
-from fedbotorch.sealing.terms import stand_in
+from fedbotorch.secure.terms import stand_in
 from tests.helpers import bowl, sample_data
 from tests.integrations.optuna.studies import objective
 from tests.secure.parties import KEYS, SITES, Parties, federation_of, secure_sum

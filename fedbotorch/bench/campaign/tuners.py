@@ -13,7 +13,7 @@ from fedbotorch.bench.campaign.training import DEFAULT, EPOCHS, SITES, SPACE, Tr
 from fedbotorch.bench.peers import PEERS
 from fedbotorch.federation import Federation
 from fedbotorch.privacy.budget import DELTA, EPSILON, Privacy
-from fedbotorch.sealing.terms import stand_in
+from fedbotorch.secure.terms import stand_in
 from fedbotorch.simulation import simulate
 from fedbotorch.space import Choice, Int
 from fedbotorch.space.search_space import Params

@@ -9,8 +9,8 @@ from fedbotorch.errors import FedBoTorchError
 from fedbotorch.federation import Federation
 from fedbotorch.integrations.flower.loopback import HOST, loopback
 from fedbotorch.integrations.flower_app import write_app
-from fedbotorch.sealing.keys import Key
 from fedbotorch.secure.holder import store_of
+from fedbotorch.secure.keys import Key
 from fedbotorch.server import Server
 from fedbotorch.tuner import Tuner
 

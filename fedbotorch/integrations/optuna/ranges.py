@@ -11,8 +11,8 @@ from optuna.trial import FrozenTrial
 from fedbotorch.errors import ArgumentError
 from fedbotorch.space import SearchSpace
 from fedbotorch.space.axes import ChoiceAxis
-from fedbotorch.space.part import Part
 from fedbotorch.space.search_space import Params
+from fedbotorch.space.subspace import Subspace
 
 Distributions = Mapping[str, BaseDistribution]
 
@@ -39,7 +39,9 @@ def fixed(study: Study, trial: FrozenTrial) -> Params:
     return values | trial.system_attrs.get("fixed_params", {}) | trial.params
 
 
-def part_for(space: SearchSpace, ranges: Distributions, values: Params) -> Part | None:
+def part_for(
+    space: SearchSpace, ranges: Distributions, values: Params
+) -> Subspace | None:
     """The part that keeps to all that the space can, or None for the whole of it."""
     allowed = {name: _overlap(space, name, each) for name, each in ranges.items()}
     for name in values.keys() & space.axes.keys():
@@ -47,7 +49,7 @@ def part_for(space: SearchSpace, ranges: Distributions, values: Params) -> Part 
             allowed[name] = [space.axes[name].checked(name, values[name])]
     if not any(allowed.values()):
         return None
-    part = Part(space, {name: each for name, each in allowed.items() if each})
+    part = Subspace(space, {name: each for name, each in allowed.items() if each})
     return None if part.is_empty else part
 
 

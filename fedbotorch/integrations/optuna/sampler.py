@@ -17,7 +17,7 @@ from fedbotorch.federation import Federation
 from fedbotorch.integrations.optuna.site import StudySite, logger
 from fedbotorch.messages import Broadcast, Envelope, Update
 from fedbotorch.privacy.ledger import Ledger
-from fedbotorch.sealing.keys import Key
+from fedbotorch.secure.keys import Key
 from fedbotorch.tuner.outbox import check_sealing, require_key
 
 

@@ -21,8 +21,8 @@ from fedbotorch.integrations.optuna.ranges import (
 )
 from fedbotorch.integrations.optuna.storage import StudyStorage
 from fedbotorch.site import History, Site
-from fedbotorch.space.part import Part
 from fedbotorch.space.search_space import Params
+from fedbotorch.space.subspace import Subspace
 
 logger = logging.getLogger("fedbotorch.optuna")
 
@@ -66,7 +66,11 @@ class StudySite(Site):
             return fitting(self._propose(study, trial, before, part), asked)
 
     def _propose(
-        self, study: Study, trial: FrozenTrial, before: StudyStorage, part: Part | None
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        before: StudyStorage,
+        part: Subspace | None,
     ) -> Params:
         while True:
             before.reuse(self._last or before)

@@ -22,7 +22,7 @@ from fedbotorch.integrations.optuna.history import (
 from fedbotorch.messages import Broadcast, Envelope, Update
 from fedbotorch.privacy.charging import remembered
 from fedbotorch.privacy.ledger import Ledger
-from fedbotorch.sealing.keys import Key
+from fedbotorch.secure.keys import Key
 from fedbotorch.site import History, Storage, Suggestion
 from fedbotorch.tuner import Tuner
 

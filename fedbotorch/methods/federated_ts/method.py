@@ -19,7 +19,7 @@ from fedbotorch.methods.sites import Campaign, Sites
 from fedbotorch.models.features import RandomFeatures
 from fedbotorch.models.linear import BayesianLinearModel, checked_noise
 from fedbotorch.models.scores import normal_ranks
-from fedbotorch.space.domain import Domain
+from fedbotorch.space.encoded import EncodedSpace
 
 _DECAYS: dict[str, Callable[[int], float]] = {
     "linear": lambda t: 1 / (t + 1),
@@ -87,7 +87,7 @@ class FederatedTS(Method):
     def schedule(self, initial: int, trials: int) -> tuple[int, ...]:
         return tuple(range(initial, trials))
 
-    def broadcast_shape(self, domain: Domain) -> tuple[int, int]:
+    def broadcast_shape(self, domain: EncodedSpace) -> tuple[int, int]:
         return self.regions, self.features
 
     def start(self, sites: Sites) -> Tensor:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fedbotorch.space.domain import Domain
+from fedbotorch.space.encoded import EncodedSpace
 from fedbotorch.space.extent import levels, reference_points
 
 # A number's effects are its first cosines. They span the middle of a half period, so
@@ -51,7 +51,7 @@ class Features:
     # With conditions, each cosine's mean where its parameter exists.
     _resting: Tensor | None = None
 
-    def __init__(self, domain: Domain) -> None:
+    def __init__(self, domain: EncodedSpace) -> None:
         self.domain, self.reference = domain, reference_points(domain)
         effects = _effects(domain, self.reference)
         products = _largest_products(effects)
@@ -124,7 +124,7 @@ class Features:
         return self._resting.to(X).lerp(waves, exists)
 
 
-def _effects(domain: Domain, reference: Tensor) -> list[_Effect]:
+def _effects(domain: EncodedSpace, reference: Tensor) -> list[_Effect]:
     """Each has a variance of about 1 over the domain."""
     spectrum = [(1 + (k / _CORNER) ** 2) ** -_DECAY for k in range(1, _HARMONICS + 1)]
     # An indicator's first cosine falls by this much from 0 to 1.

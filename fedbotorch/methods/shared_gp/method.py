@@ -19,7 +19,7 @@ from fedbotorch.methods.shared_gp.summary import summary
 from fedbotorch.methods.sites import Campaign, Sites
 from fedbotorch.models.guided import GuidedGP
 from fedbotorch.models.prior import PriorMean, TrustedPrior
-from fedbotorch.space.domain import Domain
+from fedbotorch.space.encoded import EncodedSpace
 from fedbotorch.space.extent import graded_columns
 
 # The trials past the initial ones after which the server releases.
@@ -52,7 +52,7 @@ class SharedGP(Method):
         due = map(min, (initial + past for past in _RELEASES), latest)
         return tuple(after for after in due if after >= initial)
 
-    def broadcast_shape(self, domain: Domain) -> tuple[int, int]:
+    def broadcast_shape(self, domain: EncodedSpace) -> tuple[int, int]:
         return 1, len(_features(domain).variances)
 
     def start(self, sites: Sites) -> Tensor:
@@ -79,7 +79,7 @@ class SharedGP(Method):
 
 @lru_cache(maxsize=8)
 @torch.inference_mode(False)
-def _features(domain: Domain) -> Features:
+def _features(domain: EncodedSpace) -> Features:
     return Features(domain)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbotorch.space.domain import Domain
+from fedbotorch.space.encoded import EncodedSpace
 from fedbotorch.space.extent import graded_columns, reference_points
 
 _DEGREE = 6
@@ -36,7 +36,7 @@ class Basis:
         graded: 1.0 for the columns with more than two values, `d`.
     """
 
-    def __init__(self, domain: Domain) -> None:
+    def __init__(self, domain: EncodedSpace) -> None:
         self.reference, self.graded = reference_points(domain), graded_columns(domain)
         self.sees_all = self.reference is domain.points
         effects, variances, owners = _effects(domain, self.reference)
@@ -64,7 +64,7 @@ def monomials(X: Tensor) -> Tensor:
     return torch.cat([u.new_ones(*u.shape[:-1], 1), *powers], -1)
 
 
-def _effects(domain: Domain, reference: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _effects(domain: EncodedSpace, reference: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The functions of one parameter each, after the constant 1.
 
     Returns:
@@ -106,7 +106,7 @@ def _effects(domain: Domain, reference: Tensor) -> tuple[Tensor, Tensor, Tensor]
 
 
 def _largest_products(
-    domain: Domain, variances: Tensor, owners: Tensor
+    domain: EncodedSpace, variances: Tensor, owners: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The two effects and the variance of each function that is kept."""
     first, second = (owners[:, None] < owners).nonzero().unbind(-1)

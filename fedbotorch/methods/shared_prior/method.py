@@ -24,7 +24,7 @@ from fedbotorch.methods.shared_prior.summary import summary
 from fedbotorch.methods.sites import Campaign, Sites
 from fedbotorch.models.gp import SharedPriorGP
 from fedbotorch.models.prior import PriorMean
-from fedbotorch.space.domain import Domain
+from fedbotorch.space.encoded import EncodedSpace
 
 # The trials past the initial ones after which the server releases.
 _RELEASES = (0, 1, 4)
@@ -60,7 +60,7 @@ class SharedPrior(Method):
     def schedule(self, initial: int, trials: int) -> tuple[int, ...]:
         return tuple(initial + past for past in _RELEASES if initial + past < trials)
 
-    def broadcast_shape(self, domain: Domain) -> tuple[int, int]:
+    def broadcast_shape(self, domain: EncodedSpace) -> tuple[int, int]:
         return 1, len(_basis(domain).variances)
 
     def summarise(self, sites: Sites, round_: int) -> Tensor:

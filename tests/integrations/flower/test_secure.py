@@ -5,7 +5,7 @@ from unittest.mock import patch
 import pytest
 
 import fedbotorch as fb
-from fedbotorch.sealing import protocol
+from fedbotorch.secure import protocol
 from fedbotorch.secure.holder import store_of
 from tests.integrations.flower.helpers import SITES
 from tests.integrations.flower.test_apps import connect, training  # noqa: F401

@@ -21,8 +21,8 @@ from fedbotorch.errors import FedBoTorchError, FormatError, UnopenedShare
 from fedbotorch.messages import Answer, Envelope, Request, Share
 from fedbotorch.privacy import discrete
 from fedbotorch.privacy.mechanism import clip, finite
-from fedbotorch.sealing.keys import OVERHEAD, Key, has_signed, sealed_to
-from fedbotorch.sealing.terms import SecureSum
+from fedbotorch.secure.keys import OVERHEAD, Key, has_signed, sealed_to
+from fedbotorch.secure.terms import SecureSum
 
 _WORD, _HASH = np.dtype("<u8"), hashlib.sha256().digest_size
 # The norm of M normal draws passes √M by this much with a chance below 1e-13.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
-from fedbotorch.sealing.keys import Key, checked_public, halves, sealed_to
+from fedbotorch.secure.keys import Key, checked_public, halves, sealed_to
 
 HOLDERS = 5
 

@@ -8,11 +8,11 @@ from torch import Tensor
 from fedbotorch.errors import ArgumentError
 from fedbotorch.space.axes import ChoiceAxis
 from fedbotorch.space.conditions import Needs, joined
-from fedbotorch.space.domain import RESOLUTION
+from fedbotorch.space.encoded import RESOLUTION
 from fedbotorch.space.search_space import Params, SearchSpace
 
 
-class Part:
+class Subspace:
     """Where a search is confined.
 
     Args:
@@ -56,9 +56,9 @@ class Part:
             raise ArgumentError(f"{label} matches none of the space's candidates")
         return part
 
-    def inside(self, other: Self) -> "Part | None":
+    def inside(self, other: Self) -> "Subspace | None":
         """What it has in common with `other`, if that allows all that it names."""
-        common = Part(self._space, other.allowed | self.allowed)
+        common = Subspace(self._space, other.allowed | self.allowed)
         (low, high), (floor, ceiling) = common._corners, other._corners
         fits = (low >= floor - RESOLUTION) & (high <= ceiling + RESOLUTION)
         return common if fits.all() and not common.is_empty else None

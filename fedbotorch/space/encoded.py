@@ -19,7 +19,7 @@ _MAX_LISTED = 2_048
 _CHUNK = 2**18
 
 
-class Domain:
+class EncodedSpace:
     """The valid points of the unit cube.
 
     A parameter that does not exist at a point rests there: a number at 0.5, and a

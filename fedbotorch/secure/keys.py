@@ -23,6 +23,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import (
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, FormatError
 from fedbotorch.formats import check_format, naming, parse_json, read_text, writing
+from fedbotorch.formats.store import Database, fact, set_facts
 
 logger = logging.getLogger("fedbotorch.secure")
 
@@ -154,3 +155,13 @@ def sealed_to(public: str, content: bytes, info: bytes) -> bytes:
     return _SUITE.encrypt(
         content, X25519PublicKey.from_public_bytes(halves(public)[1]), info
     )
+
+
+def remember(db: Database, key: Key) -> None:
+    if key.path is not None and fact(db, "key") != str(key.path):
+        set_facts(db, key=str(key.path))
+
+
+def recalled(db: Database) -> Key | None:
+    path = fact(db, "key")
+    return None if path is None else Key.load(path)
