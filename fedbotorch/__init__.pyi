@@ -11,22 +11,28 @@ from .errors import PrivacyWarning as PrivacyWarning
 from .federation import Federation as Federation
 from .messages import Broadcast as Broadcast
 from .messages import Update as Update
-from .methods import Alone as Alone
-from .methods import FederatedTS as FederatedTS
-from .methods import Method as Method
-from .methods import SharedGP as SharedGP
-from .methods import SharedPrior as SharedPrior
-from .methods import register_method as register_method
+from .optimizers import BoTorchOptimizer as BoTorchOptimizer
+from .optimizers import GPOptimizer as GPOptimizer
+from .optimizers import Optimizer as Optimizer
 from .privacy import Privacy as Privacy
 from .privacy.ledger import Ledger as Ledger
+from .schedulers import Scheduler as Scheduler
+from .schedulers import SuccessiveHalving as SuccessiveHalving
 from .server import Server as Server
+from .sharing import Alone as Alone
+from .sharing import FederatedTS as FederatedTS
+from .sharing import Method as Method
+from .sharing import SharedGP as SharedGP
+from .sharing import SharedPrior as SharedPrior
+from .sharing import Sharing as Sharing
+from .sharing import register_method as register_method
 from .simulation import SimulationResult as SimulationResult
 from .simulation import simulate as simulate
 from .space import Choice as Choice
 from .space import Float as Float
 from .space import Int as Int
 from .space import SearchSpace as SearchSpace
-from .trial import Trial as Trial
+from .trials import Trial as Trial
 from .tuner import Tuner as Tuner
 
 __version__: str

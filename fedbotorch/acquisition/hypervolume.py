@@ -1,4 +1,4 @@
-"""The expected growth of the volume under a front, in closed form."""
+"""The expected hypervolume improvement, in closed form."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ from fedbotorch.acquisition.improvement import log_unit_improvement
 # The volume is measured from this far below the front's worst, as shares of the front's
 # extent and of that of all trials.
 _BELOW_FRONT, _BELOW_ALL = 0.1, 0.05
-# Beyond any score on a model's scale. A cell that starts here counts for nothing.
+# This is beyond any score on a model's scale, so a cell that starts here adds nothing.
 _FAR = 1e3
 # The most numbers in one tensor.
 _CHUNK = 2**21
@@ -24,7 +24,7 @@ _CHUNK = 2**21
 def log_volume_gain(
     scores: Tensor, counted: Tensor
 ) -> Callable[[Tensor, Tensor], Tensor]:
-    """From independent means and deviations, `b x c x m`, to the log gain, `b x c`.
+    """Return a map from independent means and deviations, `b x c x m`, to the log gain.
 
     Args:
         scores: Each site's trials, `b x n x m`.
@@ -47,7 +47,7 @@ def log_volume_gain(
 
 
 def _cells(scores: Tensor, counted: Tensor) -> Tensor:
-    """The corners of boxes that fill what the front does not beat, `cells x 2 x m`."""
+    """Partition what the front does not dominate into boxes, `cells x 2 x m`."""
     front = scores[counted][is_non_dominated(scores[counted])]
     low, high = (front if len(front) else scores).aminmax(dim=0)
     extent = scores.amax(0) - scores.amin(0)

@@ -14,46 +14,50 @@ from fedbotorch.space.extent import graded_columns
 # The loss in log improvement for each column at its bound, beyond the free ones.
 _CORNER_COST, _FREE_COLUMNS = 0.4, 2
 # The gain in log improvement for each standard deviation of a guiding prior.
-_BONUS = 1.5
+PRIOR_BONUS = 1.5
 
 
-def expected_improvement(model: SharedPriorGP, rivals: Tensor | None = None) -> Surface:
-    """The log of the expected improvement on the best fitted training value.
+def expected_improvement(
+    model: SharedPriorGP, incumbent_mask: Tensor | None = None
+) -> Surface:
+    """Return the log of the expected improvement on the best fitted training value.
 
     Args:
-        rivals: Which training points count, `b x n`. By default all do.
+        incumbent_mask: Which training points may be the best, `b x n`; by default all.
     """
-    marginals, best = model.marginals(), _incumbent(model, rivals)
+    marginals, best = model.marginals(), _incumbent(model, incumbent_mask)
     return lambda X: log_improvement(*marginals(X), best)
 
 
-def guided_improvement(model: GuidedGP, rivals: Tensor | None = None) -> Surface:
-    """`expected_improvement`, plus a bonus where the model's prior is high.
+def guided_improvement(
+    model: GuidedGP, incumbent_mask: Tensor | None = None
+) -> Surface:
+    """Return `expected_improvement` plus a bonus where the model's prior is high.
 
     That weighs the improvement by a belief about the optimum, as πBO does (Hvarfner
     et al., 2022).
     """
-    marginals, best = model.marginals_and_guide(), _incumbent(model, rivals)
+    marginals, best = model.marginals_and_guide(), _incumbent(model, incumbent_mask)
 
     def surface(X: Tensor) -> Tensor:
         mean, std, guide = marginals(X)
-        return log_improvement(mean, std, best).add(guide, alpha=_BONUS)
+        return log_improvement(mean, std, best).add(guide, alpha=PRIOR_BONUS)
 
     return surface
 
 
-def _incumbent(model: SharedPriorGP, rivals: Tensor | None) -> Tensor:
+def _incumbent(model: SharedPriorGP, incumbent_mask: Tensor | None) -> Tensor:
     values = model.fitted_values()
-    if rivals is not None:
-        values = values.where(rivals, values.amin(-1, keepdim=True))
+    if incumbent_mask is not None:
+        values = values.where(incumbent_mask, values.amin(-1, keepdim=True))
     return values.amax(-1, keepdim=True)
 
 
 def guided(improvement: Surface, model: SharedPriorGP) -> Surface:
-    """Any log improvement, with the bonus of `guided_improvement`."""
+    """Add the bonus of `guided_improvement` to any log improvement."""
     if (prior := model.prior) is None:
         return improvement
-    weight = _BONUS * model.guidance()
+    weight = PRIOR_BONUS * model.guidance()
     return lambda X: improvement(X) + weight * prior(X)
 
 
@@ -79,7 +83,7 @@ def away_from_corners(improvement: Surface, domain: EncodedSpace) -> Surface:
 
 
 def log_unit_improvement(u: Tensor) -> Tensor:
-    """log(φ(u) + uΦ(u)), without underflow for a very negative `u`."""
+    """Return log(φ(u) + uΦ(u)), without underflow for a very negative `u`."""
     # Above 10 the improvement is u; below -1e4 only the square matters.
     inner = u.clamp(-1e4, 10)
     ratio = inner / 2 * torch.special.erfcx(-inner / math.sqrt(2))

@@ -23,13 +23,13 @@ class Regions:
         self._strides = self._parts.cumprod(0) // self._parts
 
     def index(self, X: Tensor) -> Tensor:
-        """The box of each point, from `... x d` to `...`."""
+        """Return the box of each point, from `... x d` to `...`."""
         parts, strides = self._parts.to(X.device), self._strides.to(X.device)
         cells = (X.detach() * parts).long().clamp_min(0).minimum(parts - 1)
         return (cells * strides).sum(-1)
 
     def bounds(self, index: Tensor) -> tuple[Tensor, Tensor]:
-        """The lower and upper corners, `... x d`, of the boxes `...`."""
+        """Return the lower and upper corners, `... x d`, of the boxes `...`."""
         cells = (index[..., None] // self._strides % self._parts).double()
         return cells / self._parts, (cells + 1) / self._parts
 

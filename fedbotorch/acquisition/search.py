@@ -12,18 +12,18 @@ from fedbotorch.space.encoded import EncodedSpace
 
 # Scores this close count as equal, so that rounding never decides between them.
 _TIE = 1e-9
-# Pairs of a candidate and a trial in one call, so that its matrices stay in the cache.
+# The most pairs of a candidate and a trial in one call, so that it stays in the cache.
 _CHUNK = 80_000
-# Candidates from everywhere: a base, more for each column, and a limit.
+# The number of Sobol candidates: a base, more for each column, and a limit.
 _SPREAD_BASE, _SPREAD_PER_COLUMN, _MAX_SPREAD = 64, 32, 1024
 # Stretching them by this much at each end puts a few on the faces, where optima lie.
 _STRETCH = 0.02
-# Variations of the best trials, and the range of log10 of how far they move.
+# The number of variations of the best trials, and the range of log10 of their sizes.
 _NEARBY, _LOG_REACHES = 48, (-2.3, -0.7)
 # No small move changes a choice, so a variation draws some parameters afresh. These
 # are the chances for a number and for a choice, times the number of parameters.
 _AFRESH = (0.2, 0.7)
-# How many candidates climb, from everywhere and from nearby.
+# How many of the Sobol candidates climb, and how many of the variations.
 _STARTS = (2, 1)
 _STEPS = 7
 _MAX_FIRST_STRIDE = 0.2
@@ -38,8 +38,9 @@ def maximize(
     tried: Tensor,
     scores: Tensor,
     key: keyed.Key,
+    seeds: Tensor | None = None,
 ) -> Tensor:
-    """Each site's best point that it has not tried, `b x d`.
+    """Return each site's best point that it has not tried, `b x d`.
 
     A listed domain is searched in full. Any other is screened, everywhere and around
     each site's best trials, and the leading points then climb.
@@ -48,6 +49,7 @@ def maximize(
         tried: The sites' trials, `b x n x d`.
         scores: Their scores, `b x n`, with NaN for a failure.
         key: Keys the candidates, which all sites share.
+        seeds: Further valid points to screen, `c x d`.
     """
     sites = len(tried)
     if domain.points is not None:
@@ -56,6 +58,8 @@ def maximize(
 
     everywhere = _spread(domain, key)
     nearby, reach = _around_best(domain, everywhere, tried, scores, key)
+    if seeds is not None:
+        everywhere = torch.cat([seeds, everywhere])
     spacing = min(_MAX_FIRST_STRIDE, 0.5 * len(everywhere) ** (-1 / domain.dim))
     groups = [(everywhere, torch.full_like(everywhere[:, 0], spacing)), (nearby, reach)]
     points, values, starts, strides = [], [], [], []
@@ -76,7 +80,7 @@ def maximize(
 def best_untried(
     points: Tensor, values: Tensor, domain: EncodedSpace, tried: Tensor
 ) -> Tensor:
-    """The row of `[b x] c x d` with the highest of `b x c` values, as `b x d`.
+    """Return the row of `[b x] c x d` with the highest of `b x c` values, as `b x d`.
 
     A site repeats a point only when it has tried them all.
     """
@@ -87,7 +91,7 @@ def best_untried(
 
 
 def _leaders(values: Tensor, count: int) -> Tensor:
-    """The indices of the `count` highest values. A near-tie goes to the lowest."""
+    """Return the indices of the `count` highest values. The first wins a near-tie."""
     leaders = []
     for _ in range(count):
         is_top = values >= values.amax(-1, keepdim=True) - _TIE
@@ -112,7 +116,7 @@ def _spread(domain: EncodedSpace, key: keyed.Key) -> Tensor:
 def _around_best(
     domain: EncodedSpace, donors: Tensor, tried: Tensor, scores: Tensor, key: keyed.Key
 ) -> tuple[Tensor, Tensor]:
-    """Variations of the best trials, `b x c x d`, and how far each reaches, `c`."""
+    """Return variations of the best trials, `b x c x d`, and the size of each, `c`."""
     ranking = scores.nan_to_num(-math.inf).argsort(descending=True, stable=True)
     # Half vary the best trial, and a quarter each the second and the third.
     ranks = (
@@ -132,7 +136,7 @@ def _around_best(
 def _climb(
     surface: Surface, domain: EncodedSpace, starts: Tensor, strides: Tensor
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """Rprop ascent from `b x k x d`; returns every point visited, and its value.
+    """Climb by Rprop from `b x k x d`, and return every point visited with its value.
 
     Rprop reads only the slope's sign. It needs no line search and no scale, and
     rounding does not build up along the way. The sign comes from a probe along each

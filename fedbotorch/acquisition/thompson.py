@@ -47,7 +47,7 @@ class ThompsonSampling(AcquisitionFunction):
 
     @t_batch_mode_transform(assert_output_shape=False)
     def forward(self, X: Tensor) -> Tensor:
-        """From `batch x q x d` to `batch`, which broadcasts with the model's batch."""
+        """Map `batch x q x d` to `batch`, which broadcasts with the model's batch."""
         self.model.check_points(X)
         members = range(self.model.batch_shape.numel())
         with torch.no_grad():
@@ -96,19 +96,18 @@ class FederatedThompsonSampling(AcquisitionFunction):
         check.all_finite("vectors", vectors)
         ordered = torch.zeros(features.dim, dtype=torch.bool)
         for column in [] if columns is None else check.ordered("columns", columns):
-            ordered[check.integer("each of columns", column, 0, features.dim - 1)] = (
-                True
-            )
+            column = check.integer("each of columns", column, 0, features.dim - 1)
+            ordered[column] = True
         self._regions = Regions(len(vectors), ordered)
         self.register_buffer("vectors", vectors)
 
     @t_batch_mode_transform(expected_q=1, assert_output_shape=False)
     def forward(self, X: Tensor) -> Tensor:
-        """From `batch x 1 x d` to `batch`."""
+        """Map `batch x 1 x d` to `batch`."""
         return self.surface(X)[..., 0]
 
     def surface(self, X: Tensor) -> Tensor:
-        """From `... x d` to `...`."""
+        """Map `... x d` to `...`."""
         return torch.linalg.vecdot(
             self.features(X), self.vectors.to(X)[self._regions.index(X)]
         )

@@ -1,5 +1,6 @@
 """A reference with no privacy: what pooling the sites' trials themselves would gain."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
@@ -8,12 +9,12 @@ import torch
 from torch import Tensor
 
 from fedbotorch import checks as check
-from fedbotorch.methods.local import Releases
-from fedbotorch.methods.shared_gp import SharedGP
-from fedbotorch.methods.sites import Campaign, Sites
+from fedbotorch.messages import Broadcast
+from fedbotorch.models.base import Surface
 from fedbotorch.models.matern import Matern52Kernel, fit_hyperparameters
-from fedbotorch.models.prior import TrustedPrior
 from fedbotorch.models.scores import warped
+from fedbotorch.optimizers import PublicContext, SiteBatch
+from fedbotorch.sharing import SharedGP
 from fedbotorch.space.encoded import EncodedSpace
 
 # The trials past the initial ones after which the sites pool.
@@ -36,8 +37,8 @@ class Pooled(SharedGP):
     def broadcast_shape(self, domain: EncodedSpace) -> tuple[int, int]:
         return 1, 2 * len(_candidates(domain))
 
-    def summarise(self, sites: Sites, round_: int) -> Tensor:
-        """For each candidate the site's standardised score, then whether it has one."""
+    def summarise(self, sites: SiteBatch, round_: int) -> Tensor:
+        """Send each candidate's standardised score, and then whether it was tried."""
         domain, scores = sites.campaign.domain, warped(sites.Y)
         scores = scores - scores[:, :_LEVEL_TRIALS].mean(-1, keepdim=True)
         scores = scores / scores.std(-1, keepdim=True, correction=0).clamp_min(1e-12)
@@ -46,8 +47,10 @@ class Pooled(SharedGP):
         parts = (scores, torch.ones_like(scores))
         return torch.cat([zeros.scatter_add(1, tried, part) for part in parts], -1)
 
-    def _decoded(self, campaign: Campaign, releases: Releases) -> TrustedPrior:
-        return _fit(campaign, releases[-1][1])
+    def prior(
+        self, campaign: PublicContext, broadcasts: Sequence[Broadcast]
+    ) -> Surface:
+        return _fit(campaign, tuple(broadcasts[-1].vectors[0].tolist()))
 
 
 class _PooledMean:
@@ -80,7 +83,7 @@ class _PooledMean:
 
 
 @lru_cache(maxsize=2)
-def _fit(campaign: Campaign, released: tuple[float, ...]) -> _PooledMean:
+def _fit(campaign: PublicContext, released: tuple[float, ...]) -> _PooledMean:
     candidates = _candidates(campaign.domain)
     sums, counts = (candidates.new_tensor(released) * campaign.size).chunk(2)
     return _PooledMean(candidates, sums, counts)

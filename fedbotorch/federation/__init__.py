@@ -1,5 +1,5 @@
-"""The public agreement between the sites and the server, its files and its plan."""
+"""The public agreement between the parties, its files and its rounds."""
 
-from fedbotorch.federation.agreement import Federation
+from fedbotorch.federation.federation import Federation
 
 __all__ = ["Federation"]

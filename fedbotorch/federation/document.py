@@ -3,95 +3,114 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from fedbotorch import checks as check
-from fedbotorch.federation.terms import Terms, roster_of
-from fedbotorch.formats import (
-    as_text,
-    check_format,
-    naming,
-    parse_json,
-    parse_toml,
-    read_text,
-)
-from fedbotorch.methods import Method, registry
+from fedbotorch.errors import FormatError
+from fedbotorch.federation.migrations import migrated
+from fedbotorch.formats import check_format, naming, parse_json, parse_toml, read_text
+from fedbotorch.formats.documents import from_table
 from fedbotorch.privacy.budget import Privacy
 from fedbotorch.secure.terms import SecureSum
+from fedbotorch.sharing import Sharing, registry
 from fedbotorch.space import Choice, Float, Int, SearchSpace
 from fedbotorch.space.parameters import Option
+from fedbotorch.trials.objective import limits_in
 
 Document = dict[str, Any]
+Arguments = Mapping[str, Any]
+"""The arguments of `Federation`, by name."""
 
 _HEADER: Document = {"format": "fedbotorch.federation", "version": 1}
-_TYPES = {Float: "float", Int: "int", Choice: "choice"}
+_TYPES: dict[str, type] = {"float": Float, "int": Int, "choice": Choice}
+_REQUIRED = ("sites", "trials", "privacy", "parameters")
+# A file holds each of these just as `Federation` takes it.
+_PLAIN = ("name", "initial", "direction", "schedule", "seed", "steps", "notes")
+_KEYS = (*_REQUIRED, *_PLAIN, "method", "candidates", "start", "limits", "secure")
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """`Federation`'s arguments, from a file in JSON or TOML."""
+    """Read `Federation`'s arguments from a file in JSON or TOML."""
     text = read_text(path)
     # JSON opens under any name, as from a pipe. No TOML starts with a brace.
     is_json = Path(path).suffix.lower() == ".json" or text.lstrip().startswith("{")
     with naming(path):
         parse = parse_json if is_json else parse_toml
-        return arguments(parse(text, check.MAX_FILE_BYTES))
+        return to_arguments(parse(text, check.MAX_FILE_BYTES))
 
 
-def of(federation: Terms) -> Document:
-    """Every term, with the defaults spelled out, in the order of a file."""
-    space, privacy, method = federation.space, federation.privacy, federation.method
-    sites = federation.sites
-    is_numbered = all(site == str(number) for number, site in enumerate(sites))
-    start = federation.start and list(federation.start)
+def to_arguments(document: Document) -> dict[str, Any]:
+    """Turn a document into `Federation`'s arguments. The constructors check the values.
+
+    Whoever types a file may leave out its header.
+    """
+    check_format(_HEADER | document, _HEADER["format"], _HEADER["version"])
+    for key in document:
+        check.one_of("each key", key, (*_KEYS, *_HEADER))
+    for key in (key for key in _REQUIRED if key not in document):
+        raise FormatError(f"{key} is missing")
+    file = _with_nulls(migrated(document))
+    if file["privacy"] not in (None, "none") and not isinstance(file["privacy"], dict):
+        check.refuse(
+            "privacy", 'a table with epsilon and delta, or "none"', file["privacy"]
+        )
+    arguments = _stated({key: file.get(key) for key in (*_PLAIN, "start")})
+    for key, build in [("privacy", Privacy), ("secure", SecureSum)]:
+        with naming(key):
+            is_absent = file.get(key) is None or (key, file[key]) == ("privacy", "none")
+            arguments[key] = None if is_absent else from_table(build, file[key])
+    return arguments | {
+        "space": SearchSpace(_parameters(file), candidates=file.get("candidates")),
+        "sites": file["sites"],
+        "trials": file["trials"],
+        "method": _method(file["method"]),
+        "limits": limits_in(file),
+    }
+
+
+def from_arguments(given: Arguments) -> Document:
+    """Turn a federation's checked arguments into a document, in the order of a file."""
+    space, privacy, method = given["space"], given["privacy"], given["method"]
+    is_numbered = all(site == str(number) for number, site in enumerate(given["sites"]))
     limits = {
         name: _stated({"low": low, "high": high})
-        for name, (low, high) in (federation.limits or {}).items()
+        for name, (low, high) in (given["limits"] or {}).items()
+    }
+    optional = {
+        "steps": given["steps"],
+        "start": given["start"] and list(given["start"]),
+        "limits": limits or None,
+        "secure": given["secure"] and asdict(given["secure"]),
+        "notes": given["notes"],
     }
     return {
         **_HEADER,
-        "name": federation.name,
-        "sites": len(sites) if is_numbered else list(sites),
-        "trials": federation.trials,
-        "initial": federation.initial,
-        "direction": federation.direction,
-        "schedule": list(federation.schedule),
-        "seed": federation.seed,
+        "name": given["name"],
+        "sites": len(given["sites"]) if is_numbered else list(given["sites"]),
+        **{key: given[key] for key in ("trials", "initial", "direction")},
+        "schedule": list(given["schedule"]),
+        "seed": given["seed"],
         "privacy": "none" if privacy is None else _stated(asdict(privacy)),
         "method": {"name": registry.name_of(method), **registry.settings(method)},
-        "parameters": [_described(name, space) for name in space.parameters],
+        "parameters": [_parameter_table(name, space) for name in space.parameters],
         "candidates": space.candidates,
-        **_stated(
-            {
-                "steps": federation.steps,
-                "start": start,
-                "limits": limits or None,
-                "secure": federation.secure and asdict(federation.secure),
-                "notes": federation.notes,
-            }
-        ),
+        **_stated(optional),
     }
 
 
-def to_json(federation: Terms) -> str:
-    text = json.dumps(of(federation))
-    with naming("cannot write the federation"):
-        return as_text(text, check.MAX_FILE_BYTES)
-
-
-def fingerprint(federation: Terms) -> str:
-    """The digest of the terms as stated, so without the calibrated noise.
+def fingerprint(given: Arguments) -> str:
+    """Return the digest of a federation's checked arguments.
 
     What is None is left out. A setting that is added later must therefore default to
-    None, and the old fingerprints stay.
+    None, so that the old fingerprints stay.
     """
-    method = federation.method
-    terms = _stated(of(federation))
+    method, terms = given["method"], _stated(from_arguments(given))
     del terms["version"]
     terms.pop("notes", None)
-    terms["sites"] = roster_of(federation)
+    terms["sites"] = in_roster_order(given["sites"])
     terms["method"] = _stated(terms["method"]) | {
         "name": registry.family(method),
         "sample_rate": float(method.sample_rate),
@@ -100,43 +119,64 @@ def fingerprint(federation: Terms) -> str:
     return hashlib.sha256(canonical.encode()).hexdigest()
 
 
-def arguments(document: Document) -> dict[str, Any]:
-    """`Federation`'s arguments. Whoever types a file may leave out its header."""
-    from fedbotorch.federation.schema import File
-
-    check_format(_HEADER | document, _HEADER["format"], _HEADER["version"])
-    file, parameters = File.read(document), {}
-    for number, table in enumerate(file.parameters):
-        with naming(f"parameters[{number}]"):
-            if table.name in parameters:
-                check.refuse("name", "that of one parameter only", table.name)
-            parameters[table.name] = table.parameter()
-    with naming("privacy"):
-        privacy = None if file.privacy is None else Privacy(**file.privacy.given())
-    with naming("secure"):
-        secure = None if file.secure is None else SecureSum(**file.secure.given())
-    terms = ("name", "sites", "trials", "initial", "direction", "schedule", "seed")
-    return {
-        **{key: getattr(file, key) for key in (*terms, "steps", "start", "notes")},
-        "limits": file.limits and {k: (v.low, v.high) for k, v in file.limits.items()},
-        "space": SearchSpace(parameters, candidates=file.candidates),
-        "privacy": privacy,
-        "secure": secure,
-        "method": _method(file.method),
-    }
-
-
-def _method(stated: str | Document) -> Method:
-    changes = dict(stated) if isinstance(stated, dict) else {"name": stated}
-    name = check.one_of(
-        "the method's name", changes.pop("name", None), registry.METHODS
+def advice(stored: Document, changed: Sequence[str]) -> str:
+    """Give the arguments that reproduce a stored federation, if defaults differ."""
+    if not changed or not set(changed) <= {"method", "initial", "schedule", "privacy"}:
+        return ""
+    settings = dict(stored["method"])
+    if (name := settings.pop("name")) not in registry.METHODS:
+        return ""
+    method, privacy = registry.configured(name, settings), stored["privacy"]
+    spelled = repr(name) if method is registry.METHODS[name] else f"fb.{method!r}"
+    if privacy != "none":
+        privacy = f"fb.Privacy({', '.join(f'{k}={v!r}' for k, v in privacy.items())})"
+    return (
+        "To go on with that campaign, give Federation these arguments: "
+        f"method={spelled}, "
+        f"initial={stored['initial']}, schedule={stored['schedule']}, "
+        f"privacy={None if privacy == 'none' else privacy}. "
     )
+
+
+def in_roster_order(sites: Sequence[str]) -> list[str]:
+    """Number the sites, so that the order in which they were listed changes nothing."""
+    return sorted(sites, key=lambda site: (len(site), site))
+
+
+def _with_nulls(value: Any) -> Any:
+    """Replace `{ none = true }`, which stands for the null that TOML lacks."""
+    if isinstance(value, list):
+        return list(map(_with_nulls, value))
+    if not isinstance(value, dict):
+        return value
+    if len(value) == 1 and value.get("none") is True:
+        return None
+    return {key: _with_nulls(each) for key, each in value.items()}
+
+
+def _parameters(file: Document) -> dict[str, Any]:
+    tables, parameters = check.ordered("parameters", file["parameters"]), {}
+    check.integer("the number of parameters", len(tables), high=check.MAX_PARAMETERS)
+    for number, table in enumerate(tables):
+        with naming(f"parameters[{number}]"):
+            fields = dict(check.instance("each parameter", table, dict))
+            kind = _TYPES[check.one_of("type", fields.pop("type", None), _TYPES)]
+            if (name := check.text("name", fields.pop("name", None))) in parameters:
+                check.refuse("name", "that of one parameter only", name)
+            parameters[name] = from_table(kind, fields)
+    return parameters
+
+
+def _method(stated: Any) -> Sharing:
+    changes = dict(stated) if isinstance(stated, dict) else {"name": stated}
+    name = changes.pop("name", None)
+    check.one_of("the method's name", name, registry.METHODS)
     return registry.configured(name, changes)
 
 
-def _described(name: str, space: SearchSpace) -> Document:
+def _parameter_table(name: str, space: SearchSpace) -> Document:
     parameter = space.parameters[name]
-    kind = next(key for made, key in _TYPES.items() if isinstance(parameter, made))
+    kind = next(key for key, made in _TYPES.items() if isinstance(parameter, made))
     table = {"name": name, "type": kind, **_stated(asdict(parameter))}
     if isinstance(parameter, Choice):
         table["options"] = list(parameter.options)
@@ -149,7 +189,7 @@ def _described(name: str, space: SearchSpace) -> Document:
 
 
 def _in_order(axis: Any, options: Sequence[Option]) -> list[Option]:
-    """As the choice spells and orders them, so that no other way makes a new digest."""
+    """Spell and order options as their choice does, so that they give one digest."""
     numbers = {axis.number(axis.checked("option", each)) for each in options}
     return [axis.options[number] for number in sorted(numbers)]
 

@@ -9,8 +9,8 @@ import tomlkit
 
 from fedbotorch.errors import ArgumentError
 from fedbotorch.federation import document
-from fedbotorch.federation.agreement import Federation
-from fedbotorch.federation.terms import checked_sites
+from fedbotorch.federation.arguments import checked_sites
+from fedbotorch.federation.federation import Federation
 from fedbotorch.formats import read_text
 from fedbotorch.secure.keys import checked_public
 from fedbotorch.secure.terms import HOLDERS
@@ -22,7 +22,7 @@ def filled(
     epsilon: float | None,
     secure: dict[str, Any] | None = None,
 ) -> str:
-    """The template with those terms that are not None, if they make a federation."""
+    """Fill in the terms that are not None, and check that they make a federation."""
     text = (resources.files(__package__) / "template.toml").read_text(encoding="utf-8")
     file: Any = tomlkit.parse(text)
     for table, key, value in [
@@ -33,7 +33,7 @@ def filled(
     ]:
         if value is not None:
             table[key] = value
-    terms = document.arguments(file.unwrap() | {"initial": None})
+    terms = document.to_arguments(file.unwrap() | {"initial": None})
     file["initial"] = Federation(**terms).initial
     return tomlkit.dumps(file)
 
@@ -41,7 +41,7 @@ def filled(
 def secure_table(
     folder: Path, sites: int | list[str] | None, holders: list[str]
 ) -> dict[str, Any]:
-    """From a folder of NAME.pub. By default all are sites, and the first hold."""
+    """Read a folder of NAME.pub. By default all are sites, and the first five hold."""
     paths = {path.stem: path for path in sorted(folder.glob("[!.]*.pub"))}
     if not paths:
         raise ArgumentError(f"{folder} holds no NAME.pub; `fedbotorch keys` makes them")

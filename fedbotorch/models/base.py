@@ -34,7 +34,7 @@ class FactoredModel(Model, Generic[FactorsT]):
     train_Y: Tensor
     train_Yvar: Tensor | None
     _supports_cache_root = False
-    # Under BoTorch's own name, `eval` would look for a GPyTorch model's inputs.
+    # If this were named `input_transform`, BoTorch's `eval` would need `train_inputs`.
     _transform: InputTransform | None
 
     def __init__(
@@ -62,15 +62,15 @@ class FactoredModel(Model, Generic[FactorsT]):
 
     @abstractmethod
     def _moments(self, X: Tensor) -> tuple[Tensor, LinearOperator]:
-        """The latent mean, `batch x q`, and covariance, `batch x q x q`."""
+        """Return the latent mean, `batch x q`, and covariance, `batch x q x q`."""
 
     @abstractmethod
     def _noise_variance(self) -> Tensor:
-        """The variance of an observation, broadcastable to `batch x q`."""
+        """Return the variance of an observation, broadcastable to `batch x q`."""
 
     @abstractmethod
     def sample_path(self, draws: Draws) -> Surface:
-        """One posterior draw of the whole function for each member of the batch."""
+        """Draw one whole function from the posterior for each member of the batch."""
 
     @property
     def _factors(self) -> FactorsT:
@@ -87,7 +87,7 @@ class FactoredModel(Model, Generic[FactorsT]):
         super()._load_from_state_dict(*args, **kwargs)
 
     def _normals(self, draws: Draws, purpose: str, count: int) -> Tensor:
-        """Standard normals, `batch x count x 1`."""
+        """Draw standard normals, `batch x count x 1`."""
         normals = draws.normal(purpose, count).to(self.train_X)
         return normals.reshape(*self.batch_shape, count, 1)
 
@@ -107,7 +107,7 @@ class FactoredModel(Model, Generic[FactorsT]):
         observation_noise: bool | Tensor = False,
         posterior_transform: PosteriorTransform | None = None,
     ) -> Posterior:
-        """The joint posterior at `X`, `batch x q x d`, with mean `batch x q x 1`.
+        """Return the joint posterior at `X`, whose shape is `batch x q x d`.
 
         `observation_noise` adds the model's noise if True, or the variances in a
         `batch x q x 1` tensor.
@@ -131,7 +131,7 @@ class FactoredModel(Model, Generic[FactorsT]):
     def condition_on_observations(
         self, X: Tensor, Y: Tensor, noise: Tensor | None = None, **kwargs: Any
     ) -> Self:
-        """A new model with the same hyperparameters and more data.
+        """Return a new model with the same hyperparameters and more data.
 
         Args:
             X: `batch x m x d`.
@@ -163,7 +163,7 @@ class FactoredModel(Model, Generic[FactorsT]):
         observation_noise: Tensor | None = None,
         **kwargs: Any,
     ) -> Self:
-        """A batch of models, each of which has seen one draw of the scores at `X`.
+        """Return a batch of models, each conditioned on one draw of the scores at `X`.
 
         Args:
             observation_noise: Their known variances; by default `train_Yvar`'s mean.
@@ -174,7 +174,7 @@ class FactoredModel(Model, Generic[FactorsT]):
         return self.condition_on_observations(X, Y, known)
 
     def subset_output(self, idcs: list[int]) -> Self:
-        """An equal model: it has one output."""
+        """Return a copy, since the model has only one output."""
         if list(idcs) != [0]:
             check.refuse("idcs", "[0]", idcs)
         return self._expanded(self.batch_shape)
@@ -189,7 +189,7 @@ class FactoredModel(Model, Generic[FactorsT]):
         return None if self.train_Yvar is None else self.train_Yvar.mean(-2, True)
 
     def _expanded(self, batch: Sequence[int]) -> Self:
-        """A copy, whose data has this batch shape."""
+        """Return a copy whose data has this batch shape."""
         # The memo keeps deepcopy off tensors that may be part of an autograd graph.
         kept = (self.train_X, self.train_Y, self.train_Yvar, self._cache)
         model = copy.deepcopy(self, {id(part): part for part in kept})
@@ -217,13 +217,13 @@ class _Paths(SamplePath):
         return self._path(x)
 
     def set_ensemble_as_batch(self, ensemble_as_batch: bool) -> None:
-        """These models are no ensembles."""
+        """Do nothing, since these models are not ensembles."""
 
 
 @DrawMatheronPaths.register(FactoredModel)
 @on_cpu
 def _draw_paths(model: FactoredModel, *, sample_shape: torch.Size, **_: Any) -> _Paths:
-    """For BoTorch's `draw_matheron_paths`, and all that builds on it."""
+    """Let BoTorch's `draw_matheron_paths`, and all that uses it, take these models."""
     batch = model._expanded((*sample_shape, *model.batch_shape))
     draws = Draws((seed_or_global(None), "paths"), range(batch.batch_shape.numel()))
     return _Paths(model, batch.sample_path(draws))
@@ -237,7 +237,7 @@ def seed_or_global(seed: int | None) -> int:
 
 
 def inverse_root(matrix: Tensor) -> Tensor:
-    """The upper-triangular `R` with `R Rᵀ = matrix⁻¹`.
+    """Return the upper-triangular `R` with `R Rᵀ = matrix⁻¹`.
 
     It is computed in float64, because float32 cannot factorise with little noise.
     """
@@ -247,7 +247,7 @@ def inverse_root(matrix: Tensor) -> Tensor:
 
 
 def _checked_variances(name: str, variances: Tensor | None, Y: Tensor) -> Tensor | None:
-    """In the shape of `Y`."""
+    """Check noise variances, and expand them to the shape of `Y`."""
     if variances is None:
         return None
     check.all_finite(name, check.instance(name, variances, Tensor))

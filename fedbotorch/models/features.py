@@ -118,7 +118,7 @@ class RandomFeatureKernel(Kernel):
         return self.features.count % 2 == 0
 
     def embed(self, X: Tensor) -> Tensor:
-        """φ at the kernel's lengthscale, from `batch x n x d` to `batch x n x M`."""
+        """Apply φ with the kernel's lengthscale, mapping `... x d` to `... x M`."""
         return self.features._embed(X, self.lengthscale)
 
     def forward(

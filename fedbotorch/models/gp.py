@@ -24,6 +24,14 @@ _PATH_FREQUENCIES = 96
 _AGREEMENT_LOG_ODDS, _LOG_ODDS_PER_TRIAL = 1.8, 1.2
 
 
+def agreement(heights: Tensor, scores: Tensor) -> Tensor:
+    """Return the chance, `batch x 1`, that a prior's heights fit `batch x n` scores."""
+    heights, scores = (each - each.mean(-1, keepdim=True) for each in (heights, scores))
+    correlation = cosine_similarity(heights, scores, dim=-1)[..., None]
+    evidence = _LOG_ODDS_PER_TRIAL * (scores.shape[-1] - 1) * correlation
+    return (_AGREEMENT_LOG_ODDS + evidence).sigmoid()
+
+
 class _Factors(NamedTuple):
     """For the Gram matrix K: `root rootᵀ = K⁻¹`, and `weights = K⁻¹ residuals`."""
 
@@ -110,15 +118,12 @@ class SharedPriorGP(FactoredModel[_Factors]):
 
     @property
     def hyperparameters(self) -> Tensor:
-        """As the constructor takes them, `batch x d + 2`."""
+        """The log hyperparameters as the constructor takes them, `batch x d + 2`."""
         log_lengthscale = self.covar_module.raw_lengthscale[..., 0, :]
         return torch.cat([log_lengthscale, self.log_variances], -1)
 
-    def first(self) -> Self:
-        """The first model of a batch, as one with no batch dimension."""
-        return self._first()
-
-    def _first(self, **options: Any) -> Self:
+    def first(self, **options: Any) -> Self:
+        """Return the first model of a batch, as one with no batch dimension."""
         X, Y, logs = self.train_X[0].clone(), self.train_Y[0], self.hyperparameters[0]
         options["train_Yvar"] = None if self.train_Yvar is None else self.train_Yvar[0]
         return type(self)(X, Y, self.prior, hyperparameters=logs, **options)
@@ -133,7 +138,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
 
     @property
     def _known_noise(self) -> Tensor:
-        """Standardised, `batch x n x 1`."""
+        """The known noise variances on the standardised scale, `batch x n x 1`."""
         assert self.train_Yvar is not None
         return self.train_Yvar / self.scale[..., None].square()
 
@@ -143,43 +148,38 @@ class SharedPriorGP(FactoredModel[_Factors]):
         return noise if self.train_Yvar is None else noise + self._known_noise
 
     def guidance(self) -> Tensor:
-        """How far the site's trials bear the prior out, from 0 to 1, `batch x 1`."""
+        """Return how far the site's trials confirm the prior, 0 to 1, `batch x 1`."""
         return self.agreement
 
     def _trend(self, X: Tensor) -> Tensor:
-        """Regressors whose coefficients have variance 1. Any prior's comes last."""
+        """Return the regressors, whose coefficients have variance 1, any prior last."""
         constant = X.new_ones(*X.shape[:-1], 1)
         if self.prior is None:
             return constant
         return torch.cat([constant, self._slope_std * self.prior(X)[..., None]], -1)
 
     def _expected(self, trend: Tensor) -> Tensor:
-        """The means of its coefficients before any data, `batch x k x 1`."""
+        """Return the prior means of the regressors' coefficients, `batch x k x 1`."""
         slope = self.agreement.to(trend) * (self._slope / self._slope_std)
         return pad(slope, (trend.shape[-1] - 1, 0))[..., None]
 
     def _agreement(self, X: Tensor) -> Tensor:
-        """Rises with the correlation of the prior and the data, `batch x 1`."""
         if self.prior is None:
             return torch.zeros_like(self.offset)
-        shape = self.prior(X)
-        check.tensor("prior(train_X)", shape, tuple(X.shape[:-1]))
-        shape = shape - shape.mean(-1, keepdim=True)
-        correlation = cosine_similarity(shape[..., None], self._residuals(0.0), dim=-2)
-        evidence = _LOG_ODDS_PER_TRIAL * (X.shape[-2] - 1) * correlation
-        return (_AGREEMENT_LOG_ODDS + evidence).sigmoid()
+        check.tensor("prior(train_X)", heights := self.prior(X), tuple(X.shape[:-1]))
+        return agreement(heights, self._residuals(0.0)[..., 0])
 
     def _residuals(self, mean: Tensor | float) -> Tensor:
         return (self.train_Y - self.offset[..., None]) / self.scale[..., None] - mean
 
     def _covariance(self, X1: Tensor, X2: Tensor, t1: Tensor, t2: Tensor) -> Tensor:
-        """The prior covariance between two sets of points with trends t1 and t2."""
+        """Return the prior covariance of two sets of points with trends t1 and t2."""
         return torch.addcmul(
             t1 @ t2.mT, self._signal, self.covar_module.forward(X1, X2)
         )
 
     def _rescaled(self, columns: Tensor) -> Tensor:
-        """The last column, on the scale of `train_Y`."""
+        """Return the last column, on the scale of `train_Y`."""
         return torch.addcmul(self.offset, self.scale, columns[..., -1])
 
     def _factorise(self) -> _Factors:
@@ -191,7 +191,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
         return _Factors(*(each.to(self.train_X) for each in (root, weights, trend)))
 
     def _conditional(self) -> Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]:
-        """From points to their mean, their trend, and a root of what data explain."""
+        """Map points to their mean, their trend and the explained variance's root."""
         root, weights, train_trend = self._factors
         kernel = self.covar_module.against(self.train_X)
         # One product gives both, with the mean in its last column.
@@ -213,7 +213,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
         return mean, DenseLinearOperator(covariance * self.scale[..., None].square())
 
     def marginals(self) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-        """From `batch x c x d` to the mean and standard deviation, `batch x c`."""
+        """Return a map from `batch x c x d` to the mean and the standard deviation."""
         conditional, signal = self._conditional(), self._signal[..., 0]
 
         def marginals(X: Tensor) -> tuple[Tensor, Tensor]:
@@ -227,7 +227,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
         return self.scale * variance.clamp_min(1e-12).sqrt()
 
     def fitted_values(self) -> Tensor:
-        """The posterior mean at the training points, `batch x n`."""
+        """Return the posterior mean at the training points, `batch x n`."""
         misfit = self._train_noise * self._factors.weights
         return self.train_Y[..., 0] - self.scale * misfit[..., 0]
 
@@ -235,7 +235,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
         return self._noise[..., 0] * self.scale.square()
 
     def sample_path(self, draws: keyed.Draws) -> Surface:
-        """A prior draw in Fourier features, moved to the data by Matheron's rule."""
+        """Draw from the prior in Fourier features, and update by Matheron's rule."""
         count, dim = self.train_X.shape[-2:]
         waves = self._prior_waves(draws, dim)
         root, weights, train_trend = self._factors
@@ -254,13 +254,11 @@ class SharedPriorGP(FactoredModel[_Factors]):
         return path
 
     def _prior_waves(self, draws: keyed.Draws, dim: int) -> Surface:
-        """A draw of the Matérn part of the prior, to `batch x c x 1`."""
+        """Draw the Matérn part of the prior, as a map to `batch x c x 1`."""
         # The kernel's spectrum is Student's t with five degrees of freedom.
         shared = keyed.normal(draws.shared("spectrum"), dim + 5, _PATH_FREQUENCIES)
-        spectrum = (shared[:dim] / shared[dim:].square().mean(0).sqrt()).to(
-            self.train_X
-        )
-        frequencies = spectrum / self.covar_module.lengthscale.mT
+        spectrum = shared[:dim] / shared[dim:].square().mean(0).sqrt()
+        frequencies = spectrum.to(self.train_X) / self.covar_module.lengthscale.mT
         # A sine and a cosine with normal weights are one shifted cosine.
         pairs = self._normals(draws, "waves", 2 * _PATH_FREQUENCIES)
         first, second = pairs.chunk(2, -2)

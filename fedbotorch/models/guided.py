@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -22,7 +22,7 @@ class GuidedGP(SharedPriorGP):
     """A `SharedPriorGP` that also learns whether the ranges' middles or ends are good.
 
     Args:
-        graded: 1.0 for the columns that have a middle, `d`.
+        graded: 1.0 for the columns that have values between their ends, `d`.
     """
 
     _slope, _slope_std = 0.7, 0.8
@@ -44,11 +44,11 @@ class GuidedGP(SharedPriorGP):
         self._height = -self._curvatures.sum().item() / 12
         super().__init__(train_X, train_Y, prior, **options)
 
-    def first(self) -> Self:
-        return self._first(graded=self._graded)
+    def first(self, **options: Any) -> Self:
+        return super().first(graded=self._graded, **options)
 
     def guidance(self) -> Tensor:
-        """The agreement, and less where the estimate of β is low."""
+        """Return the agreement, lowered where the estimate of β is low."""
         _, weights, trend = self._factors
         learned = self._slope_std * (trend[..., -1:] * weights).sum(-2)
         slope = self._slope * self.agreement + learned
@@ -56,7 +56,7 @@ class GuidedGP(SharedPriorGP):
         return self.agreement * borne_out.clamp(0, 1)
 
     def marginals_and_guide(self) -> Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]:
-        """As `marginals`, and third the prior times `guidance`."""
+        """Return `marginals`, with the prior times `guidance` as a third value."""
         conditional, signal = self._conditional(), self._signal[..., 0]
         weight = self.guidance() / self._slope_std
 

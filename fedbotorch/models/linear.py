@@ -22,7 +22,7 @@ _MIN_NOISE = 1e-10
 
 
 class _Factors(NamedTuple):
-    """All in float64, because float32 cannot factorise with little noise.
+    """The factorised data, in float64 because float32 fails with little noise.
 
     Attributes:
         design: The features Φ, `batch x k x M`.
@@ -35,7 +35,7 @@ class _Factors(NamedTuple):
     lower: Tensor
 
     def solve(self, right: Tensor) -> Tensor:
-        """(ΦΦᵀ + σ²I)⁻¹ `right`."""
+        """Return (ΦΦᵀ + σ²I)⁻¹ `right`."""
         half = solve_triangular(self.lower, right, upper=False)
         return solve_triangular(self.lower.mT, half, upper=True)
 
@@ -87,7 +87,7 @@ class BayesianLinearModel(FactoredModel[_Factors]):
     def sample_weights(
         self, sample_shape: int | Sequence[int] = (), *, seed: int | None = None
     ) -> Tensor:
-        """Exact draws from the posterior over ω, `sample_shape x batch x M`.
+        """Draw exactly from the posterior over ω, `sample_shape x batch x M`.
 
         Without a `seed`, the draws follow torch's global generator.
         """
@@ -105,14 +105,14 @@ class BayesianLinearModel(FactoredModel[_Factors]):
         return sum(self._factors.design.shape[-2:])
 
     def _weights(self, normals: Tensor) -> Tensor:
-        """Matheron's rule on each column of normals, to `batch x M x columns`."""
+        """Apply Matheron's rule to each column of normals, to draw a column of ω."""
         design, targets, _ = factors = self._factors
         prior, errors = normals.to(design).tensor_split([design.shape[-1]], -2)
         misfit = targets - design @ prior - self.noise.sqrt() * errors
         return (prior + design.mT @ factors.solve(misfit)).to(self.train_X)
 
     def draw_weights(self, draws: keyed.Draws) -> Tensor:
-        """One draw for each member of the batch, `batch x M x 1`."""
+        """Draw ω once for each member of the batch, `batch x M x 1`."""
         return self._weights(self._normals(draws, "weights", self._normal_count))
 
     def _factorise(self) -> _Factors:

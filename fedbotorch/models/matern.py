@@ -34,7 +34,7 @@ _BLOCK = 2**17
 
 
 class Matern52Kernel(MaternKernel):
-    """GPyTorch's kernel from exact differences, in half the passes over memory."""
+    """GPyTorch's Matérn-5/2 kernel, computed exactly and with fewer temporaries."""
 
     def __init__(self, log_lengthscale: Tensor) -> None:
         """`log_lengthscale` is `batch x d`."""
@@ -53,14 +53,14 @@ class Matern52Kernel(MaternKernel):
         return _correlation(((x1 - x2) * _ROOT_5 / self.lengthscale).norm(dim=-1))
 
     def against(self, x2: Tensor) -> Callable[[Tensor], Tensor]:
-        """The kernel as a function of its first points alone, for repeated use."""
+        """Return the kernel as a function of its first points, for repeated use."""
         scale = _ROOT_5 / self.lengthscale
         scaled = x2 * scale
         return lambda x1: _correlation(distances(x1 * scale, scaled))
 
 
 def _correlation(radius: Tensor) -> Tensor:
-    """k(r). It may overwrite `radius`: a new matrix costs more than the arithmetic."""
+    """Return k(r). It may overwrite `radius`, since allocating costs the most time."""
     if radius.requires_grad:
         return _Correlation.apply(radius)
     polynomial = torch.addcmul(radius, radius, radius, value=1 / 3)
@@ -69,7 +69,7 @@ def _correlation(radius: Tensor) -> Tensor:
 
 
 def _correlation_and_slope(radius: Tensor) -> tuple[Tensor, Tensor]:
-    """k(r), and −3k′(r)/r, for r = √5 times the scaled distance."""
+    """Return k(r) and −3k′(r)/r, for r = √5 times the scaled distance."""
     decay = radius.neg().exp_()
     linear = radius * decay
     slope = decay.add_(linear)
@@ -95,7 +95,7 @@ class _Correlation(torch.autograd.Function):
 @lru_cache(maxsize=8)
 @torch.inference_mode(False)
 def hyperprior(dim: int) -> tuple[Tensor, Tensor]:
-    """A normal prior on the logs of `dim` lengthscales, the signal and the noise.
+    """Return a normal prior on the logs of the lengthscales, the signal and the noise.
 
     Returns:
         Its mean, `d + 2`, and its precision, `d + 2 x d + 2`.
@@ -111,10 +111,10 @@ def hyperprior(dim: int) -> tuple[Tensor, Tensor]:
 def fit_hyperparameters(
     X: Tensor, residuals: Tensor, trend: Tensor, shifts: Tensor | None = None
 ) -> Tensor:
-    """The posterior mode of the log hyperparameters, `batch x d + 2`.
+    """Find the posterior mode of the log hyperparameters, `batch x d + 2`.
 
-    A fixed number of Newton steps with the average-information matrix (Gilmour,
-    Thompson and Cullis, 1995), so no member of a batch waits for another.
+    It takes a fixed number of Newton steps with the average-information matrix
+    (Gilmour, Thompson and Cullis, 1995), so no member of a batch waits for another.
 
     Args:
         X: `batch x n x d`.
@@ -152,7 +152,7 @@ def _newton(
 def likelihood_slope(
     logs: Tensor, X: Tensor, residuals: Tensor, fixed: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The log marginal likelihood's gradient in `logs`, and its average information.
+    """Return the log marginal likelihood's gradient and its average information.
 
     Args:
         fixed: The part of the covariance that `logs` do not affect, `batch x n x n`.

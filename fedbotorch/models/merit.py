@@ -1,6 +1,6 @@
 """Several scores and limits, on the models' scales and folded into one number.
 
-Objectives are `batch x n x m`, and margins `batch x n x k`. NaN is not known.
+Objectives are `batch x n x m`, and margins `batch x n x k`. NaN is an unknown value.
 """
 
 import math
@@ -17,7 +17,7 @@ _BREACH = 1.0
 
 
 def softened(values: Tensor) -> Tensor:
-    """`batch x n` distances from 0, with their signs, free of scale and of outliers."""
+    """Scale `batch x n` values by their median size, and compress their outliers."""
     sizes = values.abs()
     typical = sizes.where(sizes > 0, math.nan).nanmedian(-1, keepdim=True).values
     ratios = values / typical.nan_to_num(1.0) / _LINEAR
@@ -25,7 +25,7 @@ def softened(values: Tensor) -> Tensor:
 
 
 def centred(scores: Tensor) -> Tensor:
-    """`batch x n` scores, `softened` about their median, with failures last.
+    """Centre `batch x n` scores on their median and soften them. Failures come last.
 
     Unlike `warped` it keeps the good scores' proportions, and so the shape of a front.
     """
@@ -35,10 +35,10 @@ def centred(scores: Tensor) -> Tensor:
 
 
 def merit(objectives: Tensor, margins: Tensor) -> Tensor:
-    """How good each trial is all told, `batch x n`, and NaN for a failure.
+    """Fold each trial's objectives and margins into one score, or NaN for a failure.
 
-    Trials rank by how few others beat them. One that breaks a limit then falls, and
-    the further the more it breaks it.
+    Trials rank by how few others dominate them. One that breaks a limit then loses a
+    fixed amount, and more for the size of the breach.
     """
     ranks = normal_ranks(objectives.mT).mT
     lead = ranks[..., None, :, :] - ranks[..., :, None, :]

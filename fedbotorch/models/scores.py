@@ -24,16 +24,16 @@ class Warp:
         cliff: A jump by this factor is a glitch or a divergence, whatever its size.
         early_trials: How many trials set the unit.
         median_unit: The unit, in their median distances behind the best score.
-        largest_unit: Its limit, in the second smallest of those distances.
+        largest_unit: The most that the unit may be, in the second smallest distance.
     """
 
-    max_lead: float
-    max_gap: float
-    failure_gap: float
-    cliff: float
-    early_trials: int
-    median_unit: float
-    largest_unit: float
+    max_lead: float = 10.0
+    max_gap: float = 1.0
+    failure_gap: float = 0.2
+    cliff: float = 1e3
+    early_trials: int = 12
+    median_unit: float = 1.5
+    largest_unit: float = 10.0
 
     def __call__(self, scores: Tensor) -> Tensor:
         ordered, order = scores.nan_to_num(-math.inf).sort(descending=True, stable=True)
@@ -61,7 +61,7 @@ class Warp:
         return torch.empty_like(result).scatter_(-1, order, result)
 
     def _unit(self, behind: Tensor, is_early: Tensor) -> Tensor:
-        """A typical distance behind the best score, `batch x 1`.
+        """Return a typical distance behind the best score, `batch x 1`.
 
         Later trials crowd the optimum. A unit that shrank with them would make
         every other basin look hopeless, so only the early ones count.
@@ -75,31 +75,15 @@ class Warp:
         return unit.where(unit > 0, fallback.where(fallback > 0, 1.0))
 
 
-# The summaries'. It is part of what a message means, so it never changes.
-message_warp = Warp(
-    max_lead=10.0,
-    max_gap=1.0,
-    failure_gap=0.2,
-    cliff=1e3,
-    early_trials=12,
-    median_unit=1.5,
-    largest_unit=10.0,
-)
-# The local model's. No message depends on it, so it may be tuned.
-warped = Warp(
-    max_lead=10.0,
-    max_gap=1.0,
-    failure_gap=0.2,
-    cliff=1e3,
-    early_trials=12,
-    median_unit=1.5,
-    largest_unit=10.0,
-)
+# Updates use this one. It fixes what a message means, so the defaults never change.
+message_warp = Warp()
+# The sites' own models use this one. No message depends on it, so it may be tuned.
+warped = Warp()
 
 
 @on_cpu
 def warp(train_Y: Tensor) -> Tensor:
-    """Scores on the scale of the tuner's model: −log(1 + (max − y) / unit).
+    """Put scores on the scale of the tuner's model: −log(1 + (max − y) / unit).
 
     That resolves the good scores best. The order is kept and the best becomes 0, so
     that is `best_f`. Gaps left by outliers are narrowed. Each value depends on the
@@ -121,7 +105,7 @@ def warp(train_Y: Tensor) -> Tensor:
 
 
 def normal_ranks(scores: Tensor) -> Tensor:
-    """Normal quantiles of the ranks. Ties share theirs, and failures come last."""
+    """Return normal quantiles of the ranks. Ties share one, and failures come last."""
     scores = scores.nan_to_num(-math.inf).contiguous()
     ordered = scores.sort().values
     below = torch.searchsorted(ordered, scores)

@@ -17,7 +17,7 @@ from fedbotorch.formats.store import (
     set_facts,
 )
 from fedbotorch.messages import Answer, Request
-from fedbotorch.secure.keys import Key, recalled, remember
+from fedbotorch.secure.keys import Key, remember_key, remembered_key
 
 if TYPE_CHECKING:
     from fedbotorch.federation import Federation
@@ -35,7 +35,7 @@ class Holder:
     """Adds up its shares of a round's envelopes with its part of the noise, once.
 
     Args:
-        federation: Its own copy, from which alone it takes the size of the noise.
+        federation: The holder's own copy. The size of the noise comes only from this.
         name: Its name among the federation's holders.
         key: Its secret key.
         storage: An SQLite file, made if it is missing. Keep one for the life of the
@@ -77,9 +77,9 @@ class Holder:
 
     @classmethod
     def open(cls, federation: "Federation", path: PathLike) -> Self:
-        """The holder of an existing store, which remembers its key's file."""
+        """Open the holder of an existing store, which remembers its key's file."""
         with (store := existing(path, LAYOUT)).opening() as db:
-            key = recalled(db)
+            key = remembered_key(db)
         if key is None:
             raise StorageError(f"{store} knows no key file; run `holder init` on it")
         holders = federation.secure.holders if federation.secure else {}
@@ -91,32 +91,23 @@ class Holder:
         )
 
     def answer(self, request: Request) -> Answer:
-        """It is stored before it is returned. The same request gets it again.
+        """Answer a request. The answer is stored first, so a repeat gets it again.
 
         Raises:
             FedBoTorchError: If the round was answered for other envelopes, or a share
                 is not its site's or does not open. No answer is then used up.
         """
-        plan = self._federation.plan
-        plan.check_fingerprint(
-            "the request", check.instance("request", request, Request).fingerprint
-        )
+        federation = self._federation
+        check.instance("request", request, Request)
+        federation.check_fingerprint("the request", request.fingerprint)
         check.one_of("the request's holder", request.holder, [self._name])
-        round_ = plan.round(request.round)
-        listing, place = (
-            round_.secure.listing(request),
-            (plan.fingerprint, round_.number),
-        )
+        round_ = federation.round(request.round).secure
+        listing, place = round_.listing(request), (round_.fingerprint, round_.number)
+        query = "SELECT answer, time FROM answers WHERE fingerprint = ? AND round = ?"
         with self._store.writing() as db:
-            query = (
-                "SELECT answer, time FROM answers WHERE fingerprint = ? AND round = ?"
-            )
             if (row := db.execute(query, place).fetchone()) is None:
-                noise = round_.noise_multiplier()
-                row = (
-                    round_.secure.answer(request, listing, self._key, noise).to_json(),
-                    now(),
-                )
+                noise = federation.calibrated_noise()
+                row = round_.answer(request, listing, self._key, noise).to_json(), now()
                 db.execute("INSERT INTO answers VALUES (?, ?, ?, ?)", (*place, *row))
         if (answer := Answer.from_json(row[0])).listing != listing:
             raise AnsweredError(
@@ -131,7 +122,7 @@ class Holder:
 
 
 def store_of(key: Key, path: Path) -> Store:
-    """Made if it is missing, and refused if it is another key's."""
+    """Open a holder's store, make it if it is missing, and refuse another key's."""
     with (store := Store(path, LAYOUT)).opening() as db:
         if (public := fact(db, "public")) is None:
             set_facts(db, public=key.public)
@@ -140,5 +131,5 @@ def store_of(key: Key, path: Path) -> Store:
                 f"{store} belongs to the key that starts with {public[:17]}. Give that "
                 "key, or this key's own store"
             )
-        remember(db, key)
+        remember_key(db, key)
     return store

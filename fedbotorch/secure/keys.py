@@ -21,6 +21,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import (
 )
 
 from fedbotorch import checks as check
+from fedbotorch import pickles
 from fedbotorch.errors import ArgumentError, FormatError
 from fedbotorch.formats import check_format, naming, parse_json, read_text, writing
 from fedbotorch.formats.store import Database, fact, set_facts
@@ -63,7 +64,7 @@ class Key:
 
     @classmethod
     def generate(cls) -> Self:
-        """A new key, from the operating system's entropy."""
+        """Make a new key from the operating system's entropy."""
         return cls(secrets.token_bytes(64))
 
     @classmethod
@@ -94,12 +95,8 @@ class Key:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that only its owner can read. No other file is replaced."""
         path = check.path("path", path)
-        document = {
-            "format": _FORMAT,
-            "version": _VERSION,
-            "secret": self._secret.hex(),
-        }
-        text = json.dumps(document) + "\n"
+        header = {"format": _FORMAT, "version": _VERSION}
+        text = json.dumps(header | {"secret": self._secret.hex()}) + "\n"
         if path.is_file() and path.read_bytes() != text.encode():
             raise ArgumentError(f"{path} exists, and a key replaces no file")
         writing.write(path, text, force=False, secret=True)
@@ -109,7 +106,7 @@ class Key:
         return self._signing.sign(statement)
 
     def open(self, sealed: bytes, info: bytes) -> bytes | None:
-        """None unless it was sealed to this key, with this `info`."""
+        """Decrypt what was sealed to this key with this `info`, or return None."""
         try:
             return _SUITE.decrypt(sealed, self._opening, info)
         except (InvalidTag, ValueError):
@@ -119,7 +116,7 @@ class Key:
         """A pickle names the file, so that the secret is not written anywhere else."""
         if self.path is None:
             raise ArgumentError("save a Key to a file before you copy or pickle it")
-        return type(self).load, (self.path,)
+        return pickles.as_call("secure.Key.load", str(self.path))
 
     def __repr__(self) -> str:
         return f"<Key: {self.public[:17]}...>"
@@ -135,7 +132,7 @@ def checked_public(label: str, public: object) -> str:
 
 
 def halves(public: str) -> tuple[bytes, bytes]:
-    """The key that checks signatures, and the one to seal to."""
+    """Split a public key into the one that checks signatures and the one to seal to."""
     both = base64.urlsafe_b64decode(public.removeprefix(_PREFIX) + "==")
     return both[:32], both[32:]
 
@@ -151,17 +148,18 @@ def has_signed(public: str, statement: bytes, signature: bytes) -> bool:
 
 
 def sealed_to(public: str, content: bytes, info: bytes) -> bytes:
-    """A ValueError if the key is one that no secret key has."""
+    """Encrypt to a public key. One that no secret key can have is a ValueError."""
     return _SUITE.encrypt(
         content, X25519PublicKey.from_public_bytes(halves(public)[1]), info
     )
 
 
-def remember(db: Database, key: Key) -> None:
+def remember_key(db: Database, key: Key) -> None:
+    """Record the key's file in a store, and never the secret."""
     if key.path is not None and fact(db, "key") != str(key.path):
         set_facts(db, key=str(key.path))
 
 
-def recalled(db: Database) -> Key | None:
+def remembered_key(db: Database) -> Key | None:
     path = fact(db, "key")
     return None if path is None else Key.load(path)

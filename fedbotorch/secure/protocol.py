@@ -8,30 +8,36 @@ import json
 import math
 import reprlib
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fedbotorch import checks as check
-from fedbotorch.errors import FedBoTorchError, FormatError, UnopenedShare
-from fedbotorch.messages import Answer, Envelope, Request, Share
+from fedbotorch.errors import ArgumentError, FedBoTorchError, FormatError, UnopenedShare
+from fedbotorch.formats import naming
+from fedbotorch.messages import Answer, Broadcast, Envelope, Request, Share
 from fedbotorch.privacy import discrete
 from fedbotorch.privacy.mechanism import clip, finite
-from fedbotorch.secure.keys import OVERHEAD, Key, has_signed, sealed_to
+from fedbotorch.secure.keys import OVERHEAD, Key, has_signed, logger, sealed_to
 from fedbotorch.secure.terms import SecureSum
+
+if TYPE_CHECKING:
+    from fedbotorch.federation import Federation
 
 _WORD, _HASH = np.dtype("<u8"), hashlib.sha256().digest_size
 # The norm of M normal draws passes √M by this much with a chance below 1e-13.
 _TAIL = 8.0
+# With more noise than this, a sum of the holders' noises could wrap around.
+_MAX_NOISE = 1e9
 
 
 @dataclass(frozen=True)
 class SecureRound:
-    """Everything in it is public.
+    """The protocol of one round. Everything that it holds is public.
 
     Attributes:
         length: The numbers in an update, M.
@@ -44,7 +50,7 @@ class SecureRound:
 
     def seal(self, site: str, key: Key, update: Tensor) -> Envelope:
         steps = discrete.on_grid(discrete.STEPS * clip(finite(update.cpu()), 1.0)[0])
-        # Nobody can check it later.
+        # Once the update is sealed, nobody can check its length.
         if sum(each**2 for each in steps.tolist()) > discrete.STEPS**2:
             raise FedBoTorchError("the clipped update is too long, so it is not sealed")
         masks = [
@@ -52,16 +58,16 @@ class SecureRound:
         ]
         rest = steps.numpy().astype(_WORD) - self._sum(masks)
         shares = tuple(
-            sealed_to(public, share, self._said("share", site, holder))
+            sealed_to(public, share, self._statement("share", site, holder))
             for (holder, public), share in zip(
                 self.terms.holders.items(), [*masks, rest.tobytes()], strict=True
             )
         )
-        signature = key.sign(self._said("envelope", site, _hashes(shares).hex()))
+        signature = key.sign(self._statement("envelope", site, _hashes(shares).hex()))
         return Envelope(site=site, shares=shares, signature=signature, **self._header)
 
     def fault_in(self, envelope: Envelope) -> str | None:
-        """Why an envelope from a site on the roster would be refused, if it would."""
+        """Say why an envelope from a site on the roster is refused, or return None."""
         lengths = list(map(len, envelope.shares))
         if lengths != [self._size + OVERHEAD] * len(self.terms.holders):
             return "its shares have the wrong number or length"
@@ -91,7 +97,7 @@ class SecureRound:
         }
 
     def listing(self, request: Request) -> bytes:
-        """The hash of a request's list of envelopes, once each has been checked."""
+        """Check a request's shares, and return the hash of its list of envelopes."""
         start, listed = _HASH * list(self.terms.holders).index(request.holder), {}
         for share in request.shares:
             site = check.one_of("each share's site", share.site, self.terms.sites)
@@ -109,34 +115,38 @@ class SecureRound:
     def answer(
         self, request: Request, listing: bytes, key: Key, noise_multiplier: float
     ) -> Answer:
-        """With fresh noise, so a holder may call it only once for a round."""
+        """Add up a request's shares with fresh noise. Call it only once for a round."""
         holder = request.holder
         total = self._sum(self._opened(share, holder, key) for share in request.shares)
         if noise_multiplier:
             std = noise_multiplier * discrete.STEPS / math.sqrt(self.terms.honest)
             total += discrete.noise(std, self.length).numpy().astype(_WORD)
-        said = self._said("answer", holder, listing.hex(), total.tobytes().hex())
+        statement = self._statement(
+            "answer", holder, listing.hex(), total.tobytes().hex()
+        )
         return Answer(
             holder=holder,
             listing=listing,
             total=total.tobytes(),
-            signature=key.sign(said),
+            signature=key.sign(statement),
             **self._header,
         )
 
     def check_answer(self, answer: Answer) -> None:
         holder = check.one_of("each answer's holder", answer.holder, self.terms.holders)
-        said = self._said("answer", holder, answer.listing.hex(), answer.total.hex())
+        statement = self._statement(
+            "answer", holder, answer.listing.hex(), answer.total.hex()
+        )
         is_ours = (answer.fingerprint, answer.round) == (self.fingerprint, self.number)
-        is_signed = has_signed(self.terms.holders[holder], said, answer.signature)
+        is_signed = has_signed(self.terms.holders[holder], statement, answer.signature)
         if not (is_ours and is_signed and len(answer.total) == self._size):
             raise FormatError(
                 f"the answer of holder {holder!r} was altered, or is not for round "
                 f"{self.number} of this federation"
             )
 
-    def complete(self, answers: Iterable[Answer]) -> list[Answer]:
-        """One checked answer from each holder, in order, all for the same envelopes."""
+    def broadcast(self, answers: Iterable[Answer]) -> Broadcast:
+        """Add up one checked answer from each holder, all for the same envelopes."""
         by_holder: dict[str, Answer] = {}
         for answer in answers:
             self.check_answer(answer)
@@ -153,15 +163,32 @@ class SecureRound:
                 f"the holders answered for different envelopes, so round {self.number} "
                 "is lost. Go on with the next"
             )
-        return [by_holder[name] for name in self.terms.holders]
+        in_order = tuple(by_holder[name] for name in self.terms.holders)
+        total = self._sum(answer.total for answer in in_order).astype(np.int64)
+        mean = torch.from_numpy(total / (discrete.STEPS * len(self.terms.sites)))
+        return Broadcast(vectors=mean[None], answers=in_order, **self._header)
 
-    def mean(self, answers: Sequence[Answer]) -> Tensor:
-        """Over the roster, `1 x M`, from `complete` answers."""
-        total = self._sum(answer.total for answer in answers).astype(np.int64)
-        return torch.from_numpy(total / (discrete.STEPS * len(self.terms.sites)))[None]
+    def verified(self, broadcast: Broadcast) -> Broadcast:
+        """Refuse a broadcast that is not the sum of the holders' signed answers."""
+        with naming(f"cannot accept the broadcast of round {self.number}"):
+            summed = self.broadcast(broadcast.answers)
+            if not summed.vectors.equal(broadcast.vectors.cpu()):
+                raise FormatError("it was altered: it is not the sum of its answers")
+        return summed
+
+    def is_plausible(self, broadcast: Broadcast, noise_multiplier: float) -> bool:
+        """Log and reject a sum that is too long, since nobody can clip an envelope."""
+        if broadcast.vectors.norm() <= self.longest_mean(noise_multiplier):
+            return True
+        logger.warning(
+            "The sum of round %d is too long to be honest, and is set aside. A site or "
+            "a holder has not kept to the protocol.",
+            self.number,
+        )
+        return False
 
     def longest_mean(self, noise_multiplier: float) -> float:
-        """The norm that no mean of honest sites and holders passes."""
+        """Return a norm that the mean of honest sites and holders never exceeds."""
         noise = noise_multiplier * self.terms.noise_factor / len(self.terms.sites)
         return 1 + (noise + 1e-5) * (math.sqrt(self.length) + _TAIL)
 
@@ -173,17 +200,17 @@ class SecureRound:
     def _header(self) -> dict[str, Any]:
         return {"fingerprint": self.fingerprint, "round": self.number}
 
-    def _said(self, kind: str, signer: str, *content: str) -> bytes:
-        """What is signed, or bound to a sealed share, so it counts in one place."""
+    def _statement(self, kind: str, signer: str, *content: str) -> bytes:
+        """Return the bytes to sign or bind to a share. They name the round."""
         header = [f"fedbotorch.{kind}", 1, self.fingerprint, self.number, signer]
         return json.dumps([*header, *content]).encode()
 
     def _is_signed(self, site: str, hashes: bytes, signature: bytes) -> bool:
-        said = self._said("envelope", site, hashes.hex())
-        return has_signed(self.terms.sites[site], said, signature)
+        statement = self._statement("envelope", site, hashes.hex())
+        return has_signed(self.terms.sites[site], statement, signature)
 
     def _opened(self, share: Share, holder: str, key: Key) -> bytes:
-        content = key.open(share.sealed, self._said("share", share.site, holder))
+        content = key.open(share.sealed, self._statement("share", share.site, holder))
         if content is None or len(content) != self._size:
             error = UnopenedShare(
                 f"site {share.site!r} signed a share that does not open. This holder "
@@ -201,8 +228,35 @@ class SecureRound:
         return total
 
 
+def check_federation(secure: SecureSum, federation: "Federation") -> None:
+    """Refuse a federation that cannot be run as this secure sum."""
+    if keyless := [site for site in federation.sites if site not in secure.sites]:
+        raise ArgumentError(f"secure has no key for the sites {reprlib.repr(keyless)}")
+    for site in secure.sites:
+        check.one_of("each of secure's sites", site, federation.numbers)
+    for rule in (each.aggregation() for each in federation.rounds):
+        equal = torch.full_like(rule.weights[:1], 1 / len(secure.sites))
+        is_plain = len(rule.weights) == rule.clip_norm == rule.sample_rate == 1
+        if not (is_plain and rule.weights.allclose(equal, rtol=1e-9, atol=0)):
+            raise ArgumentError(
+                "a secure sum takes only methods that release one equally weighted "
+                "mean of unit updates, such as 'shared-gp' and 'shared-prior'. The FTS "
+                "methods sample the sites in secret, which needs a trusted server"
+            )
+    if (noise := federation.noise_multiplier) > _MAX_NOISE:
+        check.refuse("a secure sum's noise", "at most 1e9", noise)
+    rounds, limit = federation.rounds, check.MAX_MESSAGE_BYTES
+    if rounds and (size := request_bytes(secure, rounds[0].shape[1])) > limit:
+        raise ArgumentError(
+            "a secure sum over this space takes about "
+            f"{len(secure.sites) * limit // size:,} "
+            f"sites at most, not {len(secure.sites):,}: a holder's request must fit in "
+            f"{limit // 10**6} MB"
+        )
+
+
 def request_bytes(terms: SecureSum, length: int) -> int:
-    """No request of a full roster is longer, in JSON."""
+    """Return an upper bound on the size of a request in JSON."""
     parts = (_WORD.itemsize * length + OVERHEAD, _HASH * len(terms.holders), 64)
     each = sum(4 * math.ceil(size / 3) for size in parts) + 50
     names = json.dumps([*terms.sites, *terms.holders])

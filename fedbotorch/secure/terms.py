@@ -21,9 +21,10 @@ class SecureSum:
 
     Args:
         sites: Each site's `Key.public`, by its name on the roster.
-        holders: Likewise for 2 to 16 holders, as a rule 5. They are sites or outside
+        holders: The keys of 2 to 16 holders, usually 5. They are sites or outside
             bodies, run by different people, and all must answer in every round.
-        colluding: How many holders may betray the sites. Fewer than there are.
+        colluding: How many holders may collude against the sites. It must be fewer
+            than there are.
 
     Examples:
         >>> keys = {name: fb.secure.Key.generate().public for name in "abcde"}
@@ -51,7 +52,7 @@ class SecureSum:
 
     @property
     def noise_factor(self) -> float:
-        """The noise in a broadcast, over that of a trusted server."""
+        """The noise in a broadcast, divided by the noise of a trusted server."""
         return math.sqrt(len(self.holders) / self.honest)
 
     @property
@@ -59,7 +60,7 @@ class SecureSum:
         return len(self.holders) - self.colluding
 
     def check_key(self, role: str, name: str, key: Key) -> None:
-        """Refuse any key but that of this "site" or "holder"."""
+        """Refuse any key but the listed one. `role` is "site" or "holder"."""
         listed = self.sites if role == "site" else self.holders
         public = listed[check.one_of(role, name, listed)]
         if check.instance("key", key, Key).public != public:
@@ -81,7 +82,7 @@ class SecureSum:
 
 
 def stand_in(sites: int, like: SecureSum | None = None) -> SecureSum:
-    """For planning with a count of sites: keys whose secrets nobody keeps."""
+    """Make a secure sum for planning, with keys whose secrets nobody keeps."""
 
     def keys(names: Iterable[int]) -> dict[str, str]:
         return {str(name): Key.generate().public for name in names}
@@ -93,7 +94,7 @@ def stand_in(sites: int, like: SecureSum | None = None) -> SecureSum:
 
 
 def _checked_keys(label: str, keys: object, fewest: int, most: int) -> dict[str, str]:
-    """In the order of their names."""
+    """Check public keys, and return them in the order of their names."""
     if not isinstance(keys, Mapping):
         check.refuse(label, "a dict from names to public keys", type(keys))
     check.integer(f"the number of {label} in a secure sum", len(keys), fewest, most)

@@ -1,6 +1,6 @@
 """The updates that wait for a release, and the log of those left out.
 
-All of it is for the operator alone: no noise protects it.
+Only the operator may see any of this, because no noise protects it.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from fedbotorch import checks as check
-from fedbotorch.federation.plan import Round
+from fedbotorch.federation.rounds import Round
 from fedbotorch.formats.store import Database, now
 from fedbotorch.formats.tensors import pack, unpack
 from fedbotorch.messages import Envelope, Update
@@ -35,7 +35,7 @@ _MAX_LOGGED_NAME = 200
 
 
 class LeftOut(NamedTuple):
-    """An update that counted as zero, under the name that it gave."""
+    """An update that was not kept. `site` is the name that its sender claimed."""
 
     round: int
     site: str
@@ -44,17 +44,17 @@ class LeftOut(NamedTuple):
 
 
 class Inbox:
-    """One round's updates, within one transaction. Sliced, it is the `N x M` matrix."""
+    """One round's updates in one transaction. Slicing it gives rows of `N x M`."""
 
     def __init__(self, db: Database, round_: Round) -> None:
-        self._db, self._plan, self._round = db, round_.plan, round_.number
-        self._planned = round_
+        self._db, self._federation, self._round = db, round_.federation, round_.number
+        self._plan = round_
         _, self._length = round_.shape
 
     def put(self, update: Update | Envelope, *, is_late: bool) -> str | None:
         """Keep `update`, or log and return the reason not to."""
         sender = f"the update of {reprlib.repr(update.site)}"
-        self._plan.check_fingerprint(sender, update.fingerprint)
+        self._federation.check_fingerprint(sender, update.fingerprint)
         if update.round != self._round:
             check.refuse(f"the round of {sender}", str(self._round), update.round)
         if reason := self._keep(update, is_late):
@@ -63,7 +63,9 @@ class Inbox:
 
     def drop(self, site: str, reason: str) -> None:
         query = "DELETE FROM updates WHERE round = ? AND site = ?"
-        if self._db.execute(query, (self._round, self._plan.numbers[site])).rowcount:
+        if self._db.execute(
+            query, (self._round, self._federation.numbers[site])
+        ).rowcount:
             self._note(site, reason)
 
     def envelopes(self) -> list[Envelope]:
@@ -73,14 +75,12 @@ class Inbox:
         ]
 
     def senders(self) -> list[str]:
-        roster = self._plan.roster
+        roster = list(self._federation.numbers)
         query = "SELECT site FROM updates WHERE round = ? ORDER BY site"
         return [roster[number] for (number,) in self._db.execute(query, (self._round,))]
 
     def erase(self) -> None:
-        query = (
-            "UPDATE updates SET vector = NULL WHERE round = ? AND vector IS NOT NULL"
-        )
+        query = "UPDATE updates SET vector = NULL WHERE round = ? AND vector NOT NULL"
         self._db.execute(query, (self._round,))
 
     def __getitem__(self, rows: slice) -> Tensor:
@@ -101,10 +101,10 @@ class Inbox:
         logger.warning(message, self._round, reprlib.repr(site), reason)
 
     def _content(self, update: Update | Envelope) -> bytes | str:
-        """What to store, or in words why not."""
+        """Return the bytes to store, or a str that says why the update is left out."""
         if isinstance(update, Envelope):
-            stamped = replace(update, fingerprint=self._plan.fingerprint)
-            return self._planned.secure.fault_in(update) or stamped.to_json().encode()
+            stamped = replace(update, fingerprint=self._federation.fingerprint)
+            return self._plan.secure.fault_in(update) or stamped.to_json().encode()
         if len(update.vector) != self._length:
             return f"it has {len(update.vector)} numbers, not {self._length}"
         content = pack(update.vector)
@@ -112,7 +112,7 @@ class Inbox:
         return content if is_finite else "it holds NaN or infinity"
 
     def _keep(self, update: Update | Envelope, is_late: bool) -> str | None:
-        if (number := self._plan.numbers.get(update.site)) is None:
+        if (number := self._federation.numbers.get(update.site)) is None:
             return "it is not from a site on the roster"
         if isinstance(content := self._content(update), str):
             return content

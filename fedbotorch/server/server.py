@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
-from fedbotorch.errors import ArgumentError, BudgetError, TooFewUpdates
+from fedbotorch.errors import ArgumentError, BudgetError, FormatError, TooFewUpdates
 from fedbotorch.federation import Federation
-from fedbotorch.federation.plan import Round
+from fedbotorch.federation.rounds import Round
 from fedbotorch.federation.stored import bind, federation_in
 from fedbotorch.formats import checksums
 from fedbotorch.formats.store import (
@@ -31,7 +31,8 @@ from fedbotorch.privacy.budget import replacement, spent
 from fedbotorch.privacy.charging import MissingLedger, ledger_of, pay_once
 from fedbotorch.privacy.entries import Entry, entries_in, vectors_in
 from fedbotorch.privacy.ledger import Ledger
-from fedbotorch.server import inbox, relay
+from fedbotorch.secure import relay
+from fedbotorch.server import inbox
 from fedbotorch.server.inbox import Inbox, LeftOut
 
 LAYOUT = Layout(
@@ -44,7 +45,7 @@ _BATCH = 4_096
 
 @on_cpu
 class Server:
-    """It clips, noises and accounts for the sites' updates, and must be trusted.
+    """The trusted party that clips, noises and accounts for the sites' updates.
 
     In a [secure sum](secure.md) it only relays envelopes and adds up answers.
 
@@ -91,18 +92,18 @@ class Server:
         self._given, self._seed = ledger, insecure_seed
         self._store = Store(storage, LAYOUT)
         with self._store.opening() as db:
-            self._bind(db)
+            bind(self._store, db, federation)
             if fact(db, "campaign") is None:
                 set_facts(db, campaign=secrets.token_hex(16))
             self._campaign: str = fact(db, "campaign")
             is_new = fact(db, "ledger") is None
             self._reconcile(db)
         if ledger is not None and is_new:
-            federation.plan.warn_if_unpaid(ledger, self._campaign)
+            federation.warn_if_unaffordable(ledger, self._campaign)
 
     @classmethod
     def open(cls, path: PathLike, **options: Any) -> Self:
-        """The server of an existing store, which holds its federation."""
+        """Open the server of an existing store, which holds its federation."""
         return cls(federation_in(existing(path, LAYOUT)), storage=path, **options)
 
     @property
@@ -122,7 +123,8 @@ class Server:
         with self._store.writing() as db:
             self._reconcile(db)
             if self._federation.secure is not None:
-                return relay.broadcasts(db, self._federation.plan)
+                stored = (relay.released(db, r.number) for r in self._federation.rounds)
+                return list(filter(None, stored))
             rows = db.execute(
                 "SELECT round, vectors FROM releases ORDER BY 1"
             ).fetchall()
@@ -132,8 +134,8 @@ class Server:
     def epsilon(self) -> float:
         """This campaign's ε so far: 0.0 before a release, infinity without privacy.
 
-        It is for the `neighbours` of the federation's `Privacy`. With an insecure seed
-        it is, like a simulation's, what secret noise would have cost.
+        It holds for the `neighbours` of the federation's `Privacy`. With an insecure
+        seed, it is what secret noise would have cost, as in a simulation.
         """
         charges = [entry.nominal_charge for entry in self.entries()]
         return spent(self._federation.privacy, charges)
@@ -177,13 +179,20 @@ class Server:
         planned = self._planned(round_)
         if self._federation.secure is None:
             raise ArgumentError("a trusted server has no holders to ask: just release")
-        sites = list(map(planned.plan.site, check.ordered("without", without)))
+        sites = list(
+            map(self._federation.checked_site, check.ordered("without", without))
+        )
         with self._store.writing() as db:
             self._reconcile(db)
             self._check_enough(db, planned, min_updates)
             was_closed = self._is_closed(db, planned)
             self._pay(db, planned, lambda: (planned.entry(self._campaign), b""))
-            return relay.requests(db, planned, sites, was_closed=was_closed)
+            box, barred = Inbox(db, planned), relay.bar(db, sites)
+            if relay.released(db, planned.number) is None:
+                # A closed round's list changes only by the sites that are named now.
+                for site in sites if was_closed else barred:
+                    box.drop(site, "the operator has barred its site")
+            return planned.secure.requests(box.envelopes())
 
     def release(
         self,
@@ -213,15 +222,11 @@ class Server:
             answers = each_of("the answers", updates, Answer)
             with self._store.writing() as db:
                 is_closed = self._is_closed(db, planned)
-                return relay.release(db, planned, answers, is_closed=is_closed)
+                return relay.release(db, planned.secure, answers, is_closed=is_closed)
         left: Iterator[Any] = iter(updates)
         while batch := list(itertools.islice(left, _BATCH)):
             self.collect(planned.number, batch)
         with self._store.writing() as db:
-            self._bind(db)
-            self._federation.keep_method()
-            # An update or the store may have made it follow the earlier default.
-            planned = self._federation.plan.round(planned.number)
             self._reconcile(db)
             self._check_enough(db, planned, min_updates)
             vectors = self._pay(db, planned, partial(self._noised, db, planned))
@@ -231,14 +236,11 @@ class Server:
     def collect(
         self, round_: int, updates: Iterable[Update | Envelope]
     ) -> list[str | None]:
-        """`submit` all or nothing. For each update, why it is left out, or None."""
+        """Submit updates in one transaction, and say why each is left out, if it is."""
         updates = [self._checked("each update", each) for each in updates]
-        for fingerprint in dict.fromkeys(update.fingerprint for update in updates):
-            self._federation.follow("an update", fingerprint)
         with self._store.writing() as db:
-            self._bind(db)
             self._reconcile(db)
-            planned = self._federation.plan.round(round_)
+            planned = self._federation.round(round_)
             box, is_late = Inbox(db, planned), self._is_closed(db, planned)
             return [box.put(update, is_late=is_late) for update in updates]
 
@@ -248,13 +250,13 @@ class Server:
         return Update if self._federation.secure is None else Envelope
 
     def entries(self) -> list[Entry]:
-        """This campaign's releases, oldest first, with their charges and times."""
+        """List this campaign's releases, oldest first, with their charges and times."""
         with self._store.writing() as db:
             self._reconcile(db)
             return entries_in(db)
 
     def cost(self, releases: Sequence[Entry], *, sensitivity: float = 1.0) -> float:
-        """The ε that really holds for some releases. Seeded noise gives infinity."""
+        """Return the ε that holds for some releases. Seeded noise gives infinity."""
         charges = [entry.charge for entry in releases]
         return spent(self._federation.privacy, charges, sensitivity=sensitivity)
 
@@ -264,40 +266,36 @@ class Server:
         return any(entry.insecure for entry in self.entries())
 
     def submitted(self, round_: int) -> list[str]:
-        """For the operator alone: the sites whose update for this round was kept."""
+        """List the sites whose update was kept. Only the operator may see this."""
         with self._store.reading() as db:
-            return Inbox(db, self._federation.plan.round(round_)).senders()
+            return Inbox(db, self._federation.round(round_)).senders()
 
     def left_out(self) -> list[LeftOut]:
-        """For the operator alone: the updates of all rounds that were not kept."""
+        """List the updates that were not kept. Only the operator may see this."""
         with self._store.reading() as db:
             return inbox.left_out_in(db)
 
     def __repr__(self) -> str:
         return f"<Server: {len(self._federation.sites)} sites, {self._store}>"
 
-    def _bind(self, db: Database) -> None:
-        bind(self._store, db, self._federation, messages=("updates", "releases"))
-
     def _reconcile(self, db: Database) -> None:
-        """Take in what only the ledger has, as after a crash or from a backup."""
-        # Without its ledger a store can be read. It releases nothing.
+        """Copy in the releases that only the ledger has, after a crash or a restore."""
+        # A store whose ledger is missing can still be read, though it cannot release.
         with suppress(MissingLedger):
             if ledger := ledger_of(self._store, db, self._given):
                 ledger.reconcile(self._campaign, db)
 
     def _check_enough(self, db: Database, round_: Round, fewest: int) -> None:
         count = len(Inbox(db, round_).senders())
-        if count < check.integer("min_updates", fewest, 0) and not self._is_closed(
-            db, round_
-        ):
+        is_short = count < check.integer("min_updates", fewest, 0)
+        if is_short and not self._is_closed(db, round_):
             raise TooFewUpdates(
                 f"round {round_.number} has {count} of the {fewest} updates that it "
                 "needs, so it stays open and has cost nothing"
             )
 
     def _broadcast(self, round_: int, vectors: bytes) -> Broadcast:
-        planned = self._federation.plan.round(round_)
+        planned = self._federation.round(round_)
         return planned.broadcast(unpack(vectors, *planned.shape))
 
     def _checked(self, name: str, update: Any) -> Update | Envelope:
@@ -309,10 +307,10 @@ class Server:
         return check.secret(name, update, self.takes)
 
     def _planned(self, round_: int) -> Round:
-        plan, round_ = self._federation.plan, check.integer("round", round_, 0)
-        if round_ >= len(plan.rounds):
-            raise BudgetError(f"round {round_} is past the budget: {plan.ending}")
-        return plan.round(round_)
+        try:
+            return self._federation.round(round_)
+        except FormatError as error:
+            raise BudgetError(f"round {round_} is past the budget: {error}") from None
 
     def _is_closed(self, db: Database, round_: Round) -> bool:
         return vectors_in(db, self._campaign, round_.number) is not None
@@ -327,6 +325,5 @@ class Server:
     def _noised(self, db: Database, round_: Round) -> tuple[Entry, bytes]:
         vectors, _, clipped = round_.release(Inbox(db, round_), self._seed)
         inbox.logger.info("round %d: %.1f%% clipped", round_.number, 100 * clipped)
-        return round_.entry(self._campaign, insecure=self._seed is not None), pack(
-            vectors
-        )
+        entry = round_.entry(self._campaign, insecure=self._seed is not None)
+        return entry, pack(vectors)

@@ -12,7 +12,7 @@ from fedbotorch.server.server import Server
 
 
 def reconciled(path: Path, insecure_seed: int | None = None) -> Server:
-    """A store's server, or a refusal if it lacks its ledger, which may know more."""
+    """Open a store's server. Refuse if its ledger, which may know more, is missing."""
     server = Server.open(path, insecure_seed=insecure_seed)
     try:
         _ = server.ledger
@@ -22,7 +22,7 @@ def reconciled(path: Path, insecure_seed: int | None = None) -> Server:
 
 
 def status(server: Server) -> dict[str, Any]:
-    """What `server status --json` prints."""
+    """Return what `server status --json` prints."""
     federation, ledger, entries = server.federation, server.ledger, server.entries()
     times = {entry.round: entry.time for entry in entries}
     released = {each.round for each in server.broadcasts}
@@ -34,7 +34,7 @@ def status(server: Server) -> dict[str, Any]:
         "replacement_epsilon": server.cost(
             entries, sensitivity=replacement(federation.privacy)
         ),
-        "planned_epsilon": federation.plan.cost(),
+        "planned_epsilon": federation.cost(),
         "delta": None if federation.privacy is None else federation.privacy.delta,
         "insecure": server.insecure,
         "rounds": [
@@ -45,7 +45,7 @@ def status(server: Server) -> dict[str, Any]:
                 "released": times[each.number] if each.number in released else None,
                 "submitted": server.submitted(each.number),
             }
-            for each in federation.plan.rounds
+            for each in federation.rounds
         ],
         "left_out": [each._asdict() for each in server.left_out()],
         "ledger": None if ledger is None else ledger_status(ledger),
@@ -53,7 +53,7 @@ def status(server: Server) -> dict[str, Any]:
 
 
 def ledger_status(ledger: Ledger) -> dict[str, Any]:
-    """What `server ledger --json` prints. A campaign's own ε is at the ledger's δ."""
+    """Return what `server ledger --json` prints. Every ε is at the ledger's δ."""
     entries = ledger.entries()
     by_campaign: dict[str, list[Entry]] = {}
     for entry in entries:
@@ -78,7 +78,7 @@ def ledger_status(ledger: Ledger) -> dict[str, Any]:
 
 
 def over_cap(book: dict[str, Any] | None) -> str | None:
-    """An alarm if a `ledger_status` shows more spent than its cap allows."""
+    """Return an alarm if a `ledger_status` shows more spent than its cap allows."""
     if not book or book["cap"] is None or book["epsilon"] <= book["cap"]:
         return None
     return (

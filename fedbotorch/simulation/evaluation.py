@@ -1,127 +1,104 @@
-"""Run the user's objective, and turn whatever happens into an outcome."""
+"""Runs a simulation's trials, in this process or in the user's executor."""
 
 import logging
-from collections import deque
+import sys
+import traceback
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import Executor, Future
-from queue import Empty, SimpleQueue
+from concurrent.futures import BrokenExecutor, Executor, Future
+from queue import SimpleQueue
+from typing import Any
 from uuid import uuid4
 
 from fedbotorch.devices import hosts_device
-from fedbotorch.simulation.engines import (
-    has_no_workers,
-    is_survivable,
-    lanes_in_place_of,
-)
-from fedbotorch.simulation.task import Job, Objective, Reply, run_job
-from fedbotorch.trial import Outcome
+from fedbotorch.simulation.job import Job, Objective, run_job
+from fedbotorch.trials import TrialRecord
 
 logger = logging.getLogger("fedbotorch.simulation")
 
-_PATIENCE_SECONDS = 10.0
+_CHECK_WORKERS = (
+    "If the workers die before they run a trial, check the initializer, that a new "
+    "process can import the objective, and that a script calls simulate under "
+    '`if __name__ == "__main__":`'
+)
 
 
 class ExecutorStopped(Exception):
     """No more trials can run. The cause says why."""
 
 
-class Evaluator:
-    """Runs jobs in the executor, if there is one, and never anywhere else.
+def evaluate(
+    objective: Objective, executor: Executor | None, jobs: Sequence[Job]
+) -> Iterator[tuple[str, TrialRecord]]:
+    """Yield each job's site and its finished trial, in the order of finishing.
 
-    An executor cannot tell which job killed a worker, and fails the jobs that waited
-    too. So each lost job runs once more, with a worker to itself, before it fails.
+    Dask cannot tell which job killed a worker, and fails the jobs that waited too. So
+    each lost job runs once more, by itself, before it fails.
     """
-
-    def __init__(self, objective: Objective, executor: Executor | None) -> None:
-        self._objective, self._executor = objective, executor
-        self._lanes: list[Executor] = []
-
-    @property
-    def is_serial(self) -> bool:
-        return self._executor is None
-
-    def outcomes(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Outcome]]:
-        """Each job's index and its outcome, as they finish."""
-        if (executor := self._executor) is None:
-            for index, job in enumerate(jobs):
-                with hosts_device():
-                    reply = run_job(self._objective, job)
-                yield index, reply.outcome
-            return
-        seats = self._lanes or [executor] * len(jobs)
-        lost = yield from self._attempt(executor, dict(enumerate(jobs)), seats)
-        if not lost:
-            return
-        self._lanes = self._lanes or lanes_in_place_of(executor)
-        seats = self._lanes or [executor]
-        self._check_workers_start(seats[0])
-        logger.warning("a worker died; running %d trial(s) again", len(lost))
-        again = {index: jobs[index] for index in sorted(lost)}
-        lost = yield from self._attempt(executor, again, seats)
-        for index, error in lost.items():
-            yield index, Outcome().failed("its worker died, and so did the next", error)
-
-    def close(self) -> None:
-        """End the processes that it started. The executor is the caller's."""
-        for lane in self._lanes:
-            lane.shutdown(cancel_futures=True)
-
-    def _attempt(
-        self, executor: Executor, jobs: dict[int, Job], seats: list[Executor]
-    ) -> Generator[tuple[int, Outcome], None, dict[int, Exception]]:
-        """Run one job at a time in each seat, and return those lost with a worker."""
-        waiting, free = deque(jobs), deque(seats)
-        running: dict[Future[Reply], tuple[int, Executor]] = {}
-        done: SimpleQueue[Future[Reply]] = SimpleQueue()
-        lost = {}
-        try:
-            while waiting or running:
-                while waiting and free:
-                    index, seat = waiting.popleft(), free.popleft()
-                    future = self._submit(seat, jobs[index])
-                    running[future] = index, seat
-                    future.add_done_callback(done.put)
-                index, seat = running.pop(future := _next(done, executor))
-                free.append(seat)
-                try:
-                    reply = future.result()
-                except Exception as error:
-                    lost[index] = error
-                else:
-                    yield index, reply.outcome
-        finally:
-            for future in running:
-                future.cancel()
-        for cause in lost.values():
-            if not is_survivable(executor, cause):
-                raise ExecutorStopped(f"{type(cause).__name__}: {cause}") from cause
-        return lost
-
-    def _submit(self, seat: Executor, job: Job | None) -> Future[Reply]:
-        try:
-            return seat.submit(run_job, self._objective, job, uuid4().hex)
-        except Exception as error:
-            refused: Future[Reply] = Future()
-            refused.set_exception(error)
-            return refused
-
-    def _check_workers_start(self, seat: Executor) -> None:
-        """Where every worker dies, no trial is to blame."""
-        try:
-            self._submit(seat, None).result()
-        except Exception as error:
-            raise ExecutorStopped(
-                "its workers die before they run a trial. Check the initializer, that "
-                "a new process can import the objective, and that a script calls "
-                'simulate under `if __name__ == "__main__":`'
-            ) from error
+    if executor is None:
+        for job in jobs:
+            with hosts_device():
+                reply: Any = run_job(objective, job)
+            yield job.site, reply.trial
+        return
+    if not (lost := (yield from _attempt(objective, executor, jobs))):
+        return
+    # If every worker dies, no trial is to blame.
+    if error := _submit(objective, executor, None).exception():
+        raise ExecutorStopped(f"its workers keep dying. {_CHECK_WORKERS}") from error
+    logger.warning("a worker died; running %d trial(s) again", len(lost))
+    for job in (job for job in jobs if job.site in lost):
+        for error in (yield from _attempt(objective, executor, [job])).values():
+            yield (
+                job.site,
+                job.trial.failed("its worker died, and so did the next", error),
+            )
 
 
-def _next(done: SimpleQueue[Future[Reply]], executor: Executor) -> Future[Reply]:
-    while True:
-        try:
-            return done.get(timeout=_PATIENCE_SECONDS)
-        except Empty:
-            if has_no_workers(executor):
-                logger.warning("the Dask cluster has no workers; waiting for one")
-                return done.get()
+def _attempt(
+    objective: Objective, executor: Executor, jobs: Sequence[Job]
+) -> Generator[tuple[str, TrialRecord], None, dict[str, Exception]]:
+    """Run the jobs, and return the errors of those that Dask lost with a worker."""
+    running: dict[Future[Any], str] = {}
+    # `as_completed` would wait for ever on a future that a shutdown has cancelled.
+    done: SimpleQueue[Future[Any]] = SimpleQueue()
+    lost = {}
+    try:
+        for job in jobs:
+            running[future := _submit(objective, executor, job)] = job.site
+            future.add_done_callback(done.put)
+        while running:
+            site = running.pop(future := done.get())
+            try:
+                trial = future.result().trial
+            except Exception as error:
+                lost[site] = error
+            else:
+                yield site, trial
+    finally:
+        for future in running:
+            future.cancel()
+    for cause in lost.values():
+        if not _is_lost_dask_worker(cause):
+            why = f"{type(cause).__name__}: {cause}"
+            if isinstance(cause, BrokenExecutor):
+                why += f" Unlike Dask, a pool cannot replace a worker. {_CHECK_WORKERS}"
+            raise ExecutorStopped(why) from cause
+    return lost
+
+
+def _submit(objective: Objective, executor: Executor, job: Job | None) -> Future[Any]:
+    try:
+        return executor.submit(run_job, objective, job, uuid4().hex)
+    except Exception as error:
+        refused: Future[Any] = Future()
+        refused.set_exception(error)
+        return refused
+
+
+def _is_lost_dask_worker(error: Exception) -> bool:
+    if (dask := sys.modules.get("distributed")) is None:
+        return False
+    # Dask's executor raises this if a worker dies just as its result is being fetched.
+    frames = traceback.extract_tb(error.__traceback__)
+    was_fetching = isinstance(error, TypeError) and frames[-1].name == "_cascade_future"
+    return was_fetching or isinstance(error, dask.KilledWorker)

@@ -2,16 +2,18 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
 from fedbotorch.federation import Federation
-from fedbotorch.simulation.evaluation import Evaluator
+from fedbotorch.optimizers import Optimizer
+from fedbotorch.schedulers import Scheduler
+from fedbotorch.simulation.job import Objective
 from fedbotorch.simulation.result import SimulationResult
 from fedbotorch.simulation.run import Progress, Simulation
-from fedbotorch.simulation.task import Objective
+from fedbotorch.site import SiteEngine
 
 
 @on_cpu
@@ -20,6 +22,8 @@ def simulate(
     objective: Objective,
     *,
     seed: int = 0,
+    optimizer: Optimizer | None = None,
+    scheduler: Scheduler | None = None,
     executor: Executor | None = None,
     progress: bool | Progress | None = None,
     trials: Mapping[str, int] | None = None,
@@ -34,10 +38,12 @@ def simulate(
             or returns None, NaN or infinity, the trial fails and the run goes on.
             It may give a dict of metrics, and with `steps` yield after each step.
         seed: Keys the server's noise and subsampling.
+        optimizer: Chooses every site's settings, in place of the method's usual one.
+        scheduler: Stops every site's trials early, in place of `SuccessiveHalving`.
         executor: Runs the objective, for all sites at once. It changes no result.
-            If a process pool or a Dask cluster loses a worker, the trials that this
-            cost run again, and only one that loses a second worker fails.
-        progress: True for a bar, or a function of the trainings done and in all.
+            If a Dask cluster loses a worker, the lost trials run again, and only one
+            that loses a second worker fails.
+        progress: True for a bar, or a function of the trainings done and their total.
         trials: A budget of their own for some sites.
         absent: For some sites, the rounds in which they send no update.
 
@@ -54,22 +60,22 @@ def simulate(
         >>> round(result.best["7"].params["x"], 1), round(result.epsilon, 2)
         (0.3, 3.0)
     """
-    check.instance("federation", federation, Federation)
+    engine = SiteEngine(federation, None, optimizer, scheduler)
     if not callable(objective):
         check.refuse("objective", "a function of (site, params)", objective)
     if executor is not None and not hasattr(executor, "submit"):
         check.refuse("executor", "a concurrent.futures.Executor", executor)
     if not (progress is None or isinstance(progress, bool) or callable(progress)):
         check.refuse("progress", "a bool, or a function of (done, total)", progress)
-    evaluator = Evaluator(objective, executor)
     run = Simulation(
-        federation,
-        evaluator,
+        engine,
+        objective,
+        executor,
         seed=check.integer("seed", seed),
         budgets=_checked_budgets(federation, trials),
         absences=_checked_absences(federation, absent),
     )
-    with closing(evaluator), _reporter(progress) as report:
+    with _reporter(progress) as report:
         return run.finish(report)
 
 
@@ -92,7 +98,7 @@ def _by_site(name: str, values: object, federation: Federation) -> Mapping[str, 
     if not isinstance(values, Mapping):
         check.refuse(name, "a dict by site name", values)
     for site in values:
-        check.one_of(f"each key of {name}", site, federation.plan.numbers)
+        check.one_of(f"each key of {name}", site, federation.numbers)
     return values
 
 

@@ -19,7 +19,7 @@ from fedbotorch.formats.export import counted
 from fedbotorch.messages import Broadcast
 from fedbotorch.privacy.budget import upper_bound
 from fedbotorch.simulation.tables import best_trials, every_trial
-from fedbotorch.trial import Trial
+from fedbotorch.trials import Trial
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,13 +61,15 @@ class SimulationResult:
     @cached_property
     def best_values(self) -> Tensor:
         """The best score so far, `sites x trials`; NaN until there is a `best`."""
-        goal = self.federation.plan.goal
-        scores = goal.sign * (self._table(goal.accepts) if goal.limits else self.values)
+        objective = self.federation.objective
+        scores = objective.sign * (
+            self._table(objective.is_feasible) if objective.limits else self.values
+        )
         best = scores.nan_to_num(-torch.inf).cummax(-1).values
-        return goal.sign * best.where(best.isfinite(), torch.nan)
+        return objective.sign * best.where(best.isfinite(), torch.nan)
 
     def best_values_at(self, costs: Sequence[float]) -> Tensor:
-        """The best score that each cost, in full trainings, bought: `sites x costs`."""
+        """Return the best score at each cost in full trainings, `sites x costs`."""
         costs = [check.finite("each cost", c) for c in check.ordered("costs", costs)]
         wanted, rows = self.values.new_tensor(costs), []
         for best, trials in zip(self.best_values, self.trials.values(), strict=True):
@@ -79,27 +81,27 @@ class SimulationResult:
     @cached_property
     def best(self) -> dict[str, Trial | None]:
         """Each site's best complete trial that meets the limits, or None."""
-        goal = self.federation.plan.goal
-        return {site: goal.best(trials) for site, trials in self.trials.items()}
+        objective = self.federation.objective
+        return {site: objective.best(trials) for site, trials in self.trials.items()}
 
     @cached_property
     def fronts(self) -> dict[str, list[Trial]]:
-        """Each site's complete trials that meet the limits and that no other beats."""
-        goal = self.federation.plan.goal
-        return {site: goal.front(trials) for site, trials in self.trials.items()}
+        """Each site's complete trials that meet the limits, on its Pareto front."""
+        objective = self.federation.objective
+        return {site: objective.front(trials) for site, trials in self.trials.items()}
 
     @property
     def epsilon(self) -> float:
         """The ε spent: 0.0 if nothing was shared, infinity if shared without privacy.
 
-        It is for the `neighbours` of the federation's `Privacy`.
+        It holds for the `neighbours` of the federation's `Privacy`.
         """
-        return self.federation.plan.cost(len(self.broadcasts))
+        return self.federation.cost(len(self.broadcasts))
 
     @property
     def replacement_epsilon(self) -> float:
         """The ε for replacing one site's data by any other data."""
-        return self.federation.plan.replacement_cost(len(self.broadcasts))
+        return self.federation.replacement_cost(len(self.broadcasts))
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write a row for each trial of each site.
@@ -111,7 +113,7 @@ class SimulationResult:
         export.write_csv(path, *every_trial(self.federation, self.trials))
 
     def to_pandas(self) -> "pd.DataFrame":
-        """The rows of `to_csv`, with NaN as the value of a trial that has none."""
+        """Return the rows of `to_csv`, with NaN for a trial that has no value."""
         frame = export.data_frame(*every_trial(self.federation, self.trials))
         return frame.astype({"value": float})
 
@@ -137,7 +139,7 @@ class SimulationResult:
 
     @property
     def _title(self) -> str:
-        epsilon, goal = self.epsilon, self.federation.plan.goal
+        epsilon, objective = self.epsilon, self.federation.objective
         return ", ".join(
             [
                 counted(len(self.trials), "site"),
@@ -146,8 +148,8 @@ class SimulationResult:
                 "no privacy"
                 if epsilon == math.inf
                 else f"epsilon = {upper_bound(epsilon)}",
-                f"{'higher' if goal.sign > 0 else 'lower'} is better"
-                if goal.name
-                else counted(len(goal.signs), "objective"),
+                f"{'higher' if objective.sign > 0 else 'lower'} is better"
+                if objective.name
+                else counted(len(objective.signs), "objective"),
             ]
         )

@@ -1,22 +1,31 @@
 """The loop of a simulation: rounds and trials in turn."""
 
-import copy
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor
+from functools import partial
 
 import torch
 
 from fedbotorch.errors import ObjectiveError
-from fedbotorch.federation import Federation
-from fedbotorch.federation.plan import Round
+from fedbotorch.federation.rounds import Round
 from fedbotorch.messages import Broadcast, SimulatedBroadcast
-from fedbotorch.simulation.batches import Batch, batches
-from fedbotorch.simulation.evaluation import Evaluator, ExecutorStopped
+from fedbotorch.schedulers.base import should_stop
+from fedbotorch.simulation.evaluation import ExecutorStopped, evaluate
+from fedbotorch.simulation.job import Job, Objective
 from fedbotorch.simulation.result import SimulationResult
-from fedbotorch.site import History, Site
-from fedbotorch.trial import Trial
-from fedbotorch.trial.outcome import Watch
+from fedbotorch.site import SiteEngine
+from fedbotorch.trials import History, Trial, TrialRecord
+from fedbotorch.trials.running import FailureMonitor
 
 Progress = Callable[[int, int], object]
+
+# A batch is large enough to hide torch's cost for each call, and no tensor of it
+# holds many more numbers than _BATCH_NUMBERS.
+_MAX_BATCH, _BATCH_NUMBERS = 256, 2**21
+# About this many Gram matrices are alive at once, and points screened in a search.
+_GRAMS, _SCREENED = 4, 512
 
 
 class Simulation:
@@ -24,28 +33,33 @@ class Simulation:
 
     def __init__(
         self,
-        federation: Federation,
-        evaluator: Evaluator,
+        engine: SiteEngine,
+        objective: Objective,
+        executor: Executor | None,
         *,
         seed: int,
         budgets: Mapping[str, int],
         absences: Mapping[str, set[int]],
     ) -> None:
-        self.federation, self.plan = federation, federation.plan
-        # On a copy, so that a rehearsal leaves the federation's method open.
-        self.site, self.evaluator = Site(copy.copy(federation)), evaluator
+        self.engine, self.objective, self.executor = engine, objective, executor
         self.seed, self.budgets, self.absences = seed, budgets, absences
-        self.goal, names = self.plan.goal, federation.sites
-        self.histories = [History(name, *self.goal.widths) for name in self.plan.roster]
+        self.federation = federation = engine.federation
+        self.spec, names = federation.objective, federation.sites
+        self.histories = {n: History(n, *self.spec.widths) for n in federation.numbers}
         self.trials: dict[str, list[Trial]] = {name: [] for name in names}
-        self.watches = {name: Watch(self.goal.full) for name in names}
+        self.monitors = {
+            n: FailureMonitor(n, federation.initial, budgets[n]) for n in names
+        }
         self.paid = dict.fromkeys(names, 0)
         self.broadcasts: dict[int, Broadcast] = {}
         self.clipped: list[float] = []
 
     def finish(self, report: Progress) -> SimulationResult:
         done, total, longest = 0, sum(self.budgets.values()), max(self.budgets.values())
-        for round_ in [*(r for r in self.plan.rounds if r.after <= longest), None]:
+        for round_ in [
+            *(r for r in self.federation.rounds if r.after <= longest),
+            None,
+        ]:
             while behind := self.behind(longest if round_ is None else round_.after):
                 try:
                     for used in self.run_trials(behind):
@@ -54,26 +68,27 @@ class Simulation:
                 except ExecutorStopped as stop:
                     message = f"the executor can run no more trials: {stop}"
                     raise ObjectiveError(message, self.result()) from stop.__cause__
-                self.stop_if_broken(behind)
+                for history in behind:
+                    self.monitors[history.name].check(self.result)
             if round_ is not None:
                 self.run_round(round_)
         return self.result()
 
     def steps_left(self, name: str) -> int:
-        return self.budgets[name] * self.goal.full - self.paid[name]
+        return self.budgets[name] * self.spec.full_cost - self.paid[name]
 
     def remaining(self, name: str) -> int:
-        return self.goal.trainings_in(self.steps_left(name), len(self.trials[name]))
+        return self.spec.trainings_in(self.steps_left(name), len(self.trials[name]))
 
     def behind(self, cost: float) -> list[History]:
-        """The sites that run a trial next, on their way to `cost`."""
-        steps = self.goal.steps_in(cost)
+        """Return the sites that run a trial next, on their way to `cost`."""
+        steps = self.spec.steps_in(cost)
         active = [
-            each
-            for each in self.histories
-            if self.paid[each.name] < steps and self.remaining(each.name)
+            history
+            for name, history in self.histories.items()
+            if self.paid[name] < steps and self.remaining(name)
         ]
-        if not self.evaluator.is_serial:
+        if self.executor is not None:
             return active
         # The others wait for these, since sites with equally many trials share a batch.
         fewest = min(map(len, active), default=0)
@@ -81,40 +96,33 @@ class Simulation:
 
     def run_trials(self, histories: Iterable[History]) -> Iterator[int]:
         """Run a trial at each site. After each, yield the trainings that it used up."""
-        asked = [
-            pair
-            for batch in self.batches(histories)
-            for pair in zip(batch.members, self.site.suggest(batch), strict=True)
-        ]
         jobs = [
-            (own.name, params, self.site.course(own, source, self.steps_left(own.name)))
-            for own, (_, params, source) in asked
+            job
+            for batch in self.batches(histories)
+            for job in map(self.job, batch, self.engine.suggest(batch, self.broadcasts))
         ]
-        for index, outcome in self.evaluator.outcomes(jobs):
-            history, (x, params, source) = asked[index]
-            name, number = history.name, len(history)
-            before = self.remaining(name)
-            history.finish(number, x, self.goal.measurement(outcome))
-            trial = self.goal.trial(number, params, outcome, {"source": source})
-            self.trials[name].append(trial)
-            self.paid[name] += self.goal.cost(outcome.paid)
-            self.watches[name].add(outcome)
+        for name, trial in evaluate(self.objective, self.executor, jobs):
+            before, measurement = (
+                self.remaining(name),
+                trial.measurement(self.engine.rungs),
+            )
+            self.histories[name].finish(trial.id, trial.x, measurement)
+            self.trials[name].append(trial.to_trial())
+            self.paid[name] += trial.cost
+            self.monitors[name].add(trial)
             yield before - self.remaining(name)
 
-    def stop_if_broken(self, histories: Iterable[History]) -> None:
-        for name in (each.name for each in histories):
-            enough = min(self.plan.probation, self.budgets[name])
-            if fault := self.watches[name].first_fault(enough):
-                error = ObjectiveError.from_the_start(name, fault.reason, self.result())
-                raise error from fault.error
+    def job(self, history: History, trial: TrialRecord) -> Job:
+        scheduler, left = self.engine.scheduler, self.steps_left(history.name)
+        return Job(history.name, trial, partial(should_stop, scheduler, history, left))
 
     def run_round(self, round_: Round) -> None:
-        number, everyone = round_.number, self.histories
+        number, everyone = round_.number, self.histories.values()
         present = (each for each in everyone if number not in self.absences[each.name])
         inbox = torch.zeros(len(everyone), round_.shape[1], dtype=torch.float64)
         for batch in self.batches(present):
-            updates = self.site.updates(batch, number)
-            rows = [self.plan.numbers[update.site] for update in updates]
+            updates = self.engine.updates(batch, number)
+            rows = [self.federation.numbers[update.site] for update in updates]
             inbox[rows] = torch.stack([update.vector for update in updates])
         released = round_.release(inbox, self.seed)
         self.clipped.append(released.clipped)
@@ -123,8 +131,20 @@ class Simulation:
             broadcast = SimulatedBroadcast(**vars(broadcast))
         self.broadcasts[number] = broadcast
 
-    def batches(self, histories: Iterable[History]) -> Iterator[Batch]:
-        return batches(self.plan, histories, self.broadcasts)
+    def batches(self, histories: Iterable[History]) -> Iterator[list[History]]:
+        """Yield batches of nearly equal size, whose sites have equally many trials."""
+        by_count = defaultdict(list)
+        for history in histories:
+            by_count[len(history)].append(history)
+        domain, rounds = self.federation.space.domain, self.federation.rounds
+        screened = _SCREENED if domain.points is None else len(domain.points)
+        length = rounds[0].shape[1] if rounds else 0
+        for count, members in by_count.items():
+            numbers = max(_GRAMS * count**2, count * length, screened * domain.dim)
+            largest = max(1, min(_MAX_BATCH, _BATCH_NUMBERS // numbers))
+            size = math.ceil(len(members) / math.ceil(len(members) / largest))
+            for start in range(0, len(members), size):
+                yield members[start : start + size]
 
     def result(self) -> SimulationResult:
         return SimulationResult(

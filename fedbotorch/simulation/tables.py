@@ -6,7 +6,7 @@ from typing import Any
 
 from fedbotorch.federation import Federation
 from fedbotorch.formats.export import cell, counted
-from fedbotorch.trial import Trial
+from fedbotorch.trials import Trial
 
 Trials = Mapping[str, Sequence[Trial]]
 
@@ -19,7 +19,7 @@ _CELL_WIDTH = 24
 def every_trial(
     federation: Federation, trials: Trials
 ) -> tuple[list[str], Iterator[list[Any]]]:
-    """The header, and a row for each trial."""
+    """Return the header, and a row for each trial."""
     parameters, has_cost = list(federation.space.parameters), bool(federation.steps)
     given = {name: None for own in trials.values() for t in own for name in t.metrics}
     metrics = [name for name in given if name != "value"]
@@ -40,7 +40,7 @@ def every_trial(
 
 
 def _named(names: Sequence[str], prefix: str, taken: Sequence[str]) -> list[str]:
-    """A column for each name, which takes `prefix` until it is unlike any other."""
+    """Name a column for each name, adding `prefix` until it is unlike any other."""
     columns: list[str] = []
     for name in names:
         column = name
@@ -51,23 +51,23 @@ def _named(names: Sequence[str], prefix: str, taken: Sequence[str]) -> list[str]
 
 
 def best_trials(federation: Federation, trials: Trials) -> tuple[list[list[str]], str]:
-    """A header, a row for each of the first sites, and a note of what is left out."""
-    goal, parameters = federation.plan.goal, list(federation.space.parameters)
-    states = ["stopped", "failed"] if goal.steps else ["failed"]
+    """Return a header, a row for each of the first sites, and a note of the rest."""
+    objective, parameters = federation.objective, list(federation.space.parameters)
+    states = ["stopped", "failed"] if objective.steps else ["failed"]
     shown = parameters[:_SHOWN_PARAMETERS]
-    results = ["best", "in trial", *shown] if goal.name else ["on the front"]
+    results = ["best", "in trial", *shown] if objective.name else ["on the front"]
     rows = [_cells(["site", "trials", *states, *results])]
     for site, own in islice(trials.items(), _SHOWN_SITES):
         found: list[Any] = ["-"] * len(results)
-        if goal.name is None:
-            found = [len(goal.front(own))]
-        elif best := goal.best(own):
+        if objective.name is None:
+            found = [len(objective.front(own))]
+        elif best := objective.best(own):
             found = [best.value, best.id, *(best.params.get(n, "-") for n in shown)]
         counts = [sum(each.state == state for each in own) for state in states]
         rows.append(_cells([site, len(own), *counts, *found]))
     hidden = {
         "more site": len(trials) - _SHOWN_SITES,
-        "more parameter": len(parameters) - _SHOWN_PARAMETERS if goal.name else 0,
+        "more parameter": len(parameters) - _SHOWN_PARAMETERS if objective.name else 0,
     }
     more = " and ".join(counted(n, noun) for noun, n in hidden.items() if n > 0)
     return rows, more and f"and {more}; to_pandas() and to_csv(path) have every trial"

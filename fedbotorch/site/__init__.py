@@ -1,7 +1,5 @@
-"""One site's logic, over whatever keeps its trials."""
+"""What a site computes, whatever keeps its trials."""
 
-from fedbotorch.site.history import History
-from fedbotorch.site.site import Site, Suggestion
-from fedbotorch.site.storage import Storage
+from fedbotorch.site.engine import SiteEngine
 
-__all__ = ["History", "Site", "Storage", "Suggestion"]
+__all__ = ["SiteEngine"]

@@ -1,51 +1,47 @@
-"""What a site can see of whether sharing pays. None of it may leave the site."""
+"""What a site can see of whether sharing helps. None of it may leave the site."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fedbotorch import keyed
-from fedbotorch.federation import Federation
-from fedbotorch.messages import Broadcast
 from fedbotorch.models.gp import SharedPriorGP
 from fedbotorch.models.scores import normal_ranks
 from fedbotorch.space import SearchSpace
 from fedbotorch.space.extent import reference_points
 
 # With fewer trials, a correlation or an importance would mean nothing.
-FEWEST_TRIALS = 3
+MIN_TRIALS = 3
 _POINTS = 256
 
 
 @torch.no_grad()
-def of_sharing(
-    federation: Federation, broadcasts: Sequence[Broadcast], model: SharedPriorGP | None
+def of_site(
+    prior: Any, model: SharedPriorGP | None, space: SearchSpace
 ) -> dict[str, Any]:
-    """`trust` and `agreement`, as `Tuner.diagnostics` describes them."""
-    if not broadcasts or not federation.method.has_prior:
-        return {"trust": None, "agreement": None}
-    prior: Any = federation.prior(broadcasts)
+    """Return `trust`, `agreement` and `importance`, as `Tuner.diagnostics` has them."""
     trust, agreement = getattr(prior, "trust", None), None
-    if model is not None:
+    if prior is not None and model is not None:
         both = torch.stack([prior(model.train_X), model.train_Y[:, 0]])
         correlation = normal_ranks(both).corrcoef()[0, 1]
         agreement = correlation.item() if correlation.isfinite() else None
-    return {"trust": None if trust is None else float(trust), "agreement": agreement}
+    return {
+        "trust": None if trust is None else float(trust),
+        "agreement": agreement,
+        "importance": {} if model is None else _importance(model, space),
+    }
 
 
-@torch.no_grad()
-def importance(model: SharedPriorGP, space: SearchSpace) -> dict[str, float]:
-    """Each parameter's share of the total effects on the model's mean, largest first.
+def _importance(model: SharedPriorGP, space: SearchSpace) -> dict[str, float]:
+    """Return each parameter's share of the effects on the model's mean, largest first.
 
     An effect is the mean squared change when it alone is redrawn (Jansen, 1999).
     """
     domain, marginals = space.domain, model.marginals()
     points = reference_points(domain)
-    X, donors = points[
-        (keyed.uniform(("importance",), 2, _POINTS) * len(points)).long()
-    ]
+    rows = keyed.uniform(("importance",), 2, _POINTS) * len(points)
+    X, donors = points[rows.long()]
     heights, exists = marginals(X)[0], domain.active(donors) > 0
 
     def effect(parameter: int) -> Tensor:

@@ -14,13 +14,13 @@ from fedbotorch.formats.store import PathLike
 from fedbotorch.space import Choice, SearchSpace
 from fedbotorch.space.parameters import Option
 from fedbotorch.space.search_space import Params
-from fedbotorch.trial import Goal
+from fedbotorch.trials import ObjectiveSpec
 
 logger = logging.getLogger("fedbotorch.tuner")
 
 # How Python, R, SQL and spreadsheets write that there is no value.
 _MISSING = ("", "none", "null", "na", "n/a", "#n/a", "nan")
-# Those of `to_csv` and Optuna, Ray Tune, MLflow and scikit-learn.
+# The prefixes of `to_csv` and Optuna, Ray Tune, MLflow and scikit-learn.
 _PARAMETER_PREFIXES = (
     "params_params_",
     "params_",
@@ -52,18 +52,18 @@ _UNFINISHED = {
 def read_trials(
     path: PathLike, federation: Federation, value: str
 ) -> list[tuple[Params, Any]]:
-    """Each finished row's checked setting, and its result or None."""
-    space, goal = federation.space, federation.plan.goal
+    """Return each finished row's checked setting, with its result or None."""
+    space, objective = federation.space, federation.objective
     if check.text("value", value) in space.parameters and value != "value":
         check.refuse("value", "the column of scores, not a parameter", value)
     spellings = {name: _spellings(name, space) for name in space.parameters}
     columns = {}
-    for number, name in enumerate(goal.needed):
-        is_score = name == goal.name and (name == "value" or value != "value")
+    for number, name in enumerate(objective.required):
+        is_score = name == objective.name and (name == "value" or value != "value")
         label = value if is_score else name
         columns[name] = f"metrics_{label}" if label in space.parameters else label
         spellings[columns[name]] = [prefix + label for prefix in _METRIC_PREFIXES]
-        if goal.name is None and name in goal.signs:
+        if objective.name is None and name in objective.signs:
             spellings[columns[name]].append(f"values_{number}")
     trials, skipped = [], Counter[str]()
     optional = {_STATE: _STATE_NAMES}
@@ -77,7 +77,7 @@ def read_trials(
             skipped[state] += 1
             continue
         with row.naming():
-            result = None if state in _FAILED else _result(row, goal, columns)
+            result = None if state in _FAILED else _result(row, objective, columns)
             trials.append((_params(row, space), result))
     if skipped:
         counts = ", ".join(f"{count} {state}" for state, count in skipped.items())
@@ -86,18 +86,18 @@ def read_trials(
 
 
 def _spellings(name: str, space: SearchSpace) -> list[str]:
-    """A prefix comes first, since a plain `lr` or `trial` may be some other column."""
+    """List a parameter's column names. A bare `trial`, say, may be another column."""
     prefixed = [
         p + name for p in _PARAMETER_PREFIXES if p + name not in space.parameters
     ]
     return [name, *prefixed] if name.startswith("params_") else [*prefixed, name]
 
 
-def _result(row: Row, goal: Goal, columns: dict[str, str]) -> Any:
-    if any(folded(row.cells[columns[name]]) in _MISSING for name in goal.signs):
+def _result(row: Row, objective: ObjectiveSpec, columns: dict[str, str]) -> Any:
+    if any(folded(row.cells[columns[name]]) in _MISSING for name in objective.signs):
         return None
     metrics = {name: row.number(column) for name, column in columns.items()}
-    return metrics if len(metrics) > 1 else metrics[goal.needed[0]]
+    return metrics if len(metrics) > 1 else metrics[objective.required[0]]
 
 
 def _lacks_parameters(row: Row, space: SearchSpace) -> bool:
@@ -108,7 +108,7 @@ def _lacks_parameters(row: Row, space: SearchSpace) -> bool:
 
 
 def _params(row: Row, space: SearchSpace) -> Params:
-    """The cell of a parameter that does not exist may hold anything."""
+    """Read a row's setting. The cell of an inactive parameter may hold anything."""
     params: Params = {}
     for name, kind in space.parameters.items():
         if space.exists(name, params):
@@ -122,7 +122,7 @@ def _params(row: Row, space: SearchSpace) -> Params:
 
 
 def _option(row: Row, name: str, choice: Choice) -> Option:
-    """The option that a cell spells: exactly, or else up to case and number format."""
+    """Find the option that a cell spells, exactly or else in another case or format."""
     text, number = row.cells[name], None
     if (plain := unprotected(text)) != text and plain in choice.options:
         return plain

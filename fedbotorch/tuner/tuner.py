@@ -1,32 +1,35 @@
 """Ask and tell at one site."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 import torch
+from botorch.models.model import Model
 
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
-from fedbotorch.errors import StorageError
+from fedbotorch.errors import BudgetError, StorageError
 from fedbotorch.federation import Federation
-from fedbotorch.federation.aims import checked_wish
-from fedbotorch.federation.stored import federation_in
+from fedbotorch.federation.arguments import checked_fixed_params
+from fedbotorch.federation.stored import bind, federation_in
 from fedbotorch.formats.store import PathLike, Store, existing, fact, set_facts
 from fedbotorch.messages import Broadcast, Envelope, Update
-from fedbotorch.models.gp import SharedPriorGP
+from fedbotorch.optimizers import Optimizer
 from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.schedulers import Scheduler
 from fedbotorch.secure.keys import Key
-from fedbotorch.site import Site
-from fedbotorch.trial import Trial
-from fedbotorch.tuner import imports, loop
+from fedbotorch.secure.outbox import Outbox, require_key
+from fedbotorch.site import SiteEngine
+from fedbotorch.space.subspace import Subspace
+from fedbotorch.trials import Trial, TrialRecord
+from fedbotorch.tuner import loop
 from fedbotorch.tuner.csv_trials import read_trials
-from fedbotorch.tuner.outbox import Outbox, require_key
-from fedbotorch.tuner.records import Records, Sent
-from fedbotorch.tuner.rows import LAYOUT
-from fedbotorch.tuner.status import due, status
+from fedbotorch.tuner.layout import LAYOUT
+from fedbotorch.tuner.mailbox import Mailbox, Sent
+from fedbotorch.tuner.storage import Params, SQLiteStorage, as_trials
 from fedbotorch.tuner.workers import Worker, Workers
 
 
@@ -35,19 +38,22 @@ class Tuner:
     """One site's side of a federation. It never waits for the server.
 
     Any number of threads and processes may work on one `storage`. They get different
-    points, and share one budget.
+    points, and share one budget. The store does not keep `optimizer`, `scheduler` or
+    `prior`, so give those again when you resume.
 
     Args:
         site: Its name on the roster.
         storage: An SQLite file, made if it is missing and resumed if not. Without it
             the trials are in memory.
         trials: A budget of its own, in place of the federation's. It is stored.
+        optimizer: Chooses its settings, in place of the method's usual one.
+        scheduler: Stops its trials early, in place of `SuccessiveHalving`.
         prior: An earlier campaign's `federation.prior(broadcasts)`, over the same
-            space. It costs no privacy. It is not stored, so give it again to resume.
+            space. It costs no privacy.
         key: Its secret key, which a secure sum requires. `storage` remembers the
             key's file, if it has one, and never the secret.
-        ledger: Its own, in a secure sum. Each envelope is charged to it first, and
-            `storage` remembers it.
+        ledger: The site's own ledger, in a secure sum. Each envelope is charged to it
+            first, and `storage` remembers it.
 
     Examples:
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
@@ -68,97 +74,101 @@ class Tuner:
         *,
         storage: PathLike | None = None,
         trials: int | None = None,
+        optimizer: Optimizer | None = None,
+        scheduler: Scheduler | None = None,
         prior: torch.nn.Module | None = None,
         key: Key | None = None,
         ledger: Ledger | None = None,
     ) -> None:
-        self._site = Site(federation, prior)
-        federation.plan.site(site)
+        self._engine = engine = SiteEngine(federation, prior, optimizer, scheduler)
+        federation.checked_site(site)
         if trials is not None:
             trials = check.integer("trials", trials, 1, check.MAX_TRIALS)
         store = Store(storage, LAYOUT)
-        self._records = Records(store, federation, site)
+        self._storage = SQLiteStorage(
+            store, site, federation.objective, federation.schedule, engine.scheduler
+        )
+        self._mailbox = Mailbox(federation, site)
         self._outbox = Outbox(store, federation, site, key, ledger)
         if store.path is None or not store.path.exists():
             require_key(federation, site, key)
         self._workers = Workers(store.path)
         self._asker: Worker | None = None
         with store.opening() as db:
-            self._records.bind(db)
+            bind(store, db, federation)
             if (owner := fact(db, "site")) is None:
                 set_facts(db, site=site, trials=federation.trials)
             elif owner != site:
                 raise StorageError(f"{store} belongs to site {owner!r}, not {site!r}")
             self._outbox.attach(db)
         if trials is not None:
-            with self._records.writing() as db:
-                imports.check_total(trials, len(self._records.imported))
-                set_facts(db, trials=trials)
+            with self._storage.writing():
+                self._storage.set_budget(trials)
 
     @classmethod
-    def open(cls, path: PathLike) -> Self:
-        """The tuner of an existing store, which holds its federation and its site."""
+    def open(cls, path: PathLike, **options: Any) -> Self:
+        """Open an existing store, which holds its federation and its site's name."""
         store = existing(path, LAYOUT)
         federation = federation_in(store)
         with store.reading() as db:
             site = fact(db, "site")
-        return cls(federation, site, storage=path)
+        return cls(federation, site, storage=path, **options)
 
     @property
     def federation(self) -> Federation:
         """The agreement that it works under."""
-        return self._site.federation
+        return self._engine.federation
 
     @property
     def site(self) -> str:
         """Its name on the roster."""
-        return self._records.site
+        return self._storage.site
 
     @property
     def trials(self) -> list[Trial]:
         """The finished and the imported trials, by id."""
-        with self._records.reading():
-            return self._records.trials(self._records.finished)
+        with self._storage.reading():
+            return as_trials(self._storage.finished)
 
     @property
     def pending(self) -> list[Trial]:
         """The trials that were asked for, by any worker, and not yet told."""
-        with self._records.reading():
-            return self._records.trials(self._records.pending)
+        with self._storage.reading():
+            return as_trials(self._storage.pending)
 
     @property
     def best(self) -> Trial | None:
         """The best complete trial that meets the limits, or None."""
-        return self._records.goal.best(self.trials)
+        return self.federation.objective.best(self.trials)
 
     @property
     def front(self) -> list[Trial]:
-        """The complete trials that meet the limits and that no other beats, by id."""
-        return self._records.goal.front(self.trials)
+        """The complete trials that meet the limits and are on the Pareto front."""
+        return self.federation.objective.front(self.trials)
 
     @property
     def remaining(self) -> int:
         """How many more full trainings it can pay for, after the pending ones."""
-        with self._records.reading():
-            return self._records.spending.remaining
+        with self._storage.reading():
+            return self._storage.remaining
 
     @property
     def broadcasts(self) -> list[Broadcast]:
         """The broadcasts received, by round."""
-        with self._records.reading():
-            held = sorted(self._records.broadcasts().items())
+        with self._storage.reading() as db:
+            held = sorted(self._mailbox.broadcasts(db).items())
         return [replace(each, vectors=each.vectors.clone()) for _, each in held]
 
     def ask(self) -> Trial:
-        """A new pending trial, away from the other pending ones.
+        """Return a new pending trial, away from the other pending ones.
 
         Raises:
             BudgetError: If no trials remain.
         """
-        with self._records.writing():
+        with self._storage.writing():
             if self._asker is None or self._asker.process != os.getpid():
                 self._asker = self._workers.start()
-            return self._start(self._asker.name)
+            return self._start(self._asker.name).to_trial()
 
     def enqueue(self, params: Mapping[str, Any]) -> None:
         """Store a setting to try next, after any starts and those enqueued before.
@@ -166,9 +176,9 @@ class Tuner:
         Args:
             params: It may be partial. The rest is then chosen to suit it.
         """
-        params = checked_wish(self.federation.space, "params", params)
-        with self._records.writing():
-            self._records.enqueue(params)
+        params = checked_fixed_params(self.federation.space, "params", params)
+        with self._storage.writing():
+            self._storage.enqueue(params)
 
     def report(self, trial: Trial | int, step: int, value: Any) -> bool:
         """Store the score after a step. Repeating a call changes nothing.
@@ -180,11 +190,7 @@ class Tuner:
         Returns:
             Whether to go on. If not, the trial is finished and needs no `tell`.
         """
-        with self._records.writing():
-            self._records.save(
-                record := self._records.find(trial).reported(step, value)
-            )
-        return record.goes_on_after(step)
+        return self._storage.report(trial, step, value).goes_on_after(step)
 
     def tell(
         self,
@@ -202,14 +208,11 @@ class Tuner:
             reason: Why it failed.
             metadata: Notes to keep with it, which JSON must be able to hold.
         """
-        with self._records.writing():
-            record, goal = self._records.find(trial), self._records.goal
-            return self._records.save(record.told(goal, value, reason, metadata))
+        return self._storage.tell(trial, value, reason, metadata).to_trial()
 
     def abandon(self, trial: Trial | int) -> None:
         """Drop a pending trial. It teaches nothing, and costs only reported steps."""
-        with self._records.writing():
-            self._records.save(self._records.find(trial).abandoned())
+        self._storage.abandon(trial)
 
     def add(self, params: Mapping[str, Any], value: Any) -> Trial:
         """Import an earlier trial. It uses no budget, and stands in for an initial one.
@@ -218,10 +221,10 @@ class Tuner:
         its trials can be run again.
         """
         params = self.federation.space.checked("params", params)
-        return imports.save(self._records, [(params, value)])[0]
+        return self._add([(params, value)])[0]
 
     def add_csv(self, path: PathLike, *, value: str = "value") -> list[Trial]:
-        """`add` every row of a CSV file, or none if one is wrong.
+        """Import every row of a CSV file as `add` does, or none if one is wrong.
 
         It reads the exports of `to_csv`, Optuna, Ray Tune, MLflow and scikit-learn too.
         Rows whose state says that they did not finish are skipped, and that is logged.
@@ -231,8 +234,7 @@ class Tuner:
                 objective or has a limit. Other columns are ignored.
             value: The column of scores. An empty cell is a failed trial.
         """
-        trials = read_trials(path, self.federation, value)
-        return imports.save(self._records, trials)
+        return self._add(read_trials(path, self.federation, value))
 
     def optimize(
         self, objective: loop.Objective, *, until: float | None = None
@@ -248,8 +250,8 @@ class Tuner:
                 By default, and at most, the budget.
 
         Raises:
-            FedBoTorchError: If all the initial trials raise. Its cause is the first
-                exception.
+            FedBoTorchError: If all the initial trials raise, and at least 5. Its cause
+                is the first exception.
         """
         if not callable(objective):
             check.refuse("objective", "a function of params", objective)
@@ -259,12 +261,11 @@ class Tuner:
             until = check.integer("until", until, 0)
         elif check.finite("until", until) < 0:
             check.refuse("until", "at least 0", until)
-        loop.run(
-            self._site, self._records, self._workers, objective, check.plain(until)
-        )
+        until, initial = check.plain(until), self.federation.initial
+        loop.run(self._storage, self._workers, self._start, objective, until, initial)
 
     def update(self, round_: int) -> Update | Envelope:
-        """This round's summary of all the trials finished so far, for the server.
+        """Summarise all the trials finished so far, as a round's update for the server.
 
         It is stored, so asking again gives the same update. In a secure sum it is a
         sealed `Envelope`.
@@ -272,49 +273,52 @@ class Tuner:
         Raises:
             BudgetError: If an envelope would pass the cap of the site's ledger.
         """
+        round_, history = self.federation.round(round_).number, self._storage.history
 
-        def plain() -> Update:
-            return self._site.updates(self._records, round_)[0]
+        def summary() -> Update:
+            return self._engine.updates([history], round_)[0]
 
-        with self._records.writing() as db:
-            self._records.bind(db)
+        with self._storage.writing() as db:
+            plain = partial(self._mailbox.update, db, round_, len(history), summary)
             if self.federation.secure is None:
                 return plain()
             return self._outbox.seal(db, round_, plain)
 
     def seal(self, update: Update) -> Envelope:
-        """`update`, for one that `Federation.update` made from your own loop.
+        """Seal an update that `Federation.update` made from your own loop.
 
         A round's first envelope is final: a later call gives that one again.
         """
         self._outbox.check_own(update)
-        with self._records.writing() as db:
+        with self._storage.writing() as db:
             return self._outbox.seal(db, update.round, lambda: update)
 
     def receive(self, broadcast: Broadcast) -> None:
         """Take in a broadcast. They may come late, in any order, and twice.
 
-        That of a secure sum is checked against the holders' signatures. One that is
+        In a secure sum it is checked against the holders' signatures, and one that is
         too long to be honest is logged and set aside.
         """
         broadcast = self.federation.checked(broadcast)
-        with self._records.writing() as db:
-            self._records.bind(db)
-            self._site.receive(self._records, broadcast)
+        with self._storage.writing() as db:
+            if self._engine.should_keep(broadcast, self._mailbox.broadcasts(db)):
+                self._mailbox.add_broadcast(db, broadcast)
 
-    def model(self) -> SharedPriorGP:
-        """The BoTorch model of the finished trials, with any shared prior.
+    def model(self) -> Model:
+        """Return the BoTorch model of the finished trials, with any shared prior.
 
-        Its inputs are `space.encode(params)`. Its targets, `model.train_Y`, are the
-        scores after `fedbotorch.models.warp`, with higher better in either direction.
-        So `best_f` is `model.train_Y.max()`, not `best.value`. With limits or several
-        objectives, the scores are each trial's standing in all of them together.
+        It is a `SharedPriorGP`, or with a `BoTorchOptimizer` your own fitted model. Its
+        inputs are `space.encode(params)`. Its targets, `model.train_Y`, are the scores
+        after `fedbotorch.models.warp`, with higher better in either direction. So
+        `best_f` is `model.train_Y.max()`, not `best.value`. With limits or several
+        objectives, a trial's score is its rank in all of them together.
         """
-        with self._records.reading():
-            return self._site.model(self._records)
+        with self._storage.reading() as db:
+            broadcasts = self._mailbox.broadcasts(db)
+            return self._engine.model(self._storage.history, broadcasts)
 
     def diagnostics(self) -> dict[str, Any]:
-        """Whether sharing pays here. It is not private, so keep it at the site.
+        """Show whether sharing helps here. This is not private, so keep it at the site.
 
         Returns:
             `trust`: from 0 to 1, how surely the broadcasts show related sites.
@@ -324,40 +328,90 @@ class Tuner:
             `due`: the rounds whose updates should be made now.
             What cannot be said yet is None or empty.
         """
-        with self._records.reading():
-            rounds = due(status(self._records))
-            return self._site.diagnostics(self._records) | {"due": rounds}
+        with self._storage.reading() as db:
+            history, broadcasts = self._storage.history, self._mailbox.broadcasts(db)
+            found = self._engine.diagnostics(history, broadcasts)
+            return found | {"due": self._storage.due}
 
     def status(self) -> dict[str, Any]:
-        """What `site status` shows: its counts, its rounds, and `why_no_best`."""
-        with self._records.reading():
-            return status(self._records)
+        """Return what `site status` shows: the counts, the rounds and `why_no_best`."""
+        federation, storage = self.federation, self._storage
+        with storage.reading() as db:
+            received, finished = (
+                self._mailbox.broadcasts(db),
+                as_trials(storage.finished),
+            )
+            updates = dict.fromkeys(storage.due, "due") | dict.fromkeys(
+                received, "missed"
+            )
+            updates |= {each.update.round: "made" for each in self._mailbox.sent(db)}
+            return {
+                "site": self.site,
+                "name": federation.name,
+                "fingerprint": federation.fingerprint,
+                "finished": len(finished) - len(storage.imported),
+                "stopped": sum(each.state == "stopped" for each in finished),
+                "imported": len(storage.imported),
+                "pending": sorted(storage.pending),
+                "enqueued": len(storage.queue()),
+                "cost": storage.paid / federation.objective.full_cost,
+                "steps": federation.steps,
+                "remaining": storage.remaining,
+                "why_no_best": federation.objective.why_no_best(finished),
+                "rounds": [
+                    {
+                        "round": each.number,
+                        "after_trials": each.after,
+                        "update": updates.get(each.number, "later"),
+                        "received": each.number in received,
+                    }
+                    for each in federation.rounds
+                ],
+            }
 
     def ask_detached(self) -> Trial:
-        """`ask` for a program that outlives this one. `optimize` never resumes it."""
-        with self._records.writing():
-            return self._start(None)
+        """Ask for a program that outlives this one. `optimize` never resumes it."""
+        with self._storage.writing():
+            return self._start(None).to_trial()
 
     def sent(self) -> list[Sent]:
-        """Every update that this site has made, exactly."""
-        with self._records.reading():
-            return self._records.sent()
+        """Return every update that this site has made, exactly as it was made."""
+        with self._storage.reading() as db:
+            return self._mailbox.sent(db)
 
     def ledger(self) -> Ledger | None:
-        """The ledger that its envelopes are charged to."""
-        with self._records.writing() as db:
+        """Return the ledger that its envelopes are charged to."""
+        with self._storage.writing() as db:
             return self._outbox.ledger(db)
 
-    def _start(self, worker: str | None) -> Trial:
-        record = loop.start_trial(self._site, self._records, worker)
-        return record.trial(self._records.goal)
+    def _start(self, worker: str | None) -> TrialRecord:
+        """Store a new pending trial. Call it inside a writing transaction."""
+        storage, space = self._storage, self.federation.space
+        if not storage.remaining:
+            raise BudgetError(
+                f"site {self.site!r} has used its {storage.budget} trials, of which "
+                f"{len(storage.pending)} are pending. Tuner(trials=) raises the budget"
+            )
+        queue, broadcasts = storage.queue(), self._mailbox.broadcasts(storage.db)
+        first = (
+            Subspace.fixing(space, "the enqueued setting", queue[0]) if queue else None
+        )
+        (trial,) = self._engine.suggest([storage.history], broadcasts, enqueued=first)
+        if trial.source == "enqueued":
+            storage.dequeue()
+        return storage.save(trial._replace(id=len(storage.all), worker=worker))
+
+    def _add(self, trials: Sequence[tuple[Params, Any]]) -> list[Trial]:
+        X = self.federation.space.encode([params for params, _ in trials]).tolist()
+        rows = ((x, *trial) for x, trial in zip(X, trials, strict=True))
+        return [each.to_trial() for each in self._storage.add(rows)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, as for a process pool, is one more worker on the same file."""
-        if (path := self._records.store.path) is None:
+        if (path := self._storage.store.path) is None:
             raise StorageError("a Tuner needs a storage file to be copied or pickled")
-        reopen = partial(type(self), storage=path, prior=self._site.prior)
-        return reopen, (self.federation, self.site)
+        own = {n: getattr(self._engine, n) for n in ("optimizer", "scheduler", "prior")}
+        return partial(type(self), storage=path, **own), (self.federation, self.site)
 
     def __repr__(self) -> str:
-        return f"<Tuner: site {self.site!r}, {self._records.store}>"
+        return f"<Tuner: site {self.site!r}, {self._storage.store}>"

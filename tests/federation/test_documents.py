@@ -15,7 +15,7 @@ import fedbotorch as fb
 from fedbotorch.federation import document, template
 from fedbotorch.federation.stored import federation_in
 from fedbotorch.formats import store
-from fedbotorch.methods import registry
+from fedbotorch.sharing import registry
 from tests.helpers import LISTED, METHODS, MIXED, SAMPLES, SQUARE
 from tests.parties import federation
 

@@ -19,7 +19,12 @@ from tests.integrations.optuna.studies import ask, settings, storage_in, study_o
 
 CAMPAIGNS = {
     "default-python-v1": lambda folder: fb.Federation(
-        MIXED, 24, 12, privacy=fb.Privacy(epsilon=8, delta=1e-5), name="from Python"
+        MIXED,
+        24,
+        12,
+        privacy=fb.Privacy(epsilon=8, delta=1e-5),
+        name="from Python",
+        method="shared-prior",
     ),
     "default-file-v1": lambda folder: fb.Federation.load(folder / "federation.toml"),
     "default-shared-gp-v1": lambda folder: fb.Federation(

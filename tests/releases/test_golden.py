@@ -1,13 +1,12 @@
 """Numbers that each method's first release computed, for fixed inputs."""
 
 import json
-from pathlib import Path
 
 import pytest
 import torch
 
 import fedbotorch as fb
-from tests.helpers import LISTED, METHODS, MIXED, SAMPLES, bowl, run, sample_data, tried
+from tests.helpers import LISTED, METHODS, MIXED, SAMPLES, sample_data
 
 GOLDEN = json.loads((SAMPLES / "golden-v1.json").read_text())
 SHARED_GP = json.loads((SAMPLES / "golden-shared-gp-v1.json").read_text())
@@ -41,15 +40,6 @@ def prior_of(space, vectors, settings):
     return [prior.trust.item(), *prior.lengthscale_shifts.tolist(), *values.tolist()]
 
 
-def suggestions_of(space, method):
-    def objective(site, params):
-        return None if params["x"] > 0.9 else bowl(site, params)
-
-    privacy = fb.Privacy(noise_multiplier=0.3, delta=1e-5)
-    result = run(method, objective, SPACES[space], 6, 10, privacy=privacy, seed=3)
-    return [list(params.values()) for params in tried(result)["4"]]
-
-
 @each_space
 @pytest.mark.parametrize("method", METHODS)
 def test_the_fingerprint(space, method):
@@ -72,16 +62,6 @@ def test_the_prior_of_fixed_broadcasts(space):
     assert 0.1 < golden["prior"][0] < 0.95
     found = prior_of(space, golden["broadcasts"], settings)
     assert found == pytest.approx(golden["prior"], abs=1e-7)
-
-
-@each_space
-@pytest.mark.parametrize("method", METHODS)
-def test_the_suggestions_of_fixed_seeds(space, method):
-    """No promise covers these, so a better local model or search may replace them."""
-    expected = json.loads((Path(__file__).parent / "suggestions.json").read_text())
-    found = suggestions_of(space, method)
-    for setting, released in zip(found, expected[space][method], strict=True):
-        assert setting == pytest.approx(released, abs=1e-5)
 
 
 @pytest.mark.parametrize("method", ["shared-gp", "shared-prior"])

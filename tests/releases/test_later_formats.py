@@ -41,7 +41,7 @@ def test_a_secure_campaign_opens_whole_and_can_finish(tmp_path):
     assert holders[1].answer(request) == answer
     assert tuner.broadcasts == server.broadcasts == [federation.checked(broadcast)]
     with pytest.raises(fb.FedBoTorchError, match="only once"):
-        holders[1].answer(federation.plan.round(0).secure.requests([])["bank"])
+        holders[1].answer(federation.round(0).secure.requests([])["bank"])
     # Round 1's envelope was sealed and submitted before the sample was taken.
     requests = server.close_round(1)
     assert len(requests["bank"].shares) == 1

@@ -44,7 +44,7 @@ class Parties:
 
     def requests(self, envelopes, round_=0):
         """What a server that keeps to no rule can send."""
-        return self.federation.plan.round(round_).secure.requests(envelopes)
+        return self.federation.round(round_).secure.requests(envelopes)
 
     def answers(self, requests):
         return [self.holder(name).answer(each) for name, each in requests.items()]

@@ -31,7 +31,7 @@ def total(answers):
 
 def test_a_site_that_the_server_singles_out_keeps_all_its_noise(tmp_path):
     parties = Parties(tmp_path, space=WIDE)
-    round_ = parties.federation.plan.round(0).secure
+    round_ = parties.federation.round(0).secure
     requests = parties.requests([parties.sealed("lyon", torch.zeros(round_.length))])
     # One holder gives the server its share, with no noise.
     betrayed = round_._opened(requests.pop("bank").shares[0], "bank", KEYS["bank"])
@@ -41,7 +41,7 @@ def test_a_site_that_the_server_singles_out_keeps_all_its_noise(tmp_path):
 
 def test_different_lists_give_answers_that_are_uniform_and_refused(tmp_path):
     parties = Parties(tmp_path, space=WIDE, privacy=None)
-    zeros = torch.zeros(parties.federation.plan.round(0).shape[1])
+    zeros = torch.zeros(parties.federation.round(0).shape[1])
     both = [parties.sealed(site, zeros) for site in SITES[:2]]
     requests = parties.requests(both) | {"bank": parties.requests(both[:1])["bank"]}
     answers = parties.answers(requests)
@@ -88,7 +88,7 @@ def test_a_replayed_envelope_is_refused_and_uses_no_answer(parties, place):
 
 def test_a_site_cannot_pass_anothers_shares_off_as_its_own(parties):
     round_, theirs = (
-        parties.federation.plan.round(0).secure,
+        parties.federation.round(0).secure,
         parties.sealed("oslo", UNIT),
     )
     said = round_._said("envelope", "lyon", protocol._hashes(theirs.shares).hex())
@@ -173,7 +173,7 @@ def conversation(tmp_path_factory):
         Request: (request, parties.holder("bank").answer),
         Answer: (
             broadcast.answers[0],
-            parties.federation.plan.round(1).secure.check_answer,
+            parties.federation.round(1).secure.check_answer,
         ),
         fb.Broadcast: (broadcast, parties.tuner("oslo").receive),
     }

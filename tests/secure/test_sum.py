@@ -20,7 +20,7 @@ from tests.helpers import bowl, sample_data
 from tests.integrations.optuna.studies import objective
 from tests.secure.parties import KEYS, SITES, Parties, federation_of, secure_sum
 
-LENGTH = federation_of().plan.round(0).shape[1]
+LENGTH = federation_of().round(0).shape[1]
 WIDE = fb.SearchSpace({"x": fb.Choice(list(range(900)))})
 
 
@@ -71,10 +71,7 @@ def test_a_simulation_adds_that_noise_and_decodes_with_it():
     ratio = first.broadcasts[0].vectors.norm() / second.broadcasts[0].vectors.norm()
     assert ratio == pytest.approx(math.sqrt(3 / 2), rel=1e-3)
     assert first.epsilon == second.epsilon
-    assert (
-        secure.plan.campaign.noise_multiplier
-        == math.sqrt(3 / 2) * secure.noise_multiplier
-    )
+    assert secure.context.noise_multiplier == math.sqrt(3 / 2) * secure.noise_multiplier
     assert len(secure.recommend(first.broadcasts)) == 1
     with pytest.raises(fb.FedBoTorchError, match="lacks the answers"):
         fb.Tuner(secure, "oslo", key=KEYS["oslo"]).receive(first.broadcasts[0])
@@ -110,7 +107,7 @@ def test_a_campaign_gives_a_trusted_servers_trials_and_shows_no_update(
 
 def test_any_shares_but_all_are_uniform(tmp_path):
     parties = Parties(tmp_path, space=WIDE)
-    round_ = parties.federation.plan.round(0).secure
+    round_ = parties.federation.round(0).secure
     requests = parties.requests([parties.sealed("oslo", torch.zeros(round_.length))])
     shares = [
         np.frombuffer(round_._opened(r.shares[0], n, KEYS[n]), "<u8")

@@ -49,7 +49,7 @@ def test_a_bad_update_is_left_out_and_logged(bad, reason, caplog):
 
 def test_zeros_count_as_absence_and_a_huge_update_is_clipped():
     assert seeded(update(0 * ONES), terms=EVERYONE) == seeded(terms=EVERYONE)
-    at_the_norm = ONES / ONES.norm() * EVERYONE.plan.round(0).aggregation().update_norm
+    at_the_norm = ONES / ONES.norm() * EVERYONE.round(0).aggregation().update_norm
     assert seeded(update(1e9 * ONES), terms=EVERYONE) == seeded(
         update(at_the_norm), terms=EVERYONE
     )

@@ -7,7 +7,7 @@ import torch
 
 import fedbotorch as fb
 from fedbotorch.simulation import batches
-from fedbotorch.site import History
+from fedbotorch.trials import History
 from tests.helpers import (
     LISTED,
     METHODS,

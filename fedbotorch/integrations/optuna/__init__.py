@@ -4,6 +4,6 @@ from fedbotorch import checks
 
 checks.extra("optuna", "optuna", "FederatedSampler")
 
-from fedbotorch.integrations.optuna.sampler import FederatedSampler  # noqa: E402
+from fedbotorch.integrations.optuna.federated_sampler import FederatedSampler  # noqa: E402
 
 __all__ = ["FederatedSampler"]

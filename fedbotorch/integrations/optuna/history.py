@@ -1,6 +1,8 @@
 """A study's trials as a site's history."""
 
+import math
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 from optuna.study import StudyDirection
@@ -9,19 +11,19 @@ from optuna.trial import FrozenTrial, TrialState
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.federation import Federation
-from fedbotorch.integrations.optuna.measures import Measures
-from fedbotorch.site import History
 from fedbotorch.space import SearchSpace
+from fedbotorch.trials import History, Measurement, ObjectiveSpec
+from fedbotorch.trials.objective import Vector
 
-# The key of a trial's system attribute that holds its proposal: the fields of a
-# `Suggestion`, and the federation's `fingerprint`.
+# The key of a trial's system attribute that holds what the sampler proposed: its `x`,
+# `params` and `source`, and the federation's `fingerprint`.
 PROPOSAL = "fedbotorch:proposal"
 Proposal = dict[str, Any]
 _SCORED = (TrialState.COMPLETE, TrialState.PRUNED)
 
 
 def proposal_in(attributes: dict[str, Any], federation: Federation) -> Proposal | None:
-    """The one in a trial's system attributes, unless it came from another study."""
+    """Return a trial's proposal, unless another federation made it."""
     found = attributes.get(PROPOSAL, {})
     return found if found.get("fingerprint") == federation.fingerprint else None
 
@@ -32,10 +34,10 @@ def history_of(
     directions: Sequence[StudyDirection],
     federation: Federation,
 ) -> tuple[History, dict[int, str]]:
-    """The history, and why each finished trial that it lacks is left out."""
+    """Return the history, and the reason for each scored trial that is left out."""
     finished = [trial for trial in trials if trial.state.is_finished()]
-    measures = Measures(finished, directions, federation.plan.goal)
-    history, left_out = History(site, *measures.widths, is_pruned=True), {}
+    reader = _Reader(finished, directions, federation.objective)
+    history, left_out = History(site, *reader.widths, is_pruned=True), {}
     for trial in trials:
         proposal = proposal_in(trial.system_attrs, federation)
         try:
@@ -49,7 +51,7 @@ def history_of(
                 history.start(trial.number, proposal["x"])
             continue
         if trial.state.is_finished():
-            history.finish(trial.number, x, measures.of(trial))
+            history.finish(trial.number, x, reader.measurement(trial))
         else:
             history.start(trial.number, x)
     name = "the number of the study's trials in the federation's space"
@@ -60,7 +62,7 @@ def history_of(
 def _point(
     trial: FrozenTrial, proposal: Proposal | None, space: SearchSpace
 ) -> list[float]:
-    """Where a trial lies, or a refusal if that is outside the space or not known.
+    """Return a trial's point, and refuse one that is outside the space or not known.
 
     The proposal stands in for what the objective has not asked for. Without one, a
     parameter that a scored trial never asked for had no effect, like an inactive one.
@@ -73,3 +75,56 @@ def _point(
         return proposal["x"]
     check_params = space.partial if params and trial.state in _SCORED else space.checked
     return space.encode_partial(check_params("params", params)).tolist()
+
+
+class _Reader:
+    """Reads finished trials, with a margin for every constraint that any of them has.
+
+    Attributes:
+        widths: How many scores and how many margins each trial gets.
+    """
+
+    def __init__(
+        self,
+        trials: Sequence[FrozenTrial],
+        directions: Sequence[StudyDirection],
+        objective: ObjectiveSpec,
+    ) -> None:
+        self._signs = [1 if d == StudyDirection.MAXIMIZE else -1 for d in directions]
+        self._objective = objective
+        self._limited = sorted({key for t in trials for key in self._margins(t)})
+        self._stops = {t.last_step for t in trials if t.state == TrialState.PRUNED}
+        self.widths = len(directions), len(self._limited)
+
+    def measurement(self, trial: FrozenTrial) -> Measurement:
+        known = self._margins(trial)
+        margins = tuple(known.get(key, math.nan) for key in self._limited)
+        curve = {
+            step: self._scores([value]) + margins
+            for step, value in trial.intermediate_values.items()
+            if step in self._stops and math.isfinite(value)
+        }
+        if trial.state == TrialState.PRUNED and trial.last_step in curve:
+            return Measurement(None, curve)
+        if trial.state == TrialState.COMPLETE and all(map(math.isfinite, trial.values)):
+            return Measurement(self._scores(trial.values) + margins, curve)
+        return Measurement()
+
+    def _scores(self, values: Sequence[float]) -> Vector:
+        return tuple(sign * v for sign, v in zip(self._signs, values, strict=True))
+
+    def _margins(self, trial: FrozenTrial) -> dict[str, float]:
+        """Return the known margins in Optuna's constraints and in `limits`."""
+        # Before version 5, Optuna had only a list.
+        listed = dict(enumerate(trial.system_attrs.get("constraints") or ()))
+        constraints = getattr(trial, "constraints", listed)
+        margins = {f"constraint {key}": -value for key, value in constraints.items()}
+        if self._objective.limits:
+            noted = trial.user_attrs.items()
+            metrics = {k: float(v) for k, v in noted if isinstance(v, Real)}
+            metrics |= zip(self._objective.signs, trial.values or (), strict=False)
+            for number, margin in enumerate(self._objective.margins(metrics)):
+                margins[f"limit {number}"] = margin
+        return {
+            key: margin for key, margin in margins.items() if not math.isnan(margin)
+        }

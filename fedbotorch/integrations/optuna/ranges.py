@@ -17,8 +17,8 @@ from fedbotorch.space.subspace import Subspace
 Distributions = Mapping[str, BaseDistribution]
 
 
-def usual(earlier: Sequence[FrozenTrial]) -> Distributions:
-    """Each parameter's distribution, if the last two trials that had it agree.
+def usual_distributions(earlier: Sequence[FrozenTrial]) -> Distributions:
+    """Return each parameter's distribution, if the last two trials that had it agree.
 
     One that depends on other parameters thus confines nothing before it is asked for.
     """
@@ -29,8 +29,8 @@ def usual(earlier: Sequence[FrozenTrial]) -> Distributions:
     return {name: two[0] for name, two in latest.items() if two[0] == two[-1]}
 
 
-def fixed(study: Study, trial: FrozenTrial) -> Params:
-    """By `PartialFixedSampler`, by `enqueue_trial`, or by being asked for already."""
+def fixed_params(study: Study, trial: FrozenTrial) -> Params:
+    """Return what `PartialFixedSampler`, `enqueue_trial` or earlier calls fixed."""
     values: Params = {}
     sampler: Any = study.sampler
     # It has no public way to tell its base sampler what it fixes.
@@ -39,22 +39,22 @@ def fixed(study: Study, trial: FrozenTrial) -> Params:
     return values | trial.system_attrs.get("fixed_params", {}) | trial.params
 
 
-def part_for(
+def subspace_for(
     space: SearchSpace, ranges: Distributions, values: Params
 ) -> Subspace | None:
-    """The part that keeps to all that the space can, or None for the whole of it."""
+    """Confine the space to the ranges and values that it can meet, or return None."""
     allowed = {name: _overlap(space, name, each) for name, each in ranges.items()}
     for name in values.keys() & space.axes.keys():
         with suppress(ArgumentError):
             allowed[name] = [space.axes[name].checked(name, values[name])]
     if not any(allowed.values()):
         return None
-    part = Subspace(space, {name: each for name, each in allowed.items() if each})
-    return None if part.is_empty else part
+    subspace = Subspace(space, {name: each for name, each in allowed.items() if each})
+    return None if subspace.is_empty else subspace
 
 
 def _overlap(space: SearchSpace, name: str, distribution: Any) -> list[Any]:
-    """The options or the ends that both have. Empty if that is none, or all."""
+    """Return the options or the ends that both allow, unless that is none or all."""
     axis: Any = space.axes.get(name)
     if isinstance(axis, ChoiceAxis):
         shared = [o for o in axis.options if fitting({name: o}, {name: distribution})]
@@ -65,13 +65,13 @@ def _overlap(space: SearchSpace, name: str, distribution: Any) -> list[Any]:
     return [] if ends == axis.between(axis.low, axis.high) else ends
 
 
-def can_meet(space: SearchSpace, ranges: Distributions) -> bool:
-    """Whether keeping to `ranges` would confine the search."""
+def confines(space: SearchSpace, ranges: Distributions) -> bool:
+    """Tell whether keeping to `ranges` would confine the search."""
     return any(_overlap(space, name, each) for name, each in ranges.items())
 
 
 def fitting(params: Params, distributions: Distributions) -> Params:
-    """The values that their distributions hold, in those distributions' types."""
+    """Keep the values that lie in their distributions, in the distributions' types."""
     held = {}
     for name, distribution in distributions.items():
         try:

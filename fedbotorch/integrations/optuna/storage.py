@@ -1,6 +1,6 @@
 """A study as a site's storage. It holds all of the sampler's state."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ from optuna.trial import FrozenTrial
 from fedbotorch import checks as check
 from fedbotorch.errors import StorageError
 from fedbotorch.federation import Federation
-from fedbotorch.federation.terms import BYTES_PER_NUMBER
+from fedbotorch.federation.arguments import BYTES_PER_NUMBER
 from fedbotorch.formats import check_format, naming
 from fedbotorch.formats.store import now
 from fedbotorch.integrations.optuna.history import (
@@ -23,7 +23,7 @@ from fedbotorch.messages import Broadcast, Envelope, Update
 from fedbotorch.privacy.charging import remembered
 from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.secure.keys import Key
-from fedbotorch.site import History, Storage, Suggestion
+from fedbotorch.trials import History, TrialRecord
 from fedbotorch.tuner import Tuner
 
 _FORMAT, _VERSION = "fedbotorch.study", 1
@@ -35,8 +35,8 @@ _ENVELOPE = "fedbotorch:envelope:{}"
 _LEDGER = "fedbotorch:ledger"
 
 
-class StudyStorage(Storage):
-    """A study as it stands now. Making one pins the study to the site.
+class StudyStorage:
+    """A snapshot of a study. The first one ties the study to its federation and site.
 
     It reads Optuna's storage directly, as Optuna's samplers do, since Hyperband hands a
     sampler a view of the study that hides the other brackets and all attributes.
@@ -76,11 +76,8 @@ class StudyStorage(Storage):
 
     @property
     def left_out(self) -> dict[int, str]:
-        """Why each scored trial that the history lacks is not in it."""
+        """The reason for each scored trial that is left out of the history."""
         return self._read[1]
-
-    def histories(self) -> list[History]:
-        return [self.history]
 
     def broadcasts(self) -> dict[int, Broadcast]:
         self._parsed = {
@@ -93,19 +90,17 @@ class StudyStorage(Storage):
         note = {"message": broadcast.to_json(), "time": now()}
         self._note(_BROADCAST.format(broadcast.round), note)
 
-    def updates(self, round_: int) -> list[Update]:
-        note = self._notes.get(_UPDATE.format(round_))
-        return [Update.from_json(note["message"])] if note else []
-
-    def add_updates(self, updates: Sequence[Update], trials: int) -> None:
-        (update,) = updates
-        note = {"message": update.to_json(), "trials": trials, "time": now()}
-        self._note(_UPDATE.format(update.round), note)
+    def update(self, round_: int, make: Callable[[], Update]) -> Update:
+        """Return a round's recorded update. If there is none yet, record `make()`."""
+        if (name := _UPDATE.format(round_)) not in self._notes:
+            text, trials = make().to_json(), len(self.history)
+            self._note(name, {"message": text, "trials": trials, "time": now()})
+        return Update.from_json(self._notes[name]["message"])
 
     def envelope(
         self, update: Update, key: Key | None, ledger: Ledger | None
     ) -> Envelope:
-        """The round's first, which is paid for and recorded before it is returned."""
+        """Return a round's envelope, which is charged and recorded when it is made."""
         study = f"study {self._study.study_name!r}"
         ledger, mark = remembered(study, known := self._notes.get(_LEDGER), ledger)
         if mark is not None and mark != known:
@@ -119,14 +114,17 @@ class StudyStorage(Storage):
         attributes = self._storage.get_trial_system_attrs(trial._trial_id)
         return proposal_in(attributes, self._federation)
 
-    def propose(self, trial: FrozenTrial, suggestion: Suggestion) -> None:
-        proposal = suggestion._asdict() | {"fingerprint": self._federation.fingerprint}
+    def propose(self, trial: FrozenTrial, suggested: TrialRecord) -> None:
+        proposal = {
+            name: getattr(suggested, name) for name in ("x", "params", "source")
+        }
+        proposal["fingerprint"] = self._federation.fingerprint
         self._storage.set_trial_system_attr(trial._trial_id, PROPOSAL, proposal)
 
     def reuse(self, earlier: "StudyStorage") -> None:
-        """Take over the work of an earlier look, perhaps at another study."""
+        """Take over the caches of an earlier snapshot, where they are still valid."""
         self._parsed = earlier._parsed
-        # The method's cache holds only while trials and broadcasts are added.
+        # The optimizer's cache holds only while trials and broadcasts are added.
         has_heard_all = self._parsed.keys() <= set(self._broadcast_texts())
         if self.history.extends(earlier.history) and has_heard_all:
             self.history.cache = earlier.history.cache
@@ -136,12 +134,11 @@ class StudyStorage(Storage):
         return [note["message"] for note in map(self._notes.get, keys) if note]
 
     def _check_room(self) -> None:
-        engine = getattr(
-            getattr(self._storage, "_backend", self._storage), "engine", None
-        )
+        backend = getattr(self._storage, "_backend", self._storage)
+        engine = getattr(backend, "engine", None)
         if engine is None or engine.name not in ("mysql", "mariadb"):
             return
-        rounds, secure = self._federation.plan.rounds, self._federation.secure
+        rounds, secure = self._federation.rounds, self._federation.secure
         vectors, length = rounds[0].shape if rounds else (0, 0)
         # In base64, each holder's answer takes 11 characters a number, and its header.
         answers = len(secure.holders) * (11 * length + 400) if secure else 0
@@ -153,19 +150,17 @@ class StudyStorage(Storage):
             )
 
     def _pin(self, study: str, site: str) -> None:
-        federation, notes = self._federation, self._notes
-        new = {"format": _FORMAT, "version": _VERSION, "fingerprint": None}
-        pin = notes.get(_PIN, new | {"site": site})
+        own = self._federation.fingerprint
+        if _PIN not in self._notes:
+            header = {"format": _FORMAT, "version": _VERSION}
+            self._note(_PIN, header | {"fingerprint": own, "site": site})
         with naming(f"cannot read {study}"):
-            check_format(pin, _FORMAT, _VERSION)
-        prefixes = (_UPDATE.format(""), _BROADCAST.format(""))
-        is_used = _PIN in notes and any(key.startswith(prefixes) for key in notes)
-        if federation.claims(study, pin["fingerprint"], has_messages=is_used):
-            self._note(_PIN, pin | {"fingerprint": federation.fingerprint})
-        elif pin["fingerprint"] != federation.fingerprint:
+            check_format(pin := self._notes[_PIN], _FORMAT, _VERSION)
+        if pin["fingerprint"] != own:
             raise StorageError(
-                f"{study} belongs to another federation. Give a new campaign a new "
-                "study, and carry the trials over with new.add_trials(old.trials)"
+                f"{study} belongs to another federation. "
+                f"{self._federation.advice(pin['fingerprint'])}Give a new campaign a "
+                "new study, and carry the trials over with new.add_trials(old.trials)"
             )
         if pin["site"] != site:
             raise StorageError(f"{study} belongs to site {pin['site']!r}, not {site!r}")

@@ -1,0 +1,253 @@
+"""Optuna's interface to a site."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from optuna import Study
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler, RandomSampler
+from optuna.search_space import intersection_search_space
+from optuna.trial import FrozenTrial, TrialState
+
+from fedbotorch import checks as check
+from fedbotorch import keyed, pickles
+from fedbotorch.devices import on_cpu
+from fedbotorch.federation import Federation
+from fedbotorch.formats.export import counted
+from fedbotorch.integrations.optuna import ranges
+from fedbotorch.integrations.optuna.storage import StudyStorage
+from fedbotorch.messages import Broadcast, Envelope, Update
+from fedbotorch.optimizers import Optimizer
+from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.secure.keys import Key
+from fedbotorch.secure.outbox import check_sealing, require_key
+from fedbotorch.site import SiteEngine
+from fedbotorch.space.subspace import Subspace
+
+logger = logging.getLogger("fedbotorch.optuna")
+
+
+@on_cpu
+class FederatedSampler(BaseSampler):
+    """Makes an Optuna study one site of a federation. It never waits for the server.
+
+    All its state is in the study, so a new sampler resumes a stored one. Its first use
+    pins the study to this federation and site. The study's directions hold, whatever
+    the federation's, and `n_trials` is the budget.
+
+    Args:
+        site: Its name on the roster.
+        independent_sampler: Chooses the parameters that are not in the federation's
+            space. By default they are drawn at random.
+        optimizer: Chooses the federation's parameters, as for `Tuner`.
+        prior: An earlier campaign's `federation.prior(broadcasts)`, as for `Tuner`.
+        key: Its secret key, which a secure sum requires.
+        ledger: The site's own ledger, in a secure sum. The study remembers it.
+
+    Examples:
+        >>> import optuna
+        >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
+        >>> federation = fb.Federation(space, ["oslo"], trials=10, privacy=None)
+        >>> sampler = fb.integrations.optuna.FederatedSampler(federation, "oslo")
+        >>> study = optuna.create_study(sampler=sampler)
+        >>> study.optimize(lambda trial: trial.suggest_float("x", 0, 1), n_trials=5)
+        >>> broadcast = fb.Server(federation).release(0, [sampler.update(study, 0)])
+        >>> sampler.receive(study, broadcast)
+        >>> "fedbotorch:broadcast:0" in study.user_attrs
+        True
+    """
+
+    def __init__(
+        self,
+        federation: Federation,
+        site: str,
+        *,
+        independent_sampler: BaseSampler | None = None,
+        optimizer: Optimizer | None = None,
+        prior: torch.nn.Module | None = None,
+        key: Key | None = None,
+        ledger: Ledger | None = None,
+    ) -> None:
+        self._engine = SiteEngine(federation, prior, optimizer)
+        self._federation, self._site = federation, federation.checked_site(site)
+        check_sealing(federation, site, key, ledger)
+        require_key(federation, site, key)
+        self._optimizer, self._key, self._ledger = optimizer, key, ledger
+        if independent_sampler is not None:
+            check.instance("independent_sampler", independent_sampler, BaseSampler)
+        self._independent = independent_sampler
+        self._warned: set[str] = set()
+        self._has_warned_of_left_out = False
+        # Optuna calls a sampler from many threads. `_last` only saves time.
+        self._lock = threading.Lock()
+        self._last: StudyStorage | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickles.as_call(
+            "integrations.optuna.FederatedSampler",
+            self._federation,
+            self._site,
+            independent_sampler=self._independent,
+            optimizer=self._optimizer,
+            prior=self._engine.prior,
+            key=self._key,
+            ledger=self._ledger,
+        )
+
+    def update(self, study: Study, round_: int) -> Update | Envelope:
+        """Summarise all the trials finished so far, as a round's update for the server.
+
+        The study records it, so asking again gives the same update. In a secure sum
+        it is a sealed `Envelope`.
+        """
+        round_ = self._federation.round(round_).number
+        with self._lock:
+            storage = self._snapshot(check.instance("study", study, Study))
+            self._warn_of_left_out(storage)
+            update = storage.update(
+                round_, lambda: self._engine.updates([storage.history], round_)[0]
+            )
+            if self._federation.secure is None:
+                return update
+            return storage.envelope(update, self._key, self._ledger)
+
+    def receive(self, study: Study, broadcast: Broadcast) -> None:
+        """Store a broadcast in the study. They may come late, in any order, twice."""
+        broadcast = self._federation.checked(broadcast)
+        with self._lock:
+            storage = self._snapshot(check.instance("study", study, Study))
+            if self._engine.should_keep(broadcast, storage.broadcasts()):
+                storage.add_broadcast(broadcast)
+
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        # These are the objective's own distributions, as Optuna refuses any others.
+        # The federation's other parameters get their values in `sample_independent`.
+        used = intersection_search_space(self._snapshot(study).trials())
+        shared = self._federation.space.parameters
+        return {name: used[name] for name in shared if name in used}
+
+    def sample_relative(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        search_space: dict[str, BaseDistribution],
+    ) -> dict[str, Any]:
+        # The whole setting is chosen at the first call. The rest of it is chosen again
+        # if the objective then asks for a range that does not hold its value.
+        space = self._federation.space
+        if search_space.keys().isdisjoint(space.parameters):
+            return {}
+        with self._lock:
+            before = self._snapshot(study, but=trial)
+            if proposal := before.proposal(trial):
+                found = ranges.fitting(proposal["params"], search_space)
+                missed = {n: d for n, d in search_space.items() if n not in found}
+                if not ranges.confines(space, missed):
+                    return found
+            allowed = {**ranges.usual_distributions(before.trials()), **search_space}
+            within = ranges.subspace_for(
+                space, allowed, ranges.fixed_params(study, trial)
+            )
+            return ranges.fitting(
+                self._propose(study, trial, before, within), search_space
+            )
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        if found := self.sample_relative(
+            study, trial, {param_name: param_distribution}
+        ):
+            return found[param_name]
+        self._warn_once(param_name, param_distribution)
+        key = (
+            self._federation.seed,
+            "independent",
+            self._site,
+            trial.number,
+            param_name,
+        )
+        sampler = self._independent or RandomSampler(int(keyed.uniform(key) * 2**32))
+        return sampler.sample_independent(study, trial, param_name, param_distribution)
+
+    def before_trial(self, study: Study, trial: FrozenTrial) -> None:
+        if self._independent is not None:
+            self._independent.before_trial(study, trial)
+
+    def after_trial(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        state: TrialState,
+        values: Sequence[float] | None,
+    ) -> None:
+        if self._independent is not None:
+            self._independent.after_trial(study, trial, state, values)
+
+    def reseed_rng(self) -> None:
+        if self._independent is not None:
+            self._independent.reseed_rng()
+
+    def _snapshot(self, study: Study, but: FrozenTrial | None = None) -> StudyStorage:
+        return StudyStorage(study, self._federation, self._site, but)
+
+    def _propose(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        before: StudyStorage,
+        within: Subspace | None,
+    ) -> dict[str, Any]:
+        while True:
+            before.reuse(self._last or before)
+            self._last = before
+            if not self._has_warned_of_left_out:
+                self._warn_of_left_out(before)
+            # The study's own pruner decides what runs in full.
+            (suggested,) = self._engine.suggest(
+                [before.history], before.broadcasts(), within=within, may_promote=False
+            )
+            before.propose(trial, suggested)
+            # Optuna has no lock between processes. Of two that write the same point,
+            # at least one sees the other's here, and chooses again.
+            after = self._snapshot(study, but=trial)
+            if before.history.count(suggested.x) or not after.history.count(
+                suggested.x
+            ):
+                return suggested.params
+            before = after
+
+    def _warn_of_left_out(self, storage: StudyStorage) -> None:
+        if left_out := storage.left_out:
+            self._has_warned_of_left_out, first = True, min(left_out)
+            logger.warning(
+                f"{counted(len(left_out), 'trial')} outside the federation's space "
+                f"cannot inform the model or an update. "
+                f"In trial {first}, {left_out[first]}"
+            )
+
+    def _warn_once(self, name: str, distribution: BaseDistribution) -> None:
+        if name in self._warned:
+            return
+        self._warned.add(name)
+        shared = self._federation.space.parameters
+        if name in shared:
+            logger.warning(
+                f"the objective asks for {name!r} from {distribution}, and the "
+                f"federation has {shared[name]}. Where its suggestion does not fit, "
+                "the value is sampled independently"
+            )
+        elif self._independent is None:
+            logger.warning(
+                f"{name!r} is drawn at random, as it is not in the federation's space"
+                + (check.nearest_hint(name, shared) or "; see independent_sampler=")
+            )

@@ -1,5 +1,0 @@
-"""The references that share nothing."""
-
-from fedbotorch.methods.alone.method import Alone, RandomSearch
-
-__all__ = ["Alone", "RandomSearch"]

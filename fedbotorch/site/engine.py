@@ -1,0 +1,211 @@
+"""Turns sites' histories into suggestions and updates, through the three seams."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from botorch.models.model import Model
+from torch import Tensor
+
+from fedbotorch import checks as check
+from fedbotorch.errors import ArgumentError, FedBoTorchError, FormatError
+from fedbotorch.federation import Federation
+from fedbotorch.formats.tensors import unpack
+from fedbotorch.messages import Broadcast, Update
+from fedbotorch.models.means import BlendedPrior
+from fedbotorch.models.merit import merit
+from fedbotorch.optimizers import Optimizer, SiteBatch
+from fedbotorch.optimizers.design import random_point
+from fedbotorch.schedulers import Scheduler, SuccessiveHalving
+from fedbotorch.sharing import Method
+from fedbotorch.site import diagnostics
+from fedbotorch.space.subspace import Subspace
+from fedbotorch.trials import History, TrialRecord
+
+Broadcasts = Mapping[int, Broadcast]
+"""The checked broadcasts that a site holds, by round. Some may be missing."""
+
+# Whatever mode the caller is in, an optimizer may fit a model, and cache tensors.
+_with_autograd = torch.inference_mode(False)
+
+
+class SiteEngine:
+    """Does a site's work for `Tuner`, the Optuna sampler and the simulator alike.
+
+    It has no state. A call takes a batch of histories, which must have equally many
+    finished trials and equally many pending ones. The arguments are those of `Tuner`.
+    """
+
+    def __init__(
+        self,
+        federation: Federation,
+        prior: torch.nn.Module | None = None,
+        optimizer: Optimizer | None = None,
+        scheduler: Scheduler | None = None,
+    ) -> None:
+        self.federation = check.instance("federation", federation, Federation)
+        self.prior = None if prior is None else _checked_prior(prior, federation)
+        optimizer = federation.method.optimizer if optimizer is None else optimizer
+        self.optimizer = check.instance("optimizer", optimizer, Optimizer)
+        scheduler = SuccessiveHalving() if scheduler is None else scheduler
+        self.scheduler = check.instance("scheduler", scheduler, Scheduler)
+        self.rungs = self.scheduler.rungs(federation.objective.full_cost)
+
+    @_with_autograd
+    def suggest(
+        self,
+        histories: Sequence[History],
+        broadcasts: Broadcasts,
+        *,
+        enqueued: Subspace | None = None,
+        within: Subspace | None = None,
+        may_promote: bool = True,
+    ) -> list[TrialRecord]:
+        """Return each site's next trial, for the caller to record.
+
+        Args:
+            enqueued: A setting to try. It waits while a start is still untried.
+            within: What the objective can take. A start outside it is passed over.
+            may_promote: Whether the scheduler may have a stopped setting run again.
+        """
+        federation, sites = self.federation, self._batch(histories)
+        starts = _untried(federation.starts, sites.taken[0])
+        if within is not None:
+            starts = filter(None, (each.inside(within) for each in starts))
+        start = next(starts, None)
+        if subspace := start or enqueued or within:
+            sites = replace(sites, region=subspace.domain)
+        X, sources = self._next_points(sites, broadcasts)
+        if start or enqueued:
+            sources = ["start" if start else "enqueued"] * len(sites)
+        elif may_promote and federation.steps and sites.finished >= federation.initial:
+            for row, history in enumerate(histories):
+                scores = sites.Y[row].nan_to_num(-math.inf).tolist()
+                if (trial := self.scheduler.promote(history, scores)) is not None:
+                    if trial not in history.stopped:
+                        check.refuse(
+                            "what promote returns", "a stopped trial's id", trial
+                        )
+                    X[row], sources[row] = (
+                        X.new_tensor(history.stopped[trial]),
+                        "promoted",
+                    )
+        settings = (subspace or federation.space).decode(X)
+        return [
+            TrialRecord(federation.objective, sites.step, x, params, {"source": source})
+            for x, params, source in zip(X.tolist(), settings, sources, strict=True)
+        ]
+
+    def updates(self, histories: Sequence[History], round_: int) -> list[Update]:
+        """Return each site's summary of its finished trials."""
+        sites = replace(self._batch(histories), pending=None)
+        return self.federation.round(round_).updates(sites)
+
+    def should_keep(self, broadcast: Broadcast, held: Broadcasts) -> bool:
+        """Tell whether a checked broadcast is new to a site, and plausible."""
+        if (earlier := held.get(broadcast.round)) is None:
+            return self.federation.round(broadcast.round).is_plausible(broadcast)
+        if not earlier.vectors.equal(broadcast.vectors.cpu()):
+            raise FormatError(
+                f"this site holds a different broadcast for round {earlier.round}. A "
+                "server that released a round twice has spent its privacy twice"
+            )
+        return False
+
+    @_with_autograd
+    def model(self, history: History, broadcasts: Broadcasts) -> Model:
+        """Return the optimizer's model of one site's finished trials."""
+        if not history:
+            raise FedBoTorchError("there is no model until a trial has finished")
+        return self.optimizer.site_model(self._site(history, broadcasts))
+
+    @_with_autograd
+    def diagnostics(self, history: History, broadcasts: Broadcasts) -> dict[str, Any]:
+        """Return all of `Tuner.diagnostics` but the updates that are due."""
+        federation, model, prior = self.federation, None, None
+        if len(history) >= diagnostics.MIN_TRIALS:
+            site = self._site(history, broadcasts)
+            model = federation.method.optimizer.surrogate(site).first()
+        if broadcasts and federation.method.defines("prior"):
+            prior = federation.prior(list(broadcasts.values()))
+        return diagnostics.of_site(prior, model, federation.space) | {
+            "early_scores": {step: history.correlation(step) for step in self.rungs}
+        }
+
+    def _next_points(
+        self, sites: SiteBatch, broadcasts: Broadcasts
+    ) -> tuple[Tensor, list[str]]:
+        """Return each site's next valid point, `b x d`, and what chose it."""
+        method, initial = self.federation.method, self.federation.initial
+        chooser: object = method
+        if sites.step < initial:
+            X, sources = method.start(sites), ["initial"] * len(sites)
+        elif sites.finished < min(initial, 2):
+            X, sources = random_point(sites), ["random"] * len(sites)
+        elif isinstance(method, Method):
+            heard = [broadcasts[round_] for round_ in sorted(broadcasts)]
+            sites = self._with_prior(sites, broadcasts)
+            X, sources = method.suggest(sites, heard), method.sources(sites, heard)
+        else:
+            X = (chooser := self.optimizer).suggest(self._with_prior(sites, broadcasts))
+            sources = [self.optimizer.source] * len(sites)
+        name = f"{type(chooser).__name__}'s suggestions"
+        X = check.tensor(name, X, (len(sites), sites.domain.dim))
+        # The model must learn of the point that is really tried.
+        return sites.domain.closest(X.detach()), sources
+
+    def _with_prior(self, sites: SiteBatch, broadcasts: Broadcasts) -> SiteBatch:
+        """Give the sites the broadcasts' prior, blended with any earlier campaign's."""
+        method, rounds = self.federation.method, tuple(sorted(broadcasts))
+        if not rounds or not method.defines("prior"):
+            return sites
+        prior = method.prior(sites.campaign, [broadcasts[each] for each in rounds])
+        prior = prior if self.prior is None else BlendedPrior(self.prior, prior)
+        return replace(sites, prior=prior, prior_version=rounds)
+
+    def _site(self, history: History, broadcasts: Broadcasts) -> SiteBatch:
+        site = replace(self._batch([history]), pending=None)
+        return self._with_prior(site, broadcasts)
+
+    def _batch(self, histories: Sequence[History]) -> SiteBatch:
+        size, first, dim = len(histories), histories[0], self.federation.space.dim
+        finished = b"".join(each.finished_rows() for each in histories)
+        pending = b"".join(each.pending_rows() for each in histories)
+        widths = [dim, first.objectives, first.margins, 1]
+        columns = unpack(finished, size, len(first), sum(widths)).split(widths, -1)
+        X, scores, margins, noise_var = (each.contiguous() for each in columns)
+        is_plain = first.objectives + first.margins == 1 or not len(first)
+        return self.federation.batch(
+            [each.name for each in histories],
+            X=X,
+            Y=scores[..., 0] if is_plain else merit(scores, margins),
+            pending=unpack(pending, size, -1, dim) if pending else None,
+            noise_var=noise_var[..., 0] if noise_var.any() else None,
+            objectives=None if is_plain else scores,
+            margins=None if is_plain else margins,
+            caches=[each.cache for each in histories],
+            prior=self.prior,
+            optimizer=self.optimizer,
+        )
+
+
+def _untried(starts: Sequence[Subspace], taken: Tensor) -> Iterator[Subspace]:
+    """Yield the starts that have no trial of their own among the `n x d` points."""
+    free = torch.ones(len(taken), dtype=torch.bool)
+    for start in starts:
+        if len(matches := (start.domain.holds(taken) & free).nonzero()):
+            free[matches[0]] = False
+        else:
+            yield start
+
+
+def _checked_prior(prior: torch.nn.Module, federation: Federation) -> torch.nn.Module:
+    check.instance("prior", prior, torch.nn.Module)
+    probe = torch.full((2, federation.space.dim), 0.5, dtype=torch.float64)
+    try:
+        check.tensor("prior(X), for 2 points,", prior(probe), (2,))
+    except (ArgumentError, RuntimeError) as error:
+        raise ArgumentError(f"prior does not fit this space: {error}") from error
+    return prior
