@@ -9,14 +9,14 @@ import torch
 
 from fedbotorch import bandits
 from fedbotorch.bandits.elimination import rules
+from fedbotorch.bandits.instances import instance
 from fedbotorch.bandits.result import with_error
-from fedbotorch.bench.bandits.instances import instance
 
 RANGES = [(0.2, 0.8), (0.4, 0.6), (0.8, 0.95), (0.05, 0.3)]
 
 
 def random_regret(number: int) -> torch.Tensor:
-    """For each run, on one of twelve kinds of instance."""
+    """Return each run's regret on one of twelve kinds of instance."""
     rng = np.random.default_rng(number)
     sites, arms = rng.choice([2, 4, 6]), rng.choice([3, 6, 12])
     means = rng.uniform(*RANGES[number % 4], arms) + rng.normal(0, 0.05, (sites, arms))

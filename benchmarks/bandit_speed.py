@@ -14,14 +14,14 @@ import networkx as nx
 import torch
 
 from fedbotorch import bandits
-from fedbotorch.bench.bandits.instances import favourites
+from fedbotorch.bandits.instances import favourites
 from fedbotorch.bench.memory import apart, peak_megabytes
 
 
 def plain_gossip_ucb(
     means: list[list[float]], graph: nx.Graph, horizon: int, seed: int
 ) -> float:
-    """One run of Gossip_UCB with lists and loops, for its mean regret."""
+    """Run Gossip_UCB once with lists and loops, and return its mean regret."""
     rng, edges = random.Random(seed), list(graph.edges)
     size, arms = len(means), range(len(means[0]))
     sums = [[float(rng.random() < mean) for mean in row] for row in means]

@@ -1,4 +1,4 @@
-"""One real agent."""
+"""The agent that runs a bandit policy at one real site."""
 
 import math
 import os
@@ -10,13 +10,12 @@ from typing import Any
 import networkx as nx
 
 from fedbotorch import checks as check
+from fedbotorch.bandits import messages
 from fedbotorch.bandits.elimination.peer import EliminationPeer
-from fedbotorch.bandits.settings import GOSSIPING, MAX_ARMS, Settings, labels
-from fedbotorch.bandits.sources import checked_reward
-from fedbotorch.bandits.storage import AgentStore
-from fedbotorch.bandits.topology import Topology
+from fedbotorch.bandits.rewards import checked_reward
+from fedbotorch.bandits.settings import GOSSIPING, MAX_ARMS, Settings, Topology, labels
+from fedbotorch.bandits.storage import LAYOUT, AgentStore
 from fedbotorch.bandits.ucb.peer import UCBPeer
-from fedbotorch.bandits.wire import Agreement
 from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError, BudgetError, StorageError
 from fedbotorch.formats import naming
@@ -24,7 +23,7 @@ from fedbotorch.formats import naming
 
 @on_cpu
 class Agent:
-    """One site's policy: `choose`, `observe`, and swap `message`s with neighbours.
+    """Chooses arms at one site, observes rewards, and swaps messages with neighbours.
 
     Its noise is sampled exactly, from the operating system's entropy, and is stored
     before it leaves. Threads may share an agent.
@@ -32,24 +31,24 @@ class Agent:
     Args:
         graph: All the sites, and who talks to whom. Nodes are named by their text.
         site: This agent's node.
-        arms: Their names, or a count. The arms are then the numbers from 0.
+        arms: The arms' names, or a count, which numbers them from 0.
         horizon: The most pulls that each agent makes.
-        epsilon: What any one reward may reveal. None is no privacy.
-        policy: As for `simulate`, without the two references.
+        epsilon: The privacy budget of any one reward. None adds no noise.
+        policy: As for `simulate`, except "local-ucb" and "central-ucb".
         name: Keeps two campaigns with the same settings apart.
         timeout: Elimination drops a member after this many of the agent's own pulls
-            with no news of it. The default suits one exchange in the graph per pull.
+            without its heartbeat. The default suits one exchange in the graph per pull.
         storage: A file that holds the state after every call. An agent that opens it
             later resumes from there. It holds raw sums, so keep it at the site.
-        insecure_seed: For tests. It makes the noise that of `simulate`'s first run
-            with this seed, and voids the privacy.
+        insecure_seed: For tests. The agent draws the same noise as `simulate`'s first
+            run with this seed, and is not private.
 
     Attributes:
-        site: Its name.
-        neighbours: Their names.
-        arms: Their names or numbers.
-        horizon: As given.
-        epsilon: The cost to one reward. It is infinity if the noise is off or seeded.
+        site: The name of this agent's site.
+        neighbours: The names of the sites that it talks to.
+        arms: The arms' names or numbers.
+        horizon: The most pulls that it makes.
+        epsilon: The privacy cost of one reward; infinity if the noise is off or seeded.
 
     Examples:
         >>> import networkx as nx
@@ -84,50 +83,40 @@ class Agent:
         topology = Topology(graph, self._sites)
         self.site = check.one_of("site", str(site), self._sites)
         self.arms = labels("arms", arms, MAX_ARMS)
-        settings = Settings(
-            policy=check.one_of("policy", policy, GOSSIPING),
-            sites=self._sites,
-            arms=len(self.arms),
-            horizon=horizon,
-            epsilon=epsilon,
-            timeout=topology.timeout if timeout is None else timeout,
-        )
+        check.one_of("policy", policy, GOSSIPING)
+        settings = Settings(topology, len(self.arms), policy, horizon, epsilon, timeout)
         seed = insecure_seed
         if seed is not None:
             seed = check.integer("insecure_seed", seed)
         self.horizon = settings.horizon
         self.epsilon = (seed is None and settings.epsilon) or math.inf
         own = self._sites.index(self.site)
-        neighbours = sorted(topology.graph[own])
-        self.neighbours = tuple(self._sites[each] for each in neighbours)
+        self.neighbours = tuple(self._sites[n] for n in sorted(topology.graph[own]))
         kind = EliminationPeer if policy == "elimination" else UCBPeer
-        self._peer = kind(settings, own, neighbours, seed)
-        self._agreement = Agreement(
-            {
-                "name": check.instance("name", name, str),
-                "policy": policy,
-                "sites": self._sites,
-                "arms": self.arms,
-                "horizon": self.horizon,
-                "epsilon": settings.epsilon,
-                "epochs": self._peer.terms,
-            }
+        self._peer = peer = kind(settings, own, seed)
+        self._fingerprint = messages.Fingerprint(
+            name=check.instance("name", name, str),
+            policy=policy,
+            sites=self._sites,
+            arms=self.arms,
+            horizon=self.horizon,
+            epsilon=settings.epsilon,
+            epochs=peer.rungs,
         )
-        self._lock, self._fault, self._store = threading.RLock(), "", None
-        if storage is not None:
+        self._lock, self._fault = threading.RLock(), ""
+        self._store = None if storage is None else AgentStore(storage, LAYOUT)
+        if self._store:
             owner = {"site": self.site, "insecure_seed": seed}
-            self._store = AgentStore(
-                storage, self._agreement, owner, self._peer.restore
-            )
+            self._store.resume(self._fingerprint, peer.restore, **owner)
 
     def choose(self) -> Any:
-        """The arm to pull next. It changes only after an `observe` or a `receive`."""
+        """Return the arm to pull next. Only `observe` and `receive` change it."""
         with self._reading():
             self._check_budget()
             return self.arms[self._peer.choose()]
 
     def observe(self, arm: Any, reward: float) -> None:
-        """Take a reward in [0, 1], which must not have been given before.
+        """Record a reward in [0, 1], which must not have been given before.
 
         `arm` need not be the latest choice, so rewards may come late. But which arms
         are pulled, and when they are reported, must not depend on the rewards.
@@ -143,40 +132,42 @@ class Agent:
                 self._peer.observe(number, reward)
 
     def message(self, to: Any = None) -> str:
-        """A line of JSON for the neighbour `to`, or a longer one for any neighbour."""
+        """Return a line of JSON for the neighbour `to`, or a longer one for any."""
         reader = None if to is None else self._neighbour("to", str(to))
         with self._writing():
-            return self._agreement.seal(self.site, self._peer.send(reader))
+            return messages.encode(
+                self._fingerprint, self.site, self._peer.send(reader)
+            )
 
     def receive(self, message: str | bytes, *, sender: Any = None) -> None:
-        """Take a neighbour's message, which may be late or doubled.
+        """Take a neighbour's message, which may be late or a duplicate.
 
-        Anything else gets a `FedBoTorchError`, and changes nothing. So does a message
-        in another name than `sender`, where the transport vouches for one. A message
+        An invalid message raises a `FedBoTorchError` and changes nothing. So does one
+        that is not from `sender`, the name that the transport authenticated. A message
         which shows that this agent's storage was lost or rolled back stops the agent.
         """
         with naming("cannot take the message"):
-            name, body = self._agreement.open(message)
-            number = self._neighbour("its sender", name)
+            decoded = messages.decode(self._fingerprint, message)
+            number = self._neighbour("its sender", decoded.sender)
             if sender is not None:
-                check.one_of("its sender", name, [str(sender)])
+                check.one_of("its sender", decoded.sender, [str(sender)])
             with self._writing():
-                self._peer.receive(number, body)
+                self._peer.receive(number, decoded.body)
 
     @property
     def steps(self) -> int:
-        """The rewards observed so far."""
+        """The number of rewards observed so far."""
         return sum(self.pulls.values())
 
     @property
     def pulls(self) -> dict[Any, int]:
-        """The rewards observed so far, for each arm."""
+        """The number of rewards observed so far, for each arm."""
         with self._reading():
             return dict(zip(self.arms, self._peer.pulls.tolist(), strict=True))
 
     @property
     def best(self) -> Any:
-        """The arm that it holds best for all members, or None before it can tell."""
+        """The arm that it estimates to be best for all members, or None at first."""
         with self._reading():
             best = self._peer.best()
         return None if best is None else self.arms[best]
@@ -212,9 +203,9 @@ class Agent:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        """A change that is not stored stops the agent, lest its noise be redrawn."""
+        """Store a change. If that fails, stop the agent, so no noise is drawn twice."""
         with self._reading():
-            self._fault = "a call was cut short; make a new Agent on its storage"
+            self._fault = "a call was interrupted; make a new Agent on its storage"
             try:
                 yield
                 if self._store:

@@ -1,4 +1,4 @@
-"""What a simulation of bandits gives back."""
+"""The result of a bandit simulation."""
 
 import math
 import os
@@ -21,23 +21,23 @@ _SHOWN = 12
 @on_cpu
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class BanditResult:
-    """The runs of one `bandits.simulate`. It prints as a table.
+    """Holds the runs of one call to `bandits.simulate`, and prints as a table.
 
     Attributes:
-        policy: What was run.
-        epsilon: The cost to one reward: 0.0 if nothing was shared, and infinity if it
-            was shared without privacy.
-        sites: Their names.
-        arms: Their names, or their numbers.
+        policy: The name of the policy.
+        epsilon: The privacy cost of one reward. It is 0.0 if nothing was shared, and
+            infinity if rewards were shared without noise.
+        sites: The sites' names.
+        arms: The arms' names, or their numbers.
         means: The true means, `sites x arms`.
         regret: `runs x sites`. Over an agent's pulls, the sum of how far the arm's
             global mean lies below the best. NaN if the means are unknown.
         pulls: `runs x sites x arms`.
-        choices: `runs x sites`, the number of the arm that each holds best at the end.
-        steps: `points`, at which `curve` is taken.
+        choices: `runs x sites`, the index of the arm that each site ends up preferring.
+        steps: `points`, the steps at which `curve` is recorded.
         curve: `runs x points`, the regret so far, averaged over the survivors.
         survivors: `sites`, False for those that died.
-        messages: `runs`, how many arrived. An exchange is two.
+        messages: `runs`, the number of messages delivered. An exchange has two.
         lambda2: The gossip matrix's second eigenvalue. Near 1, news spreads slowly.
     """
 
@@ -57,7 +57,7 @@ class BanditResult:
 
     @property
     def found(self) -> float:
-        """The share of survivors, over all runs, whose choice is the best for them."""
+        """The share of survivors, over all runs, that chose the survivors' best arm."""
         means = self.means[self.survivors].mean(0)
         gaps = (means.max() - means)[self.choices[:, self.survivors]]
         return math.nan if gaps.isnan().any() else (gaps < 1e-12).double().mean().item()
@@ -67,29 +67,16 @@ class BanditResult:
         write_csv(path, *self._rows())
 
     def to_pandas(self) -> "pd.DataFrame":
-        """The rows of `to_csv`."""
+        """Return the rows of `to_csv` as a data frame."""
         return data_frame(*self._rows())
 
     def __repr__(self) -> str:
         rows = [("site", "regret", "choice", "its share of pulls", "best there")]
-        for site, name in enumerate(self.sites[:_SHOWN]):
-            choice = int(self.choices[:, site].cpu().mode().values)
-            pulls, means = self.pulls[:, site], self.means[site]
-            rows.append(
-                (
-                    name if self.survivors[site] else f"{name} (died)",
-                    with_error(self.regret[:, site]),
-                    str(self.arms[choice]),
-                    f"{pulls[:, choice].sum() / pulls.sum().clamp(min=1):.1%}",
-                    "?" if means.isnan().any() else str(self.arms[means.argmax()]),
-                )
-            )
-        lines = [text_table(rows)]
+        rows += map(self._site_row, range(min(len(self.sites), _SHOWN)))
+        runs = f"{counted(len(self.regret), 'run')} of {self.steps[-1]:,} steps"
+        lines = [f"{self.label}: {runs}, λ₂ = {self.lambda2:.4f}", text_table(rows)]
         if len(self.sites) > _SHOWN:
             lines.append(f"and {len(self.sites) - _SHOWN:,} more sites")
-        runs = counted(len(self.regret), "run")
-        title = f"{self.label}: {runs} of {self.steps[-1]:,} steps"
-        lines.insert(0, f"{title}, λ₂ = {self.lambda2:.4f}")
         if not math.isnan(self.found):
             lines.append(
                 f"mean regret {with_error(self.curve[:, -1])}; "
@@ -100,11 +87,19 @@ class BanditResult:
     @property
     def label(self) -> str:
         """The policy, with its ε if it is private."""
-        is_private = 0 < self.epsilon < math.inf
+        if 0 < self.epsilon < math.inf:
+            return f"{self.policy}, ε = {upper_bound(self.epsilon, 6)}"
+        return self.policy
+
+    def _site_row(self, site: int) -> tuple[str, str, str, str, str]:
+        choice = int(self.choices[:, site].cpu().mode().values)
+        pulls, means = self.pulls[:, site], self.means[site]
         return (
-            f"{self.policy}, ε = {upper_bound(self.epsilon, 6)}"
-            if is_private
-            else self.policy
+            self.sites[site] + ("" if self.survivors[site] else " (died)"),
+            with_error(self.regret[:, site]),
+            str(self.arms[choice]),
+            f"{pulls[:, choice].sum() / pulls.sum().clamp(min=1):.1%}",
+            "?" if means.isnan().any() else str(self.arms[means.argmax()]),
         )
 
     def _rows(self) -> tuple[list[str], list[list[Any]]]:
@@ -118,7 +113,7 @@ class BanditResult:
 
 
 def with_error(samples: Tensor) -> str:
-    """The mean over runs, and its standard error if there are several."""
+    """Format the mean over runs, and its standard error if there are several."""
     mean = samples.mean().item()
     if math.isnan(mean):
         return "unknown"

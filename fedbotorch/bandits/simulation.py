@@ -1,7 +1,8 @@
-"""All agents in one process."""
+"""Simulates all the agents of a federated bandit in one process."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import networkx as nx
@@ -13,8 +14,7 @@ from fedbotorch.bandits.elimination.run import run_elimination
 from fedbotorch.bandits.result import BanditResult
 from fedbotorch.bandits.rewards import Rewards
 from fedbotorch.bandits.scenario import Exchanges, Scenario
-from fedbotorch.bandits.settings import GOSSIPING, Settings
-from fedbotorch.bandits.topology import Topology
+from fedbotorch.bandits.settings import GOSSIPING, Settings, Topology
 from fedbotorch.bandits.ucb.run import run_ucb
 from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError
@@ -40,10 +40,10 @@ def simulate(
     width: float = 1.0,
     progress: Callable[[int, int], None] | None = None,
 ) -> BanditResult:
-    """Let sites that gossip on a graph look for the arm with the best mean over sites.
+    """Simulate sites that gossip on a graph to find the arm with the best mean.
 
     At each step every agent pulls one arm, and the two ends of one random edge talk.
-    The noise is seeded: a simulation shows the utility, and protects no one.
+    The noise is seeded, so a simulation shows the utility but is not private.
 
     Args:
         rewards: A `Rewards`, or a `sites x arms` tensor or list of Bernoulli means.
@@ -52,13 +52,13 @@ def simulate(
         policy: "elimination"; "gossip-ucb" and its private form "fed-ucb"; the
             baselines that noise each reward, "laplace-ucb" at 1/ε and "naive-ucb" at
             horizon/ε; or the references "local-ucb" and "central-ucb".
-        horizon: The pulls of each agent.
-        epsilon: What any one reward may reveal. None is no privacy.
+        horizon: The number of pulls that each agent makes.
+        epsilon: The privacy budget of any one reward. None adds no noise.
         runs: Independent repeats. Each depends on `seed` and its own number alone.
         loss: The chance that an exchange is lost.
         deaths: For each site that dies, its last step. From then on, regret is against
             the best arm for the survivors.
-        timeout: Elimination drops a member after this many steps with no news of it.
+        timeout: Elimination drops a member after this many steps without its heartbeat.
             The default suits the graph, and is at least 1,000.
         width: A factor on a UCB policy's confidence width. It does not affect privacy.
         progress: Called with the work done and the total.
@@ -79,44 +79,14 @@ def simulate(
             f"graph has {len(topology.sites)} nodes, but rewards has "
             f"{len(rewards.sites)} sites"
         )
-    settings = Settings(
-        policy=policy,
-        sites=topology.sites,
-        arms=len(rewards.arms),
-        horizon=horizon,
-        epsilon=epsilon,
-        timeout=topology.timeout if timeout is None else timeout,
-        width=width,
-    )
-    if not 0 <= check.finite("loss", loss) <= 1:
-        check.refuse("loss", "in [0, 1]", loss)
+    arms = len(rewards.arms)
+    settings = Settings(topology, arms, policy, horizon, epsilon, timeout, width)
+    cells = check.integer("sites · arms", rewards.means.numel(), 1, _MAX_CELLS)
+    runs = check.integer("runs", runs, 1, min(100_000, 100 * _MAX_CELLS // cells))
     if progress is not None and not callable(progress):
         check.refuse("progress", "callable", progress)
-    scenario = Scenario(
-        settings=settings,
-        rewards=rewards,
-        topology=topology,
-        loss=float(loss),
-        lifetimes=_lifetimes(deaths, topology.sites, settings.horizon),
-        seed=check.integer("seed", seed),
-    )
-    cells = check.integer("sites · arms", rewards.means.numel(), 1, _MAX_CELLS)
-    most_runs = min(100_000, 100 * _MAX_CELLS // cells)
-    return _run(scenario, check.integer("runs", runs, 1, most_runs), progress)
-
-
-def _lifetimes(
-    deaths: Mapping[Any, int] | None, sites: Sequence[str], horizon: int
-) -> np.ndarray:
-    lifetimes = np.full(len(sites), horizon)
-    for site, step in check.instance(
-        "deaths", {} if deaths is None else deaths, Mapping
-    ).items():
-        number = sites.index(check.one_of("each site in deaths", str(site), sites))
-        lifetimes[number] = min(check.integer(f"deaths[{site!r}]", step, 0), horizon)
-    if lifetimes.max() < horizon:
-        raise ArgumentError("deaths must leave at least one site alive")
-    return lifetimes
+    scenario = Scenario(settings, rewards, loss, {} if deaths is None else deaths, seed)
+    return _run(scenario, runs, progress)
 
 
 def _run(
@@ -124,7 +94,7 @@ def _run(
 ) -> BanditResult:
     settings, done = scenario.settings, 0
 
-    def tick(steps: int) -> None:
+    def on_steps(steps: int) -> None:
         nonlocal done
         done += steps
         if progress:
@@ -135,7 +105,8 @@ def _run(
     survivors = scenario.lifetimes == settings.horizon
     batches = []
     for first in range(0, runs, size):
-        regret, pulls, choices = run(scenario, range(runs)[first : first + size], tick)
+        batch = range(runs)[first : first + size]
+        regret, pulls, choices = run(scenario, batch, on_steps)
         curve = regret[..., survivors].mean(-1).cumsum(-1)
         batches.append((regret.sum(1), curve, pulls, choices))
     regret, curve, pulls, choices = map(np.concatenate, zip(*batches, strict=True))
@@ -146,16 +117,12 @@ def _run(
         messages = [2 * int(scenario.lifetimes.sum())] * runs
     else:
         messages = [0] * runs
-    means = scenario.rewards.means
-
-    def tensor(values: Any) -> torch.Tensor:
-        return torch.tensor(values, device=means.device)
-
+    tensor = partial(torch.tensor, device=scenario.rewards.means.device)
+    without_noise = 0.0 if settings.policy == "local-ucb" else math.inf
     return BanditResult(
         policy=settings.policy,
-        epsilon=settings.epsilon
-        or (0.0 if settings.policy == "local-ucb" else math.inf),
-        sites=tuple(settings.sites),
+        epsilon=settings.epsilon or without_noise,
+        sites=settings.sites,
         arms=scenario.rewards.arms,
         regret=tensor(regret),
         pulls=tensor(pulls),
@@ -164,6 +131,6 @@ def _run(
         curve=tensor(curve),
         messages=tensor(messages),
         survivors=tensor(survivors),
-        means=means,
-        lambda2=scenario.topology.lambda2,
+        means=scenario.rewards.means,
+        lambda2=settings.topology.lambda2,
     )

@@ -1,65 +1,48 @@
-"""One agent's state on disk, as JSON in a store."""
+"""Keeps one agent's state on disk, as JSON in a store."""
 
 from collections.abc import Callable
 from typing import Any
 
-from fedbotorch.bandits.wire import Agreement
+from fedbotorch.bandits.messages import Fingerprint
 from fedbotorch.errors import StorageError
 from fedbotorch.formats import checksums, store
 
 # Version 1 has only the table of facts.
 LAYOUT = store.Layout("agent store", steps=("", checksums.STEP))
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RuntimeError)
 
 
-class AgentStore:
-    """Only the agent that opened the file last may write it.
+class AgentStore(store.Store):
+    """A store that only the agent that opened it last may write.
 
     Two agents on one file would each noise the same rewards, and so spend ε twice.
     """
 
-    def __init__(
-        self,
-        path: store.PathLike,
-        agreement: Agreement,
-        owner: dict[str, Any],
-        restore: Callable[[dict[str, Any]], None],
+    def resume(
+        self, fingerprint: Fingerprint, restore: Callable[[Any], None], **owner: Any
     ) -> None:
-        self._store = store.Store(path, LAYOUT)
-        with self._store.opening() as db:
+        """Take over the file, unless it is another agent's, and `restore` its state."""
+        with self.opening() as db:
             try:
-                self._opening = (store.fact(db, "opening") or 0) + 1
-                if self._opening > 1:
-                    self._check(db, agreement, owner)
+                self._openings = (store.fact(db, "opening") or 0) + 1
+                if self._openings == 1:
+                    store.set_facts(db, fingerprint=fingerprint.text, **owner)
+                if (stored := store.fact(db, "fingerprint")) != fingerprint.text:
+                    names = fingerprint.differences(stored)
+                    raise StorageError(f"{self} has other settings for: {names}")
+                for name, value in owner.items():
+                    if (stored := store.fact(db, name)) != value:
+                        raise StorageError(
+                            f"{self} was made with {name}={stored!r}, not {value!r}"
+                        )
                 if state := store.fact(db, "state"):
                     restore(state)
-            except (
-                ValueError,
-                TypeError,
-                LookupError,
-                AttributeError,
-                RuntimeError,
-            ) as error:
-                raise StorageError(f"{self._store} is damaged: {error!r}") from error
-            store.set_facts(
-                db, opening=self._opening, fingerprint=agreement.fingerprint, **owner
-            )
+            except _DAMAGE as error:
+                raise StorageError(f"{self} is damaged: {error!r}") from error
+            store.set_facts(db, opening=self._openings)
 
     def save(self, state: dict[str, Any]) -> None:
-        with self._store.writing() as db:
-            if store.fact(db, "opening") != self._opening:
-                raise StorageError(f"another agent has opened {self._store} since")
+        with self.writing() as db:
+            if store.fact(db, "opening") != self._openings:
+                raise StorageError(f"another agent has opened {self} since")
             store.set_facts(db, state=state)
-
-    def _check(
-        self, db: store.Database, agreement: Agreement, owner: dict[str, Any]
-    ) -> None:
-        if (stored := store.fact(db, "fingerprint")) != agreement.fingerprint:
-            raise StorageError(
-                f"{self._store} was made with other settings for: "
-                + agreement.differences(stored)
-            )
-        for name, value in owner.items():
-            if (stored := store.fact(db, name)) != value:
-                raise StorageError(
-                    f"{self._store} was made with {name}={stored!r}, not {value!r}"
-                )

@@ -1,25 +1,33 @@
-"""Keyed draws in bulk. A simulation needs too many for `keyed`'s hash."""
+"""Seeded random numbers in bulk. A simulation needs too many for `keyed`'s hash."""
+
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from fedbotorch import keyed
 
 
-def generator(key: keyed.Key) -> np.random.Generator:
-    return np.random.default_rng(keyed.uniform(key, 2).numpy().view(np.uint64))
-
-
 class Stream:
-    """An endless table of draws from [0, 1), `width` in a row, to read in any order."""
+    """An endless table of draws from [0, 1), whose rows can be read in any order."""
 
-    def __init__(self, key: keyed.Key, width: int) -> None:
-        self._generator = generator(key)
-        self._width = width
-        self._row = 0
+    def __init__(self, key: keyed.Key, *row_shape: int) -> None:
+        seed = keyed.uniform(key, 2).numpy().view(np.uint64)
+        self._bits, self._row_shape, self._row = np.random.PCG64(seed), row_shape, 0
+        self.generator = np.random.Generator(self._bits)
 
     def rows(self, start: int, stop: int) -> np.ndarray:
-        """Returns `stop - start x width`."""
-        skipped = (start - self._row) * self._width
-        self._generator.bit_generator.advance(skipped % 2**128)  # type: ignore[attr-defined]
+        self._bits.advance((start - self._row) * math.prod(self._row_shape) % 2**128)
         self._row = stop
-        return self._generator.random((stop - start, self._width))
+        return self.generator.random((stop - start, *self._row_shape))
+
+
+class SeededNoise(Stream):
+    """Rows of `sites x 2` draws for Laplace noise, assigned to the sites by name."""
+
+    def __init__(self, key: keyed.Key, sites: Sequence[str]) -> None:
+        super().__init__(key, len(sites), 2)
+        self._ranks = np.argsort(np.argsort(sites))
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        return super().rows(start, stop).take(self._ranks, 1)

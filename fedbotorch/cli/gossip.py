@@ -1,4 +1,4 @@
-"""`fedbotorch gossip`: one real site of a federated bandit."""
+"""`fedbotorch gossip`: run one real site of a federated bandit."""
 
 import json
 import logging
@@ -37,13 +37,11 @@ def keys(
 
 @app.command()
 def run(
-    network: Annotated[
-        Path, typer.Argument(help="The TOML file that all sites share.")
-    ],
+    network: Annotated[Path, typer.Argument(help="The sites' shared TOML file.")],
     key: Annotated[Path, typer.Option(metavar="FILE", help="This site's secret key.")],
     storage: Annotated[
         Path,
-        typer.Option(metavar="FILE", help="This site's state. It resumes from it."),
+        typer.Option(metavar="FILE", help="The file that the node resumes from."),
     ],
     bind: Annotated[
         str | None,
@@ -62,10 +60,11 @@ def run(
 
     It stops when its input ends, and the same command resumes it.
     """
-    from fedbotorch.bench.comparison import use_one_thread
+    import torch
+
     from fedbotorch.integrations.zmq import Node
 
-    use_one_thread()
+    torch.set_num_threads(1)
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("fedbotorch.gossip").setLevel(logging.INFO)
     with Node(network, key, storage=storage, bind=bind, interval=interval) as node:
@@ -75,7 +74,7 @@ def run(
                 _pull(agent, as_json)
         _print_status(agent, as_json)
         if agent.steps == agent.horizon and linger:
-            output.note("Gossiping on for the slower sites; Ctrl-C stops.")
+            output.note("Still gossiping for the slower sites; Ctrl-C stops.")
             with suppress(KeyboardInterrupt):
                 node.wait(linger)
 
@@ -89,7 +88,7 @@ def _pull(agent: "Agent", as_json: bool) -> None:
     try:
         agent.observe(arm, parse_number("reward", line.strip()))
     except ArgumentError as error:
-        # A program that is asked again might pull again, so it gets an exit instead.
+        # A program that is asked again might pull again, so exit instead.
         if not sys.stdin.isatty():
             raise
         output.note(f"Error: {error}")

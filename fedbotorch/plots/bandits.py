@@ -1,13 +1,15 @@
-"""Pictures of federated bandits."""
+"""Plots of federated bandits."""
 
+import math
 from collections.abc import Iterable, Mapping
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 import networkx as nx
 
 from fedbotorch import checks as check
 from fedbotorch.bandits import BanditResult
-from fedbotorch.bandits.topology import Topology
+from fedbotorch.bandits.settings import Topology
 from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError
 from fedbotorch.plots import drawing
@@ -24,7 +26,7 @@ def regret(
     *,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Regret against time, in a band of one standard error over runs.
+    """Plot regret against time, in a band of one standard error over runs.
 
     Both axes are logarithmic if the results differ more than tenfold.
 
@@ -65,7 +67,7 @@ def regret(
 
 
 def gossip_graph(graph: nx.Graph, *, ax: "Axes | None" = None) -> "Axes":
-    """Who talks to whom, with λ₂: the nearer to 1, the slower news spreads.
+    """Draw the gossip graph with its λ₂. The nearer that is to 1, the slower it mixes.
 
     Args:
         graph: As for `bandits.simulate`.
@@ -91,3 +93,29 @@ def gossip_graph(graph: nx.Graph, *, ax: "Axes | None" = None) -> "Axes":
     ax.margins(0.1)
     ax.set_axis_off()
     return ax
+
+
+def final_regret(results: Iterable[BanditResult], quantity: str, ax: "Axes") -> None:
+    """Plot the final regret against "lambda2" or "epsilon", with a line per policy."""
+    is_epsilon = quantity == "epsilon"
+    lines: dict[str, list[tuple[float, float, float]]] = {}
+    for result in results:
+        mean, error = drawing.estimate(result.curve[:, -1].numpy())
+        point = getattr(result, quantity), float(mean), float(error)
+        if 0 < point[0] < math.inf or not is_epsilon:
+            label = result.policy if is_epsilon else result.label
+            lines.setdefault(label, []).append(point)
+    for (label, points), marker in zip(lines.items(), cycle("os^vD"), strict=False):
+        x, means, errors = zip(*sorted(points), strict=True)
+        ax.errorbar(x, means, errors, marker=marker, color="0.25", label=label)
+    if lines:
+        ax.set_yscale("log")
+        ax.legend(fontsize="small")
+    if lines and is_epsilon:
+        ticks = sorted({point[0] for points in lines.values() for point in points})
+        ax.set_xscale("log")
+        ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        ax.set_xticks([], minor=True)
+    xlabel = "ε (left is more private)" if is_epsilon else "λ₂ (left mixes faster)"
+    ax.set(xlabel=xlabel, ylabel="final regret")
+    ax.grid(alpha=0.3)

@@ -1,12 +1,9 @@
 import random
 from collections import defaultdict
 
-import numpy as np
-
 from fedbotorch import bandits
 from fedbotorch.bandits.scenario import Exchanges, Scenario
-from fedbotorch.bandits.settings import Settings
-from fedbotorch.bandits.topology import Topology
+from fedbotorch.bandits.settings import Settings, Topology
 
 # Each site prefers another arm, and the last is best for all.
 BIASED = [[0.9, 0.0, 0.0, 0.8], [0.0, 0.9, 0.0, 0.8], [0.0, 0.0, 0.9, 0.8]]
@@ -26,26 +23,9 @@ def stacks(means, seed=0):
 
 
 def scenario(graph, horizon, *, seed=0, loss=0.0, deaths=(), timeout=1000):
-    topology = Topology(graph)
-    lifetimes = np.full(len(graph), horizon)
-    for site, step in dict(deaths).items():
-        lifetimes[site] = step
-    settings = Settings(
-        policy="elimination",
-        sites=topology.sites,
-        arms=1,
-        horizon=horizon,
-        epsilon=None,
-        timeout=timeout,
-    )
-    return Scenario(
-        settings=settings,
-        rewards=None,
-        topology=topology,
-        loss=loss,
-        lifetimes=lifetimes,
-        seed=seed,
-    )
+    settings = Settings(Topology(graph), 1, "elimination", horizon, None, timeout)
+    rewards = bandits.Rewards.from_means([[0.5]] * len(graph))
+    return Scenario(settings, rewards, loss, dict(deaths), seed)
 
 
 def swap(first, second):

@@ -13,8 +13,7 @@ from scipy import stats
 
 from fedbotorch import bandits
 from fedbotorch.privacy import laplace
-from fedbotorch.privacy.counters import TreeCounter
-from fedbotorch.privacy.laplace import UNITS, Noised
+from fedbotorch.privacy.laplace import UNITS, TreeCounter
 from tests.bandits.helpers import BIASED, agents_on, play, scenario, stacks
 
 PRIVATE = ["elimination", "fed-ucb", "laplace-ucb", "naive-ucb"]
@@ -22,12 +21,12 @@ PRIVATE = ["elimination", "fed-ucb", "laplace-ucb", "naive-ucb"]
 
 @pytest.fixture
 def releases(monkeypatch):
-    """The raw sums and the result of every call to the mechanism."""
+    """The raw sums, the ε and the result of every call to the mechanism."""
     calls, release = [], laplace.release
 
     def spy(sums, epsilon, uniforms):
-        calls.append((sums.clone(), release(sums, epsilon, uniforms)))
-        return calls[-1][1]
+        calls.append((sums.clone(), epsilon, release(sums, epsilon, uniforms)))
+        return calls[-1][2]
 
     monkeypatch.setattr(laplace, "release", spy)
     return calls
@@ -37,20 +36,31 @@ def releases(monkeypatch):
 @pytest.mark.parametrize(
     "scale", [Fraction(3, 4), Fraction(7, 2), UNITS / Fraction(0.3)]
 )
-def test_the_noise_is_discrete_laplace(monkeypatch, scale, is_exact):
-    rng = random.Random(0)
-    monkeypatch.setattr(laplace.secrets, "randbelow", rng.randrange)
-    monkeypatch.setattr(laplace.secrets, "randbits", rng.getrandbits)
+def test_the_noise_is_discrete_laplace(scale, is_exact):
     sums = torch.full((10_000,), 5.0, dtype=torch.float64)
     uniforms = torch.from_numpy(np.random.default_rng(0).random((len(sums), 2)))
     noised = laplace.release(sums, UNITS / scale, None if is_exact else uniforms)
-    noise = (noised.sums - sums).numpy()
+    noise = (noised - sums).numpy()
     assert (noise == noise.round()).all()
     law = stats.dlaplace(float(1 / scale))
     cuts = np.unique(law.ppf(np.linspace(0.01, 0.99, 25)))
     seen = np.bincount(np.searchsorted(cuts, noise))
     expected = np.diff([0, *law.cdf(cuts), 1]) * len(noise)
-    assert stats.chisquare(seen, expected).pvalue > 0.001
+    # The exact sampler takes no seed, so its test must fail by chance more rarely.
+    assert stats.chisquare(seen, expected).pvalue > (1e-7 if is_exact else 0.001)
+
+
+@pytest.mark.parametrize("epsilon", [1e-4, 0.3, 0.7, 1, 3, 1e6])
+@pytest.mark.parametrize("share", [1, 7, 17, 10**9])
+def test_the_exact_sampler_rounds_its_scale_up(monkeypatch, epsilon, share):
+    from opendp import measurements, mod
+
+    flags, scale = set(mod.GLOBAL_FEATURES), UNITS * share / Fraction(epsilon)
+    spent = laplace._mechanism(scale).map(UNITS)
+    assert spent == pytest.approx(epsilon / share, rel=1e-12)
+    monkeypatch.setattr(measurements, "make_laplace", lambda *given: given[-1])
+    assert Fraction(laplace._mechanism.__wrapped__(scale)) >= scale
+    assert flags == mod.GLOBAL_FEATURES
 
 
 def run_tree(rewards, epsilon, uniforms):
@@ -71,12 +81,12 @@ def test_a_reward_touches_at_most_one_node_of_each_level(releases, horizon):
     rewards = torch.eye(horizon).double()
     sums = run_tree(rewards, 0.7, torch.zeros(horizon, horizon, 2).double())
     assert torch.equal(sums, rewards.cumsum(0))
-    holds = torch.stack([raw for raw, _ in releases]) / UNITS
+    holds = torch.stack([raw for raw, _, _ in releases]) / UNITS
     levels = math.floor(math.log2(horizon)) + 1
     assert len(holds) == horizon
     assert set(holds.unique().tolist()) <= {0, 1}
     assert holds.sum(0).max() == levels
-    assert {noised.epsilon for _, noised in releases} == {Fraction(0.7) / levels}
+    assert {epsilon for _, epsilon, _ in releases} == {Fraction(0.7) / levels}
 
 
 def test_each_node_is_noised_once_at_the_right_scale():
@@ -98,8 +108,8 @@ def test_each_node_is_noised_once_at_the_right_scale():
 )
 def test_every_reward_is_noised_from_the_first(releases, policy, share):
     bandits.simulate(BIASED, nx.path_graph(3), policy=policy, horizon=100, epsilon=2)
-    assert [len(raw) for raw, _ in releases] == [3] * 100
-    assert {noised.epsilon for _, noised in releases} == {Fraction(2, share)}
+    assert [len(raw) for raw, _, _ in releases] == [3] * 100
+    assert {epsilon for _, epsilon, _ in releases} == {Fraction(2, share)}
 
 
 def test_each_reward_enters_one_record_through_changes_of_membership(releases):
@@ -121,8 +131,8 @@ def test_each_reward_enters_one_record_through_changes_of_membership(releases):
     play(agents, pull, world, between=lambda step: views.add(agents[0].members))
     assert len(views) == 3
     assert len(records) > 30
-    assert [raw.item() for raw, _ in releases][: len(records)] == records
-    assert {noised.epsilon for _, noised in releases} == {5}
+    assert [raw.item() for raw, _, _ in releases][: len(records)] == records
+    assert {epsilon for _, epsilon, _ in releases} == {5}
 
 
 @pytest.mark.parametrize("policy", PRIVATE)
@@ -140,9 +150,9 @@ def test_rewards_act_only_through_the_noised_values(releases, monkeypatch, polic
 
     other_means = 1 - np.array(BIASED)
     first = everything(BIASED)
-    held = iter([noised.sums for _, noised in releases])
+    held = iter([noised for _, _, noised in releases])
     assert everything(other_means)[0] != first[0]
-    monkeypatch.setattr(laplace, "release", lambda _, e, __: Noised(next(held), e))
+    monkeypatch.setattr(laplace, "release", lambda *_: next(held))
     assert everything(other_means) == first
 
 
@@ -161,5 +171,5 @@ def test_a_real_agent_takes_its_noise_from_the_system(monkeypatch, policy):
 
     with torch.random.fork_rng(devices=[]):
         assert message() != message()
-        monkeypatch.setattr(laplace, "_exact", lambda scale: 0)
+        monkeypatch.setattr(laplace, "_mechanism", lambda scale: int)
         assert message() == message()

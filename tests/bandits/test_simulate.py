@@ -8,8 +8,7 @@ import pytest
 import torch
 
 import fedbotorch as fb
-from fedbotorch.bandits import Rewards, simulate, simulation
-from fedbotorch.bench.bandits import instances
+from fedbotorch.bandits import Rewards, instances, simulate, simulation
 from tests.bandits.helpers import BIASED, stacks
 
 TRIANGLE, RING = nx.complete_graph(3), nx.cycle_graph(10)
@@ -120,10 +119,10 @@ def test_logged_rows_are_drawn_with_their_frequencies():
     rewards = Rewards.from_rows(ROWS + [("a", "y", 1)] * 2)
     assert (rewards.sites, rewards.arms) == (("a", "b"), ("x", "y"))
     assert rewards.means.tolist() == [[0.5, 0.75], [0.25, 1.0]]
-    rng, source = np.random.default_rng(0), rewards._source
-    sums = source.sums(np.arange(2), 1, 10_000, rng) / 2**16 / 10_000
-    draw = source.sampler(np.ones(2, bool), 5000)
-    each = draw(torch.ones(10_000).long(), torch.from_numpy(rng.random(10_000)))
+    rng, cells = np.random.default_rng(0), np.array([1, 3])
+    sums = rewards._sums(cells, 10_000, rng) / 2**16 / 10_000
+    uniforms = torch.from_numpy(rng.random(10_000))
+    each = rewards._draw(torch.from_numpy(cells).repeat(5000), uniforms, np.ones(2))
     assert sums == pytest.approx([0.75, 1], abs=0.02)
     assert each.view(-1, 2).mean(0).tolist() == pytest.approx([0.75, 1], abs=0.02)
     assert Rewards.from_rows([(10, 0, 1), (9, 0, 1)]).sites == ("9", "10")

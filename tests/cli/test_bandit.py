@@ -8,7 +8,8 @@ import pytest
 
 import fedbotorch as fb
 from fedbotorch import bandits
-from fedbotorch.bench.bandits import datasets, instances
+from fedbotorch.bandits import instances
+from fedbotorch.bench import bandits as datasets
 from tests.bandits.helpers import BIASED
 from tests.cli.test_bench import command  # noqa: F401
 

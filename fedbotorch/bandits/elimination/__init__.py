@@ -1,1 +1,1 @@
-"""Private elimination: its `rules`, one real `peer`, and a simulated `run`."""
+"""Private elimination: the `rules`, a real `peer`, and a simulated `run`."""

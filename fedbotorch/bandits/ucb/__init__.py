@@ -1,1 +1,1 @@
-"""Gossip_UCB and its kin: their `rules`, one real `peer`, and a simulated `run`."""
+"""Gossip_UCB and its variants: the `rules`, a real `peer`, and a simulated `run`."""

@@ -14,14 +14,15 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from fedbotorch.bandits.messages import Count, check_lengths
 from fedbotorch.bandits.settings import Settings
+from fedbotorch.bandits.streams import SeededNoise, Stream
 from fedbotorch.bandits.ucb.rules import UCB
-from fedbotorch.bandits.ucb.run import SeededDraws
-from fedbotorch.bandits.wire import Count, sized
 from fedbotorch.errors import FormatError
 from fedbotorch.formats.schema import ListOf, Schema
 
 _Row = ListOf[Annotated[float, Field(ge=-1e30, le=1e30)]]
+# The index of the one agent in the batch.
 _ONLY = torch.tensor([0], device="cpu")
 
 
@@ -33,20 +34,19 @@ class _Body(Schema):
 
 
 class UCBPeer:
-    terms = None
+    rungs = None
 
-    def __init__(
-        self, settings: Settings, own: int, neighbours: list[int], seed: int | None
-    ) -> None:
-        self._own, self._neighbours, self._sites = own, neighbours, settings.sites
+    def __init__(self, settings: Settings, own: int, seed: int | None) -> None:
+        sites, arms = settings.sites, settings.arms
+        self._own, self._sites = own, sites
+        self._neighbours = sorted(settings.topology.graph[own])
         self._ucb = UCB(settings, 1, _ONLY.device)
-        self._column = _ONLY.expand(settings.arms, 1)
-        self._is_seeded = seed is not None
-        seed = secrets.randbits(128) if seed is None else seed
-        self._draws = SeededDraws(settings, seed, range(1))
-        size = len(settings.sites)
-        self._flows = torch.zeros(size, settings.arms, dtype=torch.float64)
-        self._beats = torch.zeros(size, dtype=torch.int64)
+        self._column = _ONLY.expand(arms, 1)
+        key = secrets.randbits(128) if seed is None else seed
+        self._tie_breaks = Stream((key, "lots"), arms, 1)
+        self._noise = None if seed is None else SeededNoise((seed, 0, "noise"), sites)
+        self._flows = torch.zeros(len(sites), arms, dtype=torch.float64)
+        self._beats = torch.zeros(len(sites), dtype=torch.int64)
 
     @property
     def pulls(self) -> np.ndarray:
@@ -63,18 +63,19 @@ class UCBPeer:
 
     def choose(self) -> int:
         done = int(self.pulls.sum())
-        return int(self._ucb.choose(done + 1, self._draws.lots(done, done + 1)[0]))
+        tie_breaks = 1 + torch.from_numpy(self._tie_breaks.rows(done, done + 1)[0])
+        return int(self._ucb.choose(done + 1, tie_breaks))
 
     def observe(self, arm: int, reward: float) -> None:
         done, uniforms = int(self.pulls.sum()), None
-        if self._is_seeded:
-            uniforms = self._draws.noise(done, done + 1)[:, self._own]
+        if self._noise:
+            uniforms = torch.from_numpy(self._noise.rows(done, done + 1)[:, self._own])
         rewards = torch.tensor([reward], dtype=torch.float64)
         self._ucb.observe(_ONLY + arm, rewards, uniforms)
 
     def send(self, to: int | None) -> dict[str, Any]:
         self._beats[self._own] += 1
-        estimates, floors = self._ucb.offer(self._column)
+        estimates, floors = self._ucb.share(self._column)
         readers = self._neighbours if to is None else [to]
         return {
             "beat": int(self._beats[self._own]),
@@ -84,20 +85,20 @@ class UCBPeer:
         }
 
     def receive(self, sender: int, content: dict[str, Any]) -> None:
-        """Take all of a message, or refuse it and change nothing."""
+        """Apply all of a message, or refuse it and change nothing."""
         body = _Body.read(content)
         if self._sites[self._own] not in body.flows:
             raise FormatError("it is for another site")
-        rows = [body.estimates, body.floors, body.flows[self._sites[self._own]]]
-        for name, row in zip(("estimates", "floors", "flows"), rows, strict=True):
-            sized(name, row, len(self.pulls))
+        flows = body.flows[self._sites[self._own]]
+        rows = {"estimates": body.estimates, "floors": body.floors, "flows": flows}
+        check_lengths(len(self.pulls), **rows)
         if body.beat <= self._beats[sender]:
             return
         self._beats[sender] = body.beat
-        estimates, floors, flow = self._flows.new_tensor(rows).unsqueeze(2)
+        estimates, floors, flow = self._flows.new_tensor([*rows.values()]).unsqueeze(2)
         passed = self._flows[sender].unsqueeze(1)
         self._ucb.estimates += passed + flow
-        own = self._ucb.offer(self._column)
+        own = self._ucb.share(self._column)
         passed.copy_((own[0] - estimates) / 2 - flow)
         self._ucb.merge(self._column, own, (estimates, floors))
 
@@ -117,7 +118,7 @@ class UCBPeer:
             "floors": ucb.floors[:, 0],
             "means": ucb.means[:, 0],
             "estimates": ucb.estimates[:, 0],
-            "counter": ucb.counter.state,
+            "counter": ucb.tree.state if ucb.tree else torch.zeros(0),
             "flows": self._flows,
             "beats": self._beats,
         }

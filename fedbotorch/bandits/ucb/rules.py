@@ -1,4 +1,4 @@
-"""Gossip_UCB and its kin, for a batch of agents. An `Agent` is a batch of one.
+"""Gossip_UCB and its variants, for a batch of agents. An `Agent` is a batch of one.
 
 Zhu, Zhu, Liu and Liu, "Federated Bandit: A Gossiping Approach", SIGMETRICS 2021.
 """
@@ -10,30 +10,31 @@ import torch
 from torch import Tensor
 
 from fedbotorch.bandits.settings import Settings
-from fedbotorch.privacy.counters import Counter, TreeCounter
+from fedbotorch.privacy import laplace
 
 # Above any estimate. An arm that was never pulled comes first, and then one that lags.
 _UNTRIED, _LAGGING = 1e200, 1e50
 
-Offer = tuple[Tensor, Tensor]
+# The estimates and the floors that agents send, each `arms x agents`.
+Shared = tuple[Tensor, Tensor]
 
 
 class UCB:
-    """The state of a batch of agents. Each tensor is `arms x agents`.
+    """Holds the state of a batch of agents. Each tensor is `arms x agents`.
 
     A step costs little more than its number of tensor operations, so the widths' terms
     are kept, and renewed only for the arms just pulled.
 
     Attributes:
-        pulls: n, the agent's own.
+        pulls: n, the agent's own pulls.
         floors: ñ − N, where ñ is the most pulls of the arm that it has heard of. An arm
             with fewer own pulls than that lags, and is pulled first.
-        means: X̃, its own sample means, as its counter released them.
+        means: X̃, its own sample means, with their noise.
         estimates: θ, its estimates of the global means.
     """
 
     def __init__(self, settings: Settings, agents: int, device: torch.device) -> None:
-        self._settings, arms = settings, settings.arms
+        self._settings, arms, horizon = settings, settings.arms, settings.horizon
         zeros = torch.zeros(8, arms, agents, dtype=torch.float64, device=device)
         self.pulls, self.floors, self.means, self.estimates = zeros[:4]
         # 1/√n, and ln(n + 1)/n for Fed_UCB.
@@ -43,13 +44,24 @@ class UCB:
         self._arms = zeros.new_tensor(range(arms))[:, None]
         # An operation with a Python number takes twice as long.
         self._one, self._sites = zeros.new_tensor([1, len(settings.sites)])
-        self.counter = _counter(settings, arms * agents, device)
-        self._spread, self._tree_weight = _width_factors(settings, self.counter)
+        sites, policy = len(settings.sites), settings.policy
+        # s and w in the width √(2·s·ln t · (1/n + w·ln t·ln(n + 1)/n²)).
+        self._spread = {"local-ucb": 1, "central-ucb": 1 / sites}.get(policy, sites)
+        self._tree_weight, self.tree = 0.0, None
+        self._epsilon = epsilon = Fraction(settings.epsilon or 0)
+        if policy == "fed-ucb":
+            scale = float(1 / epsilon)
+            self._tree_weight = 128 * sites * (scale * math.log(horizon)) ** 2
+            self.tree = laplace.TreeCounter(epsilon, arms * agents, horizon, device)
+        elif epsilon:
+            self._epsilon /= horizon if policy == "naive-ucb" else 1
+            # The noise adds 2/ε² to a reward's variance, which is at most ¼.
+            self._spread *= 1 + 8 * float(1 / self._epsilon) ** 2
 
-    def choose(self, step: int, lots: Tensor) -> Tensor:
-        """Each agent's arm at `step`, which counts from 1.
+    def choose(self, step: int, tie_breaks: Tensor) -> Tensor:
+        """Return each agent's arm at `step`, which counts from 1.
 
-        `lots`, `arms x 1` in [1, 2), picks among the arms on which it lags.
+        `tie_breaks`, `arms x 1` in [1, 2), picks among the arms on which it lags.
         """
         log_step = math.log(max(step, 2))
         scale = self._settings.width * math.sqrt(2 * self._spread * log_step)
@@ -60,19 +72,22 @@ class UCB:
         else:
             torch.add(self.estimates, radii, alpha=scale, out=index)
         lags = torch.lt(self.pulls, self.floors, out=self._lags)
-        index.addcmul_(lags, lots, value=_LAGGING)
+        index.addcmul_(lags, tie_breaks, value=_LAGGING)
         # This is argmax, without the branches that make that twice as slow.
         beaten = index.lt_(index.amax(0))
         torch.add(self._arms, beaten, alpha=self._settings.arms, out=index)
         return index.amin(0).long()
 
     def observe(self, arms: Tensor, rewards: Tensor, uniforms: Tensor | None) -> None:
-        """Take each agent's arm and reward, and the draws for its counter's noise."""
+        """Record each agent's reward. `uniforms` is as for `laplace.release`."""
         cells = self._agents.add(arms, alpha=self._agents.numel())
         pulls, means = self.pulls.take(cells).add_(self._one), self.means.take(cells)
-        changes = (
-            self.counter.add(cells, pulls, rewards, uniforms).sub(means).div_(pulls)
-        )
+        if self.tree:
+            rewards = self.tree.add(cells, pulls, rewards, uniforms)
+        elif self._epsilon:
+            units = laplace.release(laplace.to_units(rewards), self._epsilon, uniforms)
+            rewards = units / laplace.UNITS
+        changes = rewards.sub(means).div_(pulls)
         self.estimates.view(-1).index_add_(0, cells, changes)
         self.means.view(-1).index_copy_(0, cells, means.add_(changes))
         self.set_pulls(cells, pulls)
@@ -83,36 +98,13 @@ class UCB:
         if self._tree_weight:
             self._tree_terms.view(-1).index_copy_(0, cells, pulls.log1p().div_(pulls))
 
-    def offer(self, agents: Tensor) -> Offer:
-        """The θ and the floors that `agents` send. All are `arms x count`."""
+    def share(self, agents: Tensor) -> Shared:
+        """Return what `agents` send. Their indices are repeated for each arm."""
         own = self.pulls.gather(1, agents).sub_(self._sites)
         floors = self.floors.gather(1, agents).clamp_min_(own)
         return self.estimates.gather(1, agents), floors
 
-    def merge(self, agents: Tensor, own: Offer, other: Offer) -> None:
-        """Let `agents`, whose offers are `own`, each take their partner's."""
+    def merge(self, agents: Tensor, own: Shared, other: Shared) -> None:
+        """Combine what each of `agents` sent, `own`, with what its partner sent."""
         self.estimates.scatter_(1, agents, own[0].lerp(other[0], 0.5))
         self.floors.scatter_(1, agents, own[1].maximum(other[1]))
-
-
-def _counter(settings: Settings, streams: int, device: torch.device) -> Counter:
-    if settings.epsilon is None:
-        return Counter(None)
-    epsilon = Fraction(settings.epsilon)
-    if settings.policy == "fed-ucb":
-        return TreeCounter(epsilon, streams, settings.horizon, device)
-    return Counter(
-        epsilon / (settings.horizon if settings.policy == "naive-ucb" else 1)
-    )
-
-
-def _width_factors(settings: Settings, counter: Counter) -> tuple[float, float]:
-    """s and w in the width √(2·s·ln t · (1/n + w·ln t·ln(n + 1)/n²))."""
-    sites = len(settings.sites)
-    if counter.epsilon is None:
-        return {"local-ucb": 1, "central-ucb": 1 / sites}.get(settings.policy, sites), 0
-    scale = float(1 / counter.epsilon)
-    if isinstance(counter, TreeCounter):
-        return sites, 128 * sites * (scale * math.log(settings.horizon)) ** 2
-    # The noise adds 2·scale² to a reward's variance, which is at most ¼.
-    return sites * (1 + 8 * scale**2), 0

@@ -1,16 +1,22 @@
-"""The file that all sites of a gossip network share."""
+"""The files of a gossip network: the one that all sites share, and each site's key."""
 
+import json
 import os
 import re
+import struct
+from contextlib import suppress
+from functools import partial
 
 import networkx as nx
+import zmq
+from zmq.utils import z85
 
 from fedbotorch import checks as check
-from fedbotorch.errors import FormatError
-from fedbotorch.formats import naming, parse_toml, read_text
+from fedbotorch.errors import FormatError, StorageError
+from fedbotorch.formats import check_format, naming, parse_json, parse_toml, read_text
 from fedbotorch.formats.schema import ListOf, Schema
-from fedbotorch.integrations.zmq.keys import checked_key
 
+_KEY_FORMAT, _KEY_VERSION = "fedbotorch.gossip-key", 1
 _ADDRESS = re.compile(r"tcp://([\w.-]+|\[[\da-fA-F:.]+\]):(\d{1,5})", re.ASCII)
 
 
@@ -41,7 +47,7 @@ class Network(Schema):
         return network
 
     def graph(self) -> nx.Graph:
-        """Either end may name an edge."""
+        """Return the gossip graph. Either end of an edge may list the other."""
         return nx.Graph({name: site.neighbours for name, site in self.sites.items()})
 
     def _check_sites(self) -> None:
@@ -50,11 +56,45 @@ class Network(Schema):
             parts = _ADDRESS.fullmatch(site.address)
             if not parts or not 0 < int(parts[2]) < 2**16:
                 check.refuse(f"sites.{name}.address", "tcp://HOST:PORT", site.address)
-            checked_key(f"sites.{name}.key", site.key)
+            _checked_key(f"sites.{name}.key", site.key)
             for neighbour in site.neighbours:
                 check.one_of(f"each of sites.{name}.neighbours", neighbour, self.sites)
             for kind, value in (("key", site.key), ("address", site.address)):
-                if owners.setdefault(value, name) != name:
-                    raise FormatError(
-                        f"{owners[value]} and {name} have the same {kind}"
-                    )
+                if (owner := owners.setdefault(value, name)) != name:
+                    raise FormatError(f"{owner} and {name} have the same {kind}")
+
+
+def make_key(path: str | os.PathLike[str]) -> str:
+    """Write a secret key that only its owner can read, and return its public key.
+
+    A key that is already at `path` is kept.
+    """
+    secret = zmq.curve_keypair()[1].decode()
+    document = {"format": _KEY_FORMAT, "version": _KEY_VERSION, "secret": secret}
+    private = partial(os.open, mode=0o600)
+    try:
+        with open(check.path("path", path), "x", opener=private) as file:
+            json.dump(document, file)
+    except FileExistsError:
+        pass
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror}") from None
+    return read_key(path)[0]
+
+
+def read_key(path: str | os.PathLike[str]) -> tuple[str, str]:
+    """Return the public key and the secret key."""
+    text = read_text(path)
+    with naming(f"{path} is not a key from `fedbotorch gossip keys`"):
+        document = parse_json(text, check.MAX_FILE_BYTES)
+        check_format(document, _KEY_FORMAT, _KEY_VERSION)
+        secret = _checked_key("its secret", document.get("secret"))
+    return zmq.curve_public(secret.encode()).decode(), secret
+
+
+def _checked_key(name: str, key: object) -> str:
+    with suppress(ValueError, KeyError, struct.error):
+        if isinstance(key, str) and len(z85.decode(key)) == 32:
+            return key
+    # The value may be a secret, so it is not shown.
+    raise FormatError(f"{name} must be the 40 characters of a CURVE key")

@@ -1,4 +1,4 @@
-"""An `Agent` that gossips in the background."""
+"""Runs an `Agent` that gossips over ZeroMQ in a background thread."""
 
 import logging
 import math
@@ -6,6 +6,8 @@ import os
 import threading
 import time
 from contextlib import ExitStack, suppress
+from functools import lru_cache
+from types import SimpleNamespace
 from typing import Self
 
 import zmq
@@ -15,25 +17,23 @@ from fedbotorch import checks as check
 from fedbotorch.bandits import Agent
 from fedbotorch.errors import ArgumentError
 from fedbotorch.formats import naming
-from fedbotorch.integrations.zmq.keys import read_key
-from fedbotorch.integrations.zmq.network import Network
+from fedbotorch.integrations.zmq.network import Network, read_key
 
 _log = logging.getLogger("fedbotorch.gossip")
 # ZeroMQ gives up on a peer that refused its key, though that peer may yet learn it.
 _REDIAL_SECONDS = 10
-_MAX_REPORTS = 1000
 _DOMAIN = "gossip"
 
 
 class Node:
-    """One site of a gossip network. It gossips until it is closed, or its `with` ends.
+    """Runs one site of a gossip network, until it is closed or its `with` block ends.
 
     Pull with `node.agent.choose()` and `node.agent.observe(arm, reward)`. Contacts and
     refusals go to the logger "fedbotorch.gossip".
 
     Args:
         network: The TOML file of the settings, and of each site's address and key.
-        key: This site's file from `make_key`, which tells which site it is.
+        key: This site's file from `make_key`, which identifies the site.
         storage: The agent's file. A node that opens it later resumes from there.
         bind: Where to listen, if not at the address that the others dial.
         interval: Seconds between two messages to each neighbour.
@@ -58,30 +58,26 @@ class Node:
         if self._public not in names:
             raise ArgumentError(f"no site in {network} has the key {self._public}")
         own, graph = names[self._public], shared.graph()
-        self._guard = _Guard({shared.sites[name].key: name for name in graph[own]})
+        self._neighbours = {shared.sites[name].key: name for name in graph[own]}
+        # The cache keeps the same line from being logged again.
+        self._log_once = lru_cache(maxsize=1000)(_log.log)
         self._stop = threading.Event()
         self._failure: Exception | None = None
         with ExitStack() as stack:
             self._context: zmq.Context = zmq.Context()
             stack.callback(self._context.destroy, linger=0)
             authenticator = ThreadAuthenticator(self._context)
-            authenticator.configure_curve_callback(_DOMAIN, self._guard)
+            provider = SimpleNamespace(callback=self._is_neighbour)
+            authenticator.configure_curve_callback(_DOMAIN, provider)
             authenticator.start()
             stack.callback(authenticator.stop)
             # A node started twice fails here, before it takes over the storage.
             self._inbox = self._listen(bind or shared.sites[own].address)
+            settings = shared.model_dump(exclude={"version", "sites"})
+            if shared.epsilon == math.inf:
+                settings["epsilon"] = None
             with naming(network):
-                self.agent = Agent(
-                    graph,
-                    own,
-                    shared.arms,
-                    horizon=shared.horizon,
-                    epsilon=None if shared.epsilon == math.inf else shared.epsilon,
-                    policy=shared.policy,
-                    name=shared.name,
-                    timeout=shared.timeout,
-                    storage=storage,
-                )
+                self.agent = Agent(graph, own, storage=storage, **settings)
             thread = threading.Thread(target=self._gossip, daemon=True)
             thread.start()
             stack.callback(thread.join)
@@ -89,12 +85,12 @@ class Node:
             self._cleanup = stack.pop_all()
 
     def wait(self, seconds: float = math.inf) -> None:
-        """Only gossip, for this long. Raises whatever stops the gossip."""
+        """Block this long while the node gossips. Raises any error that stops it."""
         if self._stop.wait(min(threading.TIMEOUT_MAX, seconds)):
             self.close()
 
     def close(self) -> None:
-        """Stop gossiping. Raises whatever stopped the gossip earlier."""
+        """Stop gossiping. Raises the error that stopped the node earlier, if any."""
         self._cleanup.close()
         if failure := self._failure:
             self._failure = None
@@ -105,6 +101,11 @@ class Node:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _is_neighbour(self, domain: str, key: bytes) -> bool:
+        if not (is_known := key.decode() in self._neighbours):
+            self._log_once(logging.WARNING, f"refused the unknown key {key.decode()}")
+        return is_known
 
     def _socket(self, kind: int) -> zmq.Socket:
         socket = self._context.socket(kind)
@@ -162,29 +163,9 @@ class Node:
             if not self._inbox.poll(math.ceil(1000 * min(left, 0.1))):
                 continue
             frame = self._inbox.recv(copy=False)
-            sender = self._guard.names[str(frame["User-Id"])]
+            sender = self._neighbours[str(frame["User-Id"])]
             try:
                 self.agent.receive(frame.bytes, sender=sender)
-                self._guard.report(logging.INFO, f"heard from {sender}")
+                self._log_once(logging.INFO, f"heard from {sender}")
             except ArgumentError as error:
-                self._guard.report(logging.WARNING, f"from {sender}: {error}")
-
-
-class _Guard:
-    """Admits the neighbours' keys alone, and logs each kind of contact once."""
-
-    def __init__(self, names: dict[str, str]) -> None:
-        self.names = names
-        self._reported: set[str] = set()
-
-    def callback(self, domain: str, key: bytes) -> bool:
-        if not (is_known := key.decode() in self.names):
-            self.report(logging.WARNING, f"refused the unknown key {key.decode()}")
-        return is_known
-
-    def report(self, level: int, text: str) -> None:
-        if text not in self._reported:
-            if len(self._reported) == _MAX_REPORTS:
-                self._reported.clear()
-            self._reported.add(text)
-            _log.log(level, "%s", text)
+                self._log_once(logging.WARNING, f"from {sender}: {error}")

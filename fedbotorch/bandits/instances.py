@@ -1,4 +1,4 @@
-"""Bandit instances on which no site can find the best arm alone."""
+"""The built-in graphs, and instances on which no site finds the best arm alone."""
 
 from collections.abc import Callable
 
@@ -6,11 +6,11 @@ import networkx as nx
 import torch
 
 from fedbotorch import checks as check
-from fedbotorch.bandits import Rewards
+from fedbotorch.bandits.rewards import Rewards
 
 
 def triangle(last: tuple[float, float, float] = (0.6, 0.6, 0.6)) -> Rewards:
-    """Three sites with a favourite each. The last of the five arms is best for all."""
+    """Make three sites with a favourite arm each. The fifth arm is best for all."""
     rows = [
         [0.30, 0.25, 0.30, 0.80],
         [0.30, 0.25, 0.75, 0.35],
@@ -20,24 +20,19 @@ def triangle(last: tuple[float, float, float] = (0.6, 0.6, 0.6)) -> Rewards:
 
 
 def fragile() -> Rewards:
-    """The triangle, with a last arm that is best only for as long as site 2 lives."""
+    """Make the triangle with a last arm that is best only while site 2 lives."""
     return triangle((0.45, 0.45, 0.90))
 
 
 def favourites(sites: int = 10) -> Rewards:
-    """Ten arms, 0.1 to 0.3 below the last. Site i overrates arm i mod 10 by 0.4."""
+    """Make nine arms 0.1 to 0.3 below a tenth. Site i overrates arm i mod 10 by 0.4."""
     arms = torch.arange(10, dtype=torch.float64)
     means = torch.where(arms < 9, 0.3 + 0.025 * arms, 0.6)
     is_favourite = (torch.arange(sites)[:, None] % 10 == arms).double()
     return Rewards.from_means(means + 0.4 * (is_favourite - 0.1))
 
 
-def _sparse(sites: int) -> nx.Graph:
-    """Random, with four neighbours for a site on average."""
-    return nx.connected_watts_strogatz_graph(sites, min(4, sites), 1.0, seed=0)
-
-
-# Each with the name of its graph.
+# Each instance's rewards, and the name of its graph.
 INSTANCES: dict[str, tuple[Callable[[], Rewards], str]] = {
     "triangle": (triangle, "complete"),
     "ring": (favourites, "ring"),
@@ -46,7 +41,8 @@ INSTANCES: dict[str, tuple[Callable[[], Rewards], str]] = {
 
 GRAPHS: dict[str, Callable[[int], nx.Graph]] = {
     "complete": nx.complete_graph,
-    "sparse": _sparse,
+    # A random graph, with four neighbours for a site on average.
+    "sparse": lambda n: nx.connected_watts_strogatz_graph(n, min(4, n), 1.0, seed=0),
     "star": lambda n: nx.star_graph(n - 1),
     "ring": nx.cycle_graph,
     "path": nx.path_graph,

@@ -1,10 +1,10 @@
-"""Bandits on real data. A pull draws one of a site's rows, with replacement."""
+"""Bandit rewards from real data. A pull draws a site's row, with replacement."""
 
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fedbotorch.bandits import Rewards
 from fedbotorch.bench.problems.arrays import read_arrays
@@ -16,7 +16,7 @@ _MODELS = [(0, 0.001), (0, 0.1), (16, 0.003), (16, 0.03), (128, 0.01), (128, 0.3
 
 
 def diabetes(path: Path) -> Rewards:
-    """Ten specialties and the six commonest drugs. A reward is no readmission.
+    """Load ten specialties and the six commonest drugs. A reward is no readmission.
 
     The stays were not randomised, so no medical conclusion follows.
     """
@@ -31,7 +31,7 @@ def diabetes(path: Path) -> Rewards:
 
 
 def stroke(path: Path) -> Rewards:
-    """The countries with 400 patients or more. A reward is independence at 6 months."""
+    """Load the countries with 400 or more patients. A reward is later independence."""
     country, arm, outcome = _read(path, "country", "arm", "independent_6m")
     countries, sizes = np.unique(country, return_counts=True)
     kept = np.isin(country, countries[sizes >= 400]) & (outcome >= 0)
@@ -39,7 +39,7 @@ def stroke(path: Path) -> Rewards:
 
 
 def models(path: Path) -> Rewards:
-    """The test subjects choose among six networks that were trained on the others.
+    """Train six networks as the arms, with the held-out subjects as the sites.
 
     A reward is one correct prediction.
     """
@@ -53,34 +53,28 @@ def models(path: Path) -> Rewards:
     for hidden, rate in _MODELS:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            network = _network(X.shape[1], hidden, classes)
-            _train(network, X[~test], y[~test], rate)
+            network = _trained(X[~test], y[~test], classes, hidden, rate)
         correct.append((network(X[test]).argmax(-1) == y[test]).numpy())
     names = np.repeat([f"{h} hidden, lr {rate}" for h, rate in _MODELS], len(sites))
     return _logged(path, np.tile(sites, len(_MODELS)), names, np.hstack(correct))
 
 
-def _network(inputs: int, hidden: int, classes: int) -> nn.Module:
-    if not hidden:
-        return nn.Linear(inputs, classes)
-    return nn.Sequential(
-        nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, classes)
-    )
-
-
-def _train(network: nn.Module, X: torch.Tensor, y: torch.Tensor, rate: float) -> None:
+def _trained(X: Tensor, y: Tensor, classes: int, hidden: int, rate: float) -> nn.Module:
+    layers = [nn.Linear(X.shape[1], hidden), nn.ReLU()] if hidden else []
+    network = nn.Sequential(*layers, nn.Linear(hidden or X.shape[1], classes))
     optimiser = torch.optim.SGD(network.parameters(), lr=rate)
     for _ in range(3):
         for rows in torch.randperm(len(X)).split(64):
             optimiser.zero_grad()
             nn.functional.cross_entropy(network(X[rows]), y[rows]).backward()
             optimiser.step()
+    return network
 
 
 def _read(path: Path, *names: str) -> list[np.ndarray]:
     first, *others = read_arrays(path, *names)
     if not first.ndim or any(each.shape != first.shape[:1] for each in others):
-        raise ArgumentError(f"{path} must have one row of each of {names} for a case")
+        raise ArgumentError(f"{path} must have the same number of rows in {names}")
     return [first, *others]
 
 

@@ -1,1 +1,0 @@
-"""The bandits' benchmarks: instances, real data, and comparisons of policies."""
