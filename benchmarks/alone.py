@@ -6,12 +6,12 @@ python benchmarks/alone.py
 import argparse
 from functools import partial
 
+import functions
 import torch
 from botorch.test_functions import Branin, Hartmann, SyntheticTestFunction
 
 from fedbotorch.bench.comparison import Entry, Problem, compare
 from fedbotorch.bench.peers import PEERS
-from fedbotorch.bench.problems import functions
 
 
 def regret(function: SyntheticTestFunction, site: str, params: dict) -> float:

@@ -10,14 +10,15 @@ import sys
 import tempfile
 from collections import defaultdict
 
+from functions import branin, unit_space
+
 import fedbotorch as fb
-from fedbotorch.bench.problems.functions import branin, unit_space
 
 REPEATS = 7
 
 
 def seconds(*words: object) -> float:
-    """Of CPU time."""
+    """Run Python with these arguments, and return its CPU time."""
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True)
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before

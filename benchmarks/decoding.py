@@ -7,11 +7,11 @@ import argparse
 import resource
 import time
 
+import functions
 import torch
 
 import fedbotorch as fb
 from fedbotorch import keyed
-from fedbotorch.bench.problems import functions
 
 
 def main() -> None:

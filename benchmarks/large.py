@@ -6,11 +6,11 @@ python benchmarks/large.py
 import time
 
 import torch
+from functions import unit_space
 
 import fedbotorch as fb
 from fedbotorch import keyed
 from fedbotorch.bench.memory import peak_megabytes
-from fedbotorch.bench.problems.functions import unit_space
 
 DIM, TRIALS = 50, 2000
 

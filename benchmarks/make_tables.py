@@ -32,6 +32,7 @@ def forest() -> Table:
     """Randomised trees at 10 sites. Accuracy on few rows is noisy and full of ties."""
 
     def accuracy(split: Split, x: np.ndarray) -> float:
+        train, valid = split
         model = ExtraTreesClassifier(
             n_estimators=round(12 ** x[0]),
             max_depth=round(16 ** x[1]),
@@ -39,9 +40,7 @@ def forest() -> Table:
             min_samples_leaf=round(30 ** x[3]),
             random_state=int(1e6 * x[0]),
         )
-        return model.fit(split.train_X, split.train_y).score(
-            split.valid_X, split.valid_y
-        )
+        return model.fit(*train).score(*valid)
 
     X = _candidates(256, 4)
     return X, np.array([[accuracy(split, x) for x in X] for split in digits(10).splits])
@@ -69,7 +68,8 @@ def kernel() -> Table:
     """Kernel ridge classifiers after PCA, at 24 sites."""
 
     def score(split: Split, x: np.ndarray) -> float:
-        train, valid = (np.asarray(X, float) for X in (split.train_X, split.valid_X))
+        train, valid = (np.asarray(X, float) for X, _ in split)
+        train_y, valid_y = (np.eye(10)[y] for _, y in split)
         centre = train.mean(0)
         _, spread, axes = np.linalg.svd(train - centre, full_matrices=False)
         kept = round(2 * 10 ** x[0])
@@ -80,8 +80,8 @@ def kernel() -> Table:
             return np.exp(-((cdist(X, train) * 10 ** (3 * x[2] - 2.5)) ** (1 + x[3])))
 
         ridge = 10 ** (7 * x[4] - 6) * np.eye(len(train))
-        weights = np.linalg.solve(gram(train) + ridge, np.eye(10)[split.train_y])
-        return -np.square(gram(valid) @ weights - np.eye(10)[split.valid_y]).mean()
+        weights = np.linalg.solve(gram(train) + ridge, train_y)
+        return -np.square(gram(valid) @ weights - valid_y).mean()
 
     X = _candidates(512, 5)
     return X, np.array([[score(split, x) for x in X] for split in digits(24).splits])

@@ -24,12 +24,12 @@ from botorch.test_functions.base import BaseTestProblem
 from botorch.test_functions.synthetic import ConstrainedGramacy, ConstrainedHartmann
 from botorch.utils.multi_objective.box_decompositions import DominatedPartitioning
 from botorch.utils.transforms import unnormalize
+from functions import unit_space
 from gpytorch.mlls import ExactMarginalLogLikelihood
 from torch import Tensor
 
 import fedbotorch as fb
-from fedbotorch.bench.comparison import Estimate
-from fedbotorch.bench.problems.functions import unit_space
+from fedbotorch.estimate import Estimate
 
 INITIAL, TRIALS = 6, 30
 

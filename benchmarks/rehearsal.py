@@ -1,4 +1,4 @@
-"""What `fedbotorch rehearse` predicts on each table's space, and its sites' likeness.
+"""Prints each table's correlation between sites, and what `rehearse` predicts for it.
 
 python benchmarks/rehearsal.py DIR
 """
@@ -11,11 +11,11 @@ from scipy.stats import rankdata
 
 import fedbotorch as fb
 from fedbotorch.bench.problems.tables import load_tables
-from fedbotorch.bench.rehearsal import RELATIONS, rehearse
+from fedbotorch.planning.rehearsal import RELATIONS, rehearse
 
 
 def correlation(regrets: np.ndarray) -> float:
-    """The mean rank correlation between two sites."""
+    """Return the mean rank correlation between two sites."""
     matrix = np.corrcoef(rankdata(regrets[regrets.std(1) > 0], axis=1))
     return matrix[np.triu_indices(len(matrix), 1)].mean()
 
@@ -29,11 +29,12 @@ def main() -> None:
     privacy = fb.Privacy(epsilon=3.0, delta=1e-5)
     print(f"| table | correlation | {' | '.join(RELATIONS)} |")
     for name, table in load_tables(options.folder).items():
-        sites = min(options.sites, len(table.regrets))
+        regrets = table.curves[..., -1]
+        sites = min(options.sites, len(regrets))
         federation = fb.Federation(table.space, sites, 30, privacy=privacy)
         gains = rehearse(federation, options.seeds).values()
         cells = " | ".join(f"{1 - gain:.2f} ± {error:.2f}" for gain, error in gains)
-        print(f"| `{name}` | {correlation(table.regrets):.2f} | {cells} |", flush=True)
+        print(f"| `{name}` | {correlation(regrets):.2f} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

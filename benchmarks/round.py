@@ -19,7 +19,7 @@ SPACE = fb.SearchSpace({f"x{number}": fb.Float(0, 1) for number in range(6)})
 
 
 def one_round(method: str, sites: int, storage: Path | None) -> tuple[float, int]:
-    """The seconds of CPU time, and the numbers in an update."""
+    """Return the seconds of CPU time, and the length of an update."""
     privacy = fb.Privacy(epsilon=3.0, delta=1e-6)
     federation = fb.Federation(SPACE, sites, 30, privacy=privacy, method=method)
     X = torch.rand(5, SPACE.dim, dtype=torch.float64)

@@ -5,11 +5,11 @@ python benchmarks/scaling.py
 
 import argparse
 
+import functions
+import timing
 import torch
 
-from fedbotorch.bench import timing
 from fedbotorch.bench.memory import apart, peak_megabytes
-from fedbotorch.bench.problems import functions
 
 
 def measure(method: str, sites: int) -> tuple[float, float]:

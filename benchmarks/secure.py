@@ -11,10 +11,10 @@ import time
 from pathlib import Path
 
 import torch
+from functions import unit_space
 
 import fedbotorch as fb
 from fedbotorch.bench.memory import apart, peak_megabytes
-from fedbotorch.bench.problems.functions import unit_space
 from fedbotorch.secure import Holder, Key, Request, SecureSum
 
 

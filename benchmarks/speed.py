@@ -6,11 +6,10 @@ python benchmarks/speed.py --problem branin
 import argparse
 import warnings
 
+import functions
 import torch
 from threadpoolctl import threadpool_limits
-
-from fedbotorch.bench.problems import functions
-from fedbotorch.bench.timing import INITIAL, METHODS, SPACE, ours, row, stock
+from timing import INITIAL, METHODS, SPACE, ours, row, stock
 
 
 def main() -> None:

@@ -11,14 +11,14 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 
+import functions
 import optuna
 import torch
 from threadpoolctl import threadpool_limits
+from timing import INITIAL, SPACE, TRIALS, row, stock
 from torch import Tensor
 
 import fedbotorch as fb
-from fedbotorch.bench.problems import functions
-from fedbotorch.bench.timing import INITIAL, SPACE, TRIALS, row, stock
 
 Timed = tuple[float, Tensor]
 """Seconds for a suggestion, and the best value after each trial."""
@@ -30,7 +30,7 @@ def tuner(
     site: str,
     broadcasts: Sequence[fb.Broadcast] = (),
 ) -> Timed:
-    """Asking, telling and receiving all count."""
+    """Time one `Tuner`, including its asking, telling and receiving."""
     tuner = fb.Tuner(federation, site)
     tuner.optimize(lambda params: objective(site, params), until=INITIAL)
     start = time.process_time()

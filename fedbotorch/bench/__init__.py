@@ -1,1 +1,1 @@
-"""What the demos and benchmarks share: problems, peers, comparisons, the planner."""
+"""The problems, tuners and comparisons that the demos and the `bench` commands run."""

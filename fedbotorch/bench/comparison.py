@@ -1,29 +1,19 @@
-"""Run several ways of tuning on one problem, over seeds."""
+"""Runs several tuners on one problem over seeds, and compares their losses."""
 
-import math
-import multiprocessing
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from fedbotorch.errors import PrivacyWarning
-from fedbotorch.federation import Federation
-from fedbotorch.methods.base import Method
-from fedbotorch.privacy import Privacy
+import fedbotorch as fb
+from fedbotorch.estimate import Estimate
+from fedbotorch.planning import runs
+from fedbotorch.planning.runs import use_one_thread
 from fedbotorch.secure.terms import stand_in
-from fedbotorch.simulation import SimulationResult, simulate
-from fedbotorch.simulation.evaluation import Objective
 from fedbotorch.simulation.run import Progress
-from fedbotorch.space import SearchSpace
-
-# Where each method starts in its own way, the score begins after this many trials.
-UNSCORED = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,19 +21,23 @@ class Problem:
     """A loss for each of `sites` sites to minimise.
 
     Attributes:
-        initial: The initial trials of every method, or None for each its own.
+        initial: The number of initial trials. With None, each method takes its own.
+        steps: The length of a full training. With it, `trials` counts full trainings,
+            and `curve` yields the loss after each step.
     """
 
-    space: SearchSpace
-    objective: Objective
+    space: fb.SearchSpace
+    objective: Callable[[str, dict[str, Any]], float]
     sites: int
     initial: int | None = None
     trials: int
+    steps: int | None = None
+    curve: Callable[[str, dict[str, Any]], Iterator[float]] | None = None
 
     @property
     def unscored(self) -> int:
-        """The first trials, which a score leaves out."""
-        return self.initial or UNSCORED
+        """The number of first trials that a score leaves out."""
+        return runs.UNSCORED_COST if self.steps else self.initial or runs.UNSCORED
 
 
 class Run(NamedTuple):
@@ -54,6 +48,8 @@ class Run(NamedTuple):
 
 
 class Contender(Protocol):
+    """A tuner that can take part in a comparison."""
+
     @property
     def label(self) -> str: ...
 
@@ -62,67 +58,52 @@ class Contender(Protocol):
 
 @dataclass(frozen=True)
 class Entry:
-    """One of this library's methods.
+    """A contender that uses one of this library's methods.
 
     Attributes:
-        noise_only: The control. No site sends anything, so every broadcast is noise.
-        secure: With the noise of a secure sum.
+        noise_only: Whether no site sends anything, so that every broadcast is noise.
+        secure: Whether the broadcasts have the noise of a secure sum.
+        stops: Whether trials are stopped early. The problem must have `steps`.
     """
 
     label: str
-    method: str | Method
-    privacy: Privacy | None = None
+    method: str | fb.Method
+    privacy: fb.Privacy | None = None
     noise_only: bool = False
     secure: bool = False
+    stops: bool = False
 
     def run(self, problem: Problem, seed: int, progress: Progress | None = None) -> Run:
         result = self.simulate(problem, seed, progress)
+        if self.stops:
+            return Run(runs.regret_by_cost(result), result.epsilon)
         return Run(result.best_values.mean(0).tolist(), result.epsilon)
 
     def simulate(
-        self,
-        problem: Problem,
-        seed: int,
-        progress: Progress | None = None,
-        *,
-        steps: int | None = None,
-    ) -> SimulationResult:
-        with warnings.catch_warnings():
-            # The paper's δ is large, and a simulation protects no one in any case.
-            warnings.simplefilter("ignore", PrivacyWarning)
-            federation = Federation(
-                problem.space,
-                problem.sites,
-                problem.trials,
-                initial=problem.initial,
-                privacy=self.privacy,
-                method=self.method,
-                seed=seed,
-                steps=steps,
-                secure=stand_in(problem.sites) if self.secure else None,
-            )
+        self, problem: Problem, seed: int, progress: Progress | None = None
+    ) -> fb.SimulationResult:
+        federation = runs.quiet_federation(
+            problem.space,
+            problem.sites,
+            problem.trials,
+            initial=problem.initial,
+            privacy=self.privacy,
+            method=self.method,
+            seed=seed,
+            steps=problem.steps if self.stops else None,
+            secure=stand_in(problem.sites) if self.secure else None,
+        )
+        objective = problem.curve if self.stops and problem.curve else problem.objective
         missed = range(len(federation.schedule) if self.noise_only else 0)
         absent = dict.fromkeys(federation.sites, missed)
-        return simulate(
-            federation, problem.objective, seed=seed, progress=progress, absent=absent
+        return fb.simulate(
+            federation, objective, seed=seed, progress=progress, absent=absent
         )
-
-
-class Estimate(NamedTuple):
-    """A mean over seeds and its standard error, which is NaN for one seed."""
-
-    mean: float
-    error: float
-
-    @classmethod
-    def of(cls, samples: Tensor) -> "Estimate":
-        spread = samples.std().item() if len(samples) > 1 else math.nan
-        return cls(samples.mean().item(), spread / math.sqrt(len(samples)))
 
 
 @dataclass(frozen=True)
 class Curves:
-    """A contender's results.
+    """A contender's results over all its seeds.
 
     Attributes:
         losses: The lowest loss so far, averaged over sites, `seeds x rounds + 1`.
@@ -144,13 +125,13 @@ class Curves:
 
     @property
     def score(self) -> Estimate:
-        """The mean from round 1 on."""
+        """The mean loss from round 1 on."""
         return Estimate.of(self.losses[:, 1:].mean(-1))
 
     def change_from(self, baseline: "Curves", *, first: int = 1) -> Estimate:
-        """The relative change in the mean loss from round `first` on.
+        """Return the relative change in the mean loss from round `first` on.
 
-        It pairs the seeds that both have, since a seed's luck is common to them.
+        Runs are paired by seed, which removes the variance that they have in common.
         """
         seeds = min(len(self.losses), len(baseline.losses))
         own, base = (each.losses[:seeds, first:].mean(-1) for each in (self, baseline))
@@ -166,42 +147,21 @@ def compare(
 ) -> list[Curves]:
     """Run each (contender, count) on `problem(seed)` for `count` seeds from 0."""
     unscored = problem(0).unscored
-    jobs = [(each, seed) for each, seeds in contenders for seed in range(seeds)]
-    runs = []
-    for run in in_workers(partial(_run, problem), jobs, workers):
-        runs.append(run)
-        if progress:
-            progress(len(runs), len(jobs))
-    in_order = iter(runs)
-    return [
-        Curves.of(each.label, [next(in_order) for _ in range(seeds)], unscored)
-        for each, seeds in contenders
-    ]
+    jobs = [(partial(_run, each, problem), seeds) for each, seeds in contenders]
+    results = zip(contenders, runs.over_seeds(jobs, workers, progress), strict=True)
+    return [Curves.of(each.label, own, unscored) for (each, _), own in results]
 
 
-def use_one_thread() -> None:
-    """The tensors here are small, so further threads only wait for each other."""
-    torch.set_num_threads(1)
-
-
-_Job = tuple[Contender, int]
-In = TypeVar("In")
-Out = TypeVar("Out")
-
-
-def _run(problem: Callable[[int], Problem], job: _Job) -> Run:
-    contender, seed = job
+def _run(contender: Contender, problem: Callable[[int], Problem], seed: int) -> Run:
     return contender.run(problem(seed), seed)
 
 
-def in_workers(
-    run: Callable[[In], Out], jobs: Sequence[In], workers: int
-) -> Iterator[Out]:
-    if workers == 1:
-        use_one_thread()
-        yield from map(run, jobs)
-        return
-    # A forked torch can deadlock in its thread pool.
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(workers, context, use_one_thread) as pool:
-        yield from pool.map(run, jobs)
+def repeat(entry: Entry, problem: Problem, seeds: int, progress: Progress) -> Curves:
+    """Run one entry over seeds. Unlike `compare`, report progress after each trial."""
+
+    def report(seed: int, done: int, total: int) -> None:
+        progress(seed * total + done, seeds * total)
+
+    use_one_thread()
+    own = [entry.run(problem, seed, partial(report, seed)) for seed in range(seeds)]
+    return Curves.of(entry.label, own, problem.unscored)

@@ -1,14 +1,11 @@
-"""What the two demos run, on scikit-learn's digits."""
+"""The federation and the training code of the Flower demo."""
 
 from collections.abc import Mapping
-from functools import partial
 
-from fedbotorch.bench.comparison import Curves, Entry, Problem, use_one_thread
+import fedbotorch as fb
 from fedbotorch.bench.problems.digits import digits
-from fedbotorch.federation import Federation
-from fedbotorch.privacy.budget import DELTA, EPSILON, Privacy
+from fedbotorch.privacy.budget import DELTA, EPSILON
 from fedbotorch.secure import Key, SecureSum
-from fedbotorch.simulation.run import Progress
 
 # Each round over Flower starts a process at every site, so there are few.
 _SCHEDULE, _TRIALS = (5, 10), 15
@@ -24,35 +21,15 @@ def train(params):
 '''
 
 
-def alone_federated_private(epsilon: float) -> list[Entry]:
-    return [
-        Entry("alone", "alone"),
-        Entry("federated", "shared-gp"),
-        Entry("private", "shared-gp", Privacy(epsilon=epsilon, delta=DELTA)),
-    ]
-
-
-def repeat(entry: Entry, problem: Problem, seeds: int, progress: Progress) -> Curves:
-    """Unlike `compare`, it reports each trial, since a run here takes long."""
-
-    def report(seed: int, done: int, total: int) -> None:
-        progress(seed * total + done, seeds * total)
-
-    use_one_thread()
-    runs = [entry.run(problem, seed, partial(report, seed)) for seed in range(seeds)]
-    return Curves.of(entry.label, runs, problem.unscored)
-
-
 def over_flower(
     sites: int, keys: Mapping[str, Key]
-) -> tuple[Federation, dict[str, str]]:
-    """A federation, with a secure sum if there are keys, and each site's train.py."""
-    privacy, space = Privacy(epsilon=EPSILON, delta=DELTA), digits(sites).space
+) -> tuple[fb.Federation, dict[str, str]]:
+    """Return the federation and each site's train.py. `keys` make it a secure sum."""
+    privacy, space = fb.Privacy(epsilon=EPSILON, delta=DELTA), digits(sites).space
     public = {site: key.public for site, key in keys.items()}
     secure = SecureSum(sites=public, holders=public) if keys else None
-    federation = Federation(
+    federation = fb.Federation(
         space, sites, _TRIALS, privacy=privacy, schedule=_SCHEDULE, secure=secure
     )
-    return federation, {
-        site: _TRAIN.format(sites=sites, site=site) for site in federation.sites
-    }
+    sources = {site: _TRAIN.format(sites=sites, site=site) for site in federation.sites}
+    return federation, sources

@@ -1,10 +1,12 @@
-"""The pictures of the tuning benchmarks."""
+"""Draws the pictures of the tuning benchmarks."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+from torch import Tensor
 
 from fedbotorch.bench.comparison import Curves
 from fedbotorch.bench.problems import synthetic
@@ -17,10 +19,17 @@ _TRADE_OFF = {
     "title": "privacy against utility",
     "ylabel": "mean over rounds (lower is better)",
 }
+_CAMPAIGN_STYLES = {
+    "default": ("C7", "the default"),
+    "optuna": ("C1", "Optuna, TPE and Hyperband"),
+    "botorch": ("C4", "stock BoTorch"),
+    "alone": ("C2", "fedbotorch, alone"),
+    "federated": ("C0", "fedbotorch, secure sum at ε = 3"),
+}
 
 
 def save(path: Path, metric: str, results: Results) -> None:
-    """One row for each problem: progress by round, and privacy against utility."""
+    """Draw a row for each problem: progress by round, and privacy against utility."""
     figure = Figure(figsize=(14, 4.2 * len(results)), layout="constrained")
     rows = figure.subplots(len(results), 2, squeeze=False)
     for (name, curves), (left, right) in zip(results.items(), rows, strict=True):
@@ -38,7 +47,7 @@ def save(path: Path, metric: str, results: Results) -> None:
 
 
 def save_sweeps(path: Path, metric: str, results: Results) -> None:
-    """The synthetic experiment, with a panel for the methods and for each sweep."""
+    """Draw the synthetic experiment, with a panel for the methods and each sweep."""
     series = _series(*results.values())
     (base,) = (each for each in series if each.name == synthetic.BASE)
 
@@ -61,6 +70,28 @@ def save_sweeps(path: Path, metric: str, results: Results) -> None:
     for ax in figure.axes:
         ax.legend(fontsize=8)
     figure.savefig(path, dpi=110)
+
+
+def save_campaign(path: Path, results: Mapping[str, Tensor], epochs: int) -> None:
+    """Draw the campaign's validation and test losses against the epochs spent."""
+    figure = Figure(figsize=(9, 3.9), dpi=100, layout="constrained")
+    axes = figure.subplots(1, 2)
+    titles = ("on the rows that tuning saw", "on rows that it never saw")
+    for name, losses in results.items():
+        colour, label = _CAMPAIGN_STYLES[name]
+        x = epochs * np.arange(1, losses.shape[-1] + 1)
+        for ax, each, title in zip(axes, losses.numpy(), titles, strict=True):
+            drawing.line_with_band(ax, x, each, color=colour, label=label)
+            ax.set(title=title, xlabel="epochs at each site")
+    axes[0].set_ylabel("Brier score of the chosen setting")
+    figure.legend(
+        *axes[0].get_legend_handles_labels(),
+        loc="outside lower center",
+        ncols=3,
+        title="mean over sites, ± standard error over seeds",
+        frameon=False,
+    )
+    figure.savefig(path)
 
 
 def _series(curves: Iterable[Curves]) -> list[drawing.Series]:

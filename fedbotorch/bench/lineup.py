@@ -1,53 +1,67 @@
-"""From the names on a command line to the contenders of a comparison."""
+"""Turns the names in `--methods` into the contenders of a comparison."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fedbotorch import checks as check
 from fedbotorch.bench.comparison import Contender, Entry
 from fedbotorch.bench.peers import PEERS
 from fedbotorch.bench.pooled import Pooled
 from fedbotorch.methods.registry import METHODS
-from fedbotorch.privacy import Privacy
-from fedbotorch.privacy.budget import DELTA
+from fedbotorch.privacy.budget import DELTA, Privacy
 
-_CONTROL, _SECURE, _POOLED = "-noise", "-secure", "pooled"
+_PRUNERS = ("optuna-halving", "optuna-hyperband")
 
 
 def lineup(names: Sequence[str], epsilons: Sequence[float]) -> list[Contender]:
-    """A contender for each name; for a method that shares, one for each ε.
+    """Return a contender for each name, and for a method that shares, for each ε.
 
     An infinite ε is no privacy. "NAME-noise" is NAME with a server that releases only
     noise, and "NAME-secure" has the noise of a secure sum. "pooled" shares the trials
     themselves, whatever the ε.
     """
-    sharing = [name for name, m in METHODS.items() if m.sends_updates]
-    controls = {name + _CONTROL: name for name in sharing}
-    sealed = {name + _SECURE: name for name in ("shared-gp", "shared-prior")}
     budgets = [
         None if epsilon == math.inf else Privacy(epsilon=epsilon, delta=DELTA)
         for epsilon in epsilons
     ]
+    known: dict[str, Sequence[Contender]] = {
+        name: [Entry(name, m, b) for b in (budgets if m.sends_updates else [None])]
+        for name, m in METHODS.items()
+    }
+    known |= {name: [peer] for name, peer in PEERS.items()}
+    for name, method in METHODS.items():
+        if method.sends_updates:
+            label = f"{name}-noise"
+            controls = [Entry(label, method, b, noise_only=True) for b in budgets if b]
+            known.setdefault(label, controls)
+    for name in ("shared-gp", "shared-prior"):
+        label = f"{name}-secure"
+        known.setdefault(label, [Entry(label, name, b, secure=True) for b in budgets])
+    known.setdefault("pooled", [Entry("pooled", Pooled())])
     contenders: list[Contender] = []
-    for name in dict.fromkeys(names):
-        check.one_of(
-            "each of --methods", name, [*METHODS, *PEERS, *controls, *sealed, _POOLED]
-        )
-        if name in PEERS:
-            contenders.append(PEERS[name].checked())
-        elif name in sharing:
-            contenders += [Entry(name, METHODS[name], budget) for budget in budgets]
-        elif name in METHODS:
-            contenders.append(Entry(name, METHODS[name]))
-        elif name in sealed:
-            contenders += [Entry(name, sealed[name], b, secure=True) for b in budgets]
-        elif name == _POOLED:
-            contenders.append(Entry(name, Pooled()))
-        else:
-            method = METHODS[controls[name]]
-            contenders += [
-                Entry(name, method, b, noise_only=True) for b in budgets if b
-            ]
+    for name in names:
+        contenders += known[check.one_of("each of --methods", name, known)]
+        if name in PEERS and name.startswith("optuna"):
+            check.extra("optuna", "optuna", name)
     if not contenders:
         check.refuse("--epsilon", "finite for a noise-only control", list(epsilons))
+    return contenders
+
+
+def stopping_lineup(names: Sequence[str], epsilons: Sequence[float]) -> list[Contender]:
+    """Extend `lineup` with Optuna's pruners, and "NAME+stop" for early stopping."""
+    contenders: list[Contender] = []
+    for name in names:
+        if name in _PRUNERS:
+            check.extra("optuna", "optuna", name)
+            from fedbotorch.bench.optuna_tuners import Pruned
+
+            contenders.append(Pruned(name))
+            continue
+        for each in lineup([name.removesuffix("+stop")], epsilons):
+            if not isinstance(each, Entry):
+                wanted = f"a method of this library, or one of {_PRUNERS}"
+                check.refuse("each of --methods", wanted, name)
+            contenders.append(replace(each, label=name, stops=name.endswith("+stop")))
     return contenders

@@ -1,4 +1,4 @@
-"""Peak memory, measured in a process of its own."""
+"""Measures peak memory for the scripts in benchmarks/, in a process of its own."""
 
 import multiprocessing
 import re

@@ -13,13 +13,10 @@ from fedbotorch.cli import (
     bandit,
     bandit_bench,
     bench,
-    budget,
-    campaign,
     demo,
     flower,
     gossip,
-    init,
-    rehearse,
+    planning,
     report,
     secure,
     server,
@@ -44,26 +41,20 @@ def _print_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
+_VERSION = typer.Option(
+    "--version", callback=_print_version, is_eager=True, help="Print the version."
+)
+
+
 @app.callback()
-def _before_any_command(
-    plugin: Plugins = None,
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version",
-            callback=_print_version,
-            is_eager=True,
-            help="Print the version.",
-        ),
-    ] = False,
-) -> None:
+def _start(plugin: Plugins = None, version: Annotated[bool, _VERSION] = False) -> None:
     load_plugins(plugin)
 
 
 app.command()(demo.demo)
-app.command()(init.init)
-app.command()(budget.budget)
-app.command()(rehearse.rehearse)
+app.command()(planning.init)
+app.command()(planning.budget)
+app.command()(planning.rehearse)
 app.add_typer(site.app, name="site")
 app.add_typer(server.app, name="server")
 app.command()(secure.keys)
@@ -72,7 +63,6 @@ app.command()(report.report)
 app.add_typer(flower.app, name="flower")
 app.command()(bandit.bandit)
 app.add_typer(gossip.app, name="gossip")
-bench.app.command()(campaign.campaign)
 bench.app.add_typer(bandit_bench.app)
 app.add_typer(bench.app, name="bench")
 

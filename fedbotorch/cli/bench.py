@@ -1,14 +1,14 @@
-"""`fedbotorch bench`: methods compared over seeds."""
+"""`fedbotorch bench`: the commands that compare tuning methods over seeds."""
 
-from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fedbotorch import checks as check
-from fedbotorch.cli import bench_output, output
+from fedbotorch.cli import output
+from fedbotorch.cli.bench_output import print_campaign, run_and_show
 from fedbotorch.cli.options import (
     Data,
     Epsilons,
@@ -20,15 +20,14 @@ from fedbotorch.cli.options import (
     split,
 )
 
-if TYPE_CHECKING:
-    from fedbotorch.bench.comparison import Contender, Problem
-
 app = typer.Typer(help="Compare methods over seeds.", no_args_is_help=True)
 app.callback()(load_plugins)
 
 Methods = Annotated[
-    str,
-    typer.Option(help="Names, with commas. NAME-noise is NAME's noise-only control."),
+    str, typer.Option(help="Names, with commas. NAME-noise is a noise-only control.")
+]
+Sites = Annotated[
+    int | None, typer.Option(min=1, help="Draw up to this many sites for each seed.")
 ]
 Seeds = Annotated[int, typer.Option(min=1, help="Runs of each method.")]
 Rounds = Annotated[
@@ -64,7 +63,7 @@ def landmine(
     plot: Plot = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """The DP-FTS-DE paper's experiment: each landmine field tunes its own SVM."""
+    """Run the DP-FTS-DE paper's experiment: each landmine field tunes an SVM."""
     from fedbotorch.bench.problems.landmine import Landmine
 
     fields = Landmine(data)
@@ -72,20 +71,17 @@ def landmine(
     names = [check.one_of("each of --methods", name, known) for name in split(methods)]
     problems = {"landmine": partial(fields.problem, rounds=rounds)}
     contenders = [(known[name], seeds) for name in names]
-    _report("1 − AUC", problems, contenders, workers, plot, as_json)
+    run_and_show("1 − AUC", problems, contenders, workers, plot, as_json)
 
 
 @app.command()
 def tables(
     folder: Annotated[
-        Path,
-        typer.Argument(metavar="DIR", help="A folder of .npz tables, or one table."),
+        Path, typer.Argument(metavar="DIR", help="A .npz table, or a folder of them.")
     ],
     methods: Methods = _TABLE_METHODS,
     epsilons: Epsilons = "3",
-    sites: Annotated[
-        int | None, typer.Option(min=1, help="Draw up to this many sites a seed.")
-    ] = None,
+    sites: Sites = None,
     seeds: Seeds = 32,
     peer_seeds: Annotated[
         int, typer.Option(min=1, help="Runs of botorch and optuna-*, which are slow.")
@@ -103,23 +99,23 @@ def tables(
     plot: Plot = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Any methods on look-up tables, beside other libraries' tuners."""
-    from fedbotorch.bench.comparison import UNSCORED
+    """Compare methods and other libraries' tuners on look-up tables."""
+    from fedbotorch.bench.lineup import lineup
     from fedbotorch.bench.peers import PEERS
     from fedbotorch.bench.problems.tables import load_tables
+    from fedbotorch.planning.runs import UNSCORED
 
-    trials = check.integer(
-        "--initial plus --rounds", (initial or UNSCORED) + rounds, 1, check.MAX_TRIALS
-    )
+    trials = (initial or UNSCORED) + rounds
+    check.integer("--initial plus --rounds", trials, 1, check.MAX_TRIALS)
     problems = {
         name: partial(table.problem, initial=initial, trials=trials, sites=sites)
         for name, table in load_tables(folder).items()
     }
     contenders = [
         (each, min(seeds, peer_seeds) if each.label in PEERS else seeds)
-        for each in _lineup(methods, epsilons)
+        for each in lineup(split(methods), numbers("--epsilon", epsilons))
     ]
-    _report("regret", problems, contenders, workers, plot, as_json)
+    run_and_show("regret", problems, contenders, workers, plot, as_json)
 
 
 @app.command()
@@ -128,19 +124,16 @@ def stopping(
         list[Path], typer.Argument(metavar="TABLE...", help=".npz tables with curves.")
     ],
     methods: Annotated[
-        str,
-        typer.Option(help="Names, with commas. NAME+stop is NAME with early stopping."),
+        str, typer.Option(help="Names, with commas. NAME+stop stops trials early.")
     ] = _STOPPING_METHODS,
     epsilons: Epsilons = "3",
-    sites: Annotated[
-        int, typer.Option(min=1, help="Draw up to this many sites a seed.")
-    ] = 12,
+    sites: Sites = 12,
     trials: Annotated[
         int, typer.Option(min=3, max=200, help="The budget, in full trainings.")
     ] = 12,
     seeds: Seeds = 32,
     conditions: Annotated[
-        bool, typer.Option(help="Declare the tables' conditions.")
+        bool, typer.Option(help="Use the tables' conditional parameters.")
     ] = True,
     misleading: Annotated[
         bool, typer.Option(help="Mix another task's curves into the early steps.")
@@ -149,17 +142,18 @@ def stopping(
     plot: Plot = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Regret by cost, beside Optuna's pruners. Round n is a cost of n + 2 trainings."""
+    """Compare early stopping with Optuna's pruners. Round n costs n + 2 trainings."""
+    from fedbotorch.bench.lineup import stopping_lineup
     from fedbotorch.bench.problems.tables import Table
-    from fedbotorch.bench.stopping import contenders, problem_on
 
-    entries = contenders(split(methods), numbers("--epsilon", epsilons))
+    entries = stopping_lineup(split(methods), numbers("--epsilon", epsilons))
     problems = {}
     for path in files:
         table = Table.load(path, curves=True, conditions=conditions)
         table = table.misleading() if misleading else table
-        problems[path.stem] = partial(problem_on, table, trials=trials, sites=sites)
-    _report("regret", problems, [(e, seeds) for e in entries], workers, plot, as_json)
+        problems[path.stem] = partial(table.problem, trials=trials, sites=sites)
+    contenders = [(entry, seeds) for entry in entries]
+    run_and_show("regret", problems, contenders, workers, plot, as_json)
 
 
 @app.command()
@@ -171,13 +165,13 @@ def synthetic(
     plot: Plot = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """The paper's sweeps of P, S, q and z, on perturbed copies of one GP sample."""
+    """Sweep the paper's P, S, q and z, on perturbed copies of one GP sample."""
     from fedbotorch.bench.problems.synthetic import BASE, entries, problem
 
     problems = {"synthetic": partial(problem, sites=sites, rounds=rounds)}
     contenders = [(entry, seeds) for entry in entries(sites)]
     base = [entry.label for entry, _ in contenders].index(BASE)
-    _report("regret", problems, contenders, workers, plot, as_json, base)
+    run_and_show("regret", problems, contenders, workers, plot, as_json, base)
 
 
 @app.command("activity", help="Each subject of har.npz tunes a logistic regression.")
@@ -193,51 +187,47 @@ def people(
     plot: Plot = None,
     as_json: output.AsJson = False,
 ) -> None:
-    from fedbotorch.bench.comparison import UNSCORED
+    from fedbotorch.bench.lineup import lineup
     from fedbotorch.bench.problems import people
+    from fedbotorch.planning.runs import UNSCORED
 
     name = str(context.info_name)
     task = getattr(people, name)(data)
     problems = {name: partial(task.problem, trials=UNSCORED + rounds)}
-    contenders = [(each, seeds) for each in _lineup(methods, epsilons)]
-    _report("validation log-loss", problems, contenders, workers, plot, as_json)
+    entries = lineup(split(methods), numbers("--epsilon", epsilons))
+    contenders = [(entry, seeds) for entry in entries]
+    run_and_show("validation log-loss", problems, contenders, workers, plot, as_json)
 
 
-def _lineup(methods: str, epsilons: str) -> list["Contender"]:
-    from fedbotorch.bench.lineup import lineup
-
-    return lineup(split(methods), numbers("--epsilon", epsilons))
-
-
-def _report(
-    metric: str,
-    problems: Mapping[str, Callable[[int], "Problem"]],
-    contenders: Sequence[tuple["Contender", int]],
-    workers: int,
-    plot: Path | None,
-    as_json: bool,
-    sweeps_around: int | None = None,
+@app.command()
+def campaign(
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="har.npz; by default, digits.")
+    ] = None,
+    methods: Annotated[
+        str, typer.Option(help="Names, with commas.")
+    ] = "default,optuna,botorch,alone,federated",
+    trials: Annotated[
+        int, typer.Option(min=2, max=200, help="The budget, in trainings of 27 epochs.")
+    ] = 16,
+    seeds: Seeds = 8,
+    workers: Workers = 1,
+    plot: Plot = None,
+    as_json: output.AsJson = False,
 ) -> None:
-    """The baseline is the first contender, or the one that the sweeps are around."""
-    from fedbotorch.bench.comparison import compare
+    """Tune a torch network at 12 sites, beside Optuna and BoTorch at equal epochs."""
+    from fedbotorch.bench.campaign import TUNERS, compare
+    from fedbotorch.bench.problems.campaign import EPOCHS, load
 
-    # Whatever can be refused is refused before the long part.
+    names = [check.one_of("each of --methods", name, TUNERS) for name in split(methods)]
+    if "optuna" in names:
+        check.extra("optuna", "optuna", "The method optuna")
     check_plot(plot)
-    for problem in problems.values():
-        problem(0)
+    subjects = load(data)
     with output.progress_bars() as add_bar:
-        results = {
-            name: compare(problem, contenders, workers=workers, progress=add_bar(name))
-            for name, problem in problems.items()
-        }
-    baseline = sweeps_around or 0
-    if as_json:
-        bench_output.print_json(metric, results, baseline)
-    else:
-        for name, curves in results.items():
-            bench_output.print_curves(f"{name}, {metric}", curves, baseline)
+        results = compare(subjects, names, trials, seeds, workers, add_bar("runs"))
+    print_campaign(results, EPOCHS, as_json)
     if plot:
-        from fedbotorch.bench import figures
+        from fedbotorch.bench.figures import save_campaign
 
-        save = figures.save if sweeps_around is None else figures.save_sweeps
-        save(plot, metric, results)
+        save_campaign(plot, results, EPOCHS)

@@ -1,14 +1,48 @@
-"""The tables and the JSON of a comparison of tuning methods."""
+"""Runs a comparison of tuning methods, and shows it as tables, JSON or a picture."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedbotorch.cli import output
+from fedbotorch.cli.options import check_plot
 from fedbotorch.privacy.budget import upper_bound
 
 if TYPE_CHECKING:
-    from fedbotorch.bench.comparison import Curves, Estimate
+    from fedbotorch.bench.comparison import Contender, Curves, Problem
+
+
+def run_and_show(
+    metric: str,
+    problems: Mapping[str, Callable[[int], "Problem"]],
+    contenders: Sequence[tuple["Contender", int]],
+    workers: int,
+    plot: Path | None,
+    as_json: bool,
+    sweeps_around: int | None = None,
+) -> None:
+    """Compare the contenders with the first one, or with number `sweeps_around`."""
+    from fedbotorch.bench.comparison import compare
+
+    # Bad input is refused before the long runs begin.
+    check_plot(plot)
+    for problem in problems.values():
+        problem(0)
+    with output.progress_bars() as add_bar:
+        results = {
+            name: compare(problem, contenders, workers=workers, progress=add_bar(name))
+            for name, problem in problems.items()
+        }
+    if as_json:
+        print_json(metric, results, sweeps_around or 0)
+    else:
+        for name, curves in results.items():
+            _print_curves(f"{name}, {metric}", curves, curves[sweeps_around or 0])
+    if plot:
+        from fedbotorch.bench import figures
+
+        save = figures.save if sweeps_around is None else figures.save_sweeps
+        save(plot, metric, results)
 
 
 def print_json(
@@ -21,61 +55,7 @@ def print_json(
     output.print_data({"metric": metric, "problems": problems})
 
 
-def print_curves(title: str, curves: Sequence["Curves"], baseline: int = 0) -> None:
-    """Each contender's loss at a few rounds, and its change from one of them."""
-    last = curves[0].losses.shape[-1] - 1
-    rounds = sorted({0, last // 6, last // 2, last})
-    # Contenders can differ in their seeds, so each row has its own count.
-    seeds = max(len(each.losses) for each in curves)
-    output.print_table(
-        f"{title}: the best so far, mean{output.spread(seeds, 'seed', counted=False)}",
-        ["method", "ε", "seeds", *(f"round {n}" for n in rounds), "all rounds"],
-        [
-            [
-                each.label,
-                upper_bound(each.epsilon),
-                str(len(each.losses)),
-                *(with_error(each.by_round[number]) for number in rounds),
-                with_error(each.score),
-            ]
-            for each in curves
-        ],
-    )
-    base = curves[baseline]
-    rows = [
-        [
-            each.label,
-            upper_bound(each.epsilon),
-            _percent(each.change_from(base, first=last)),
-            _percent(each.change_from(base)),
-        ]
-        for each in curves
-        if each is not base
-    ]
-    if rows:
-        output.print_table(
-            f"The change from {base.label} at ε = {upper_bound(base.epsilon)}, on the "
-            "same seeds",
-            ["method", "ε", f"round {last}", "all rounds"],
-            rows,
-        )
-
-
-def with_error(estimate: "Estimate") -> str:
-    spread = "" if math.isnan(estimate.error) else f" ± {estimate.error:.4f}"
-    return f"{estimate.mean:.4f}{spread}"
-
-
-def _percent(change: "Estimate") -> str:
-    """Empty where the baseline has no loss left."""
-    if not math.isfinite(change.mean):
-        return ""
-    spread = "" if math.isnan(change.error) else f" ± {100 * change.error:.1f}"
-    return f"{change.mean:+.1%}{spread}"
-
-
 def _as_data(curves: "Curves", baseline: "Curves") -> dict[str, Any]:
-    means, errors = zip(*curves.by_round, strict=True)
     change = curves.change_from(baseline)
     return {
         "method": curves.label,
@@ -85,7 +65,56 @@ def _as_data(curves: "Curves", baseline: "Curves") -> dict[str, Any]:
         "baseline": baseline.label,
         "change": change.mean,
         "change_standard_error": change.error,
-        "mean": list(means),
-        "standard_error": list(errors),
+        "mean": [each.mean for each in curves.by_round],
+        "standard_error": [each.error for each in curves.by_round],
         "by_seed": curves.losses.tolist(),
     }
+
+
+def _print_curves(title: str, curves: Sequence["Curves"], base: "Curves") -> None:
+    """Print each contender's loss at a few rounds, and its change from `base`."""
+    last = base.losses.shape[-1] - 1
+    rounds = sorted({0, last // 6, last // 2, last})
+    losses, changes = [], []
+    for each in curves:
+        name = each.label, upper_bound(each.epsilon)
+        by_round = (each.by_round[number] for number in rounds)
+        losses.append([*name, len(each.losses), *by_round, each.score])
+        if each is not base:
+            both = each.change_from(base, first=last), each.change_from(base)
+            changes.append([*name, *(change.as_percent(1) for change in both)])
+    # Contenders can differ in their seeds, so each row has its own count.
+    spread = output.spread(max(len(c.losses) for c in curves), "seed", counted=False)
+    header = ["method", "ε", "seeds", *(f"round {n}" for n in rounds), "all rounds"]
+    output.print_table(f"{title}: the best so far, mean{spread}", header, losses)
+    if changes:
+        title = f"The change from {base.label} at ε = {upper_bound(base.epsilon)}"
+        header = ["method", "ε", f"round {last}", "all rounds"]
+        output.print_table(f"{title}, on the same seeds", header, changes)
+
+
+def print_campaign(results: Mapping[str, Any], epochs: int, as_json: bool) -> None:
+    """Print what `bench.campaign.compare` returned."""
+    from fedbotorch.estimate import Estimate
+
+    if as_json:
+        methods = {
+            name: {"valid": valid.tolist(), "test": test.tolist()}
+            for name, (valid, test) in results.items()
+        }
+        output.print_data({"epochs": epochs, "methods": methods})
+        return
+    _, seeds, trials = next(iter(results.values())).shape
+    half = trials // 2
+    header = ["", f"after {half * epochs} epochs", f"after {trials * epochs}"]
+    if "optuna" in results:
+        header.append(f"after {half * epochs}, less Optuna's last")
+    for part, rows in enumerate(("validation rows", "rows that tuning never saw")):
+        table = []
+        for name, losses in results.items():
+            cells = [losses[part, :, half - 1], losses[part, :, -1]]
+            if "optuna" in results:
+                cells.append(cells[0] - results["optuna"][part, :, -1])
+            table.append([name, *map(Estimate.of, cells)])
+        title = f"Brier score on {rows}: mean{output.spread(seeds, 'seed')}"
+        output.print_table(title, header, table)

@@ -1,4 +1,4 @@
-"""The files that commands are given."""
+"""Declares, checks and writes the files that commands are given."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,6 +16,7 @@ Round = Annotated[int, typer.Argument(metavar="ROUND", help="The round, from 0."
 Out = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write here, instead of to stdout.")
 ]
+Inputs = Annotated[list[Path], typer.Argument(help="Files, or folders of them.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace an existing file.")]
 
 
@@ -33,7 +34,7 @@ def write(path: Path | None, text: str, *, force: bool, secret: bool = False) ->
 
 
 def listed(paths: Iterable[Path]) -> list[Path]:
-    """The paths, with each folder's JSON files in its place, but for hidden ones."""
+    """Replace each folder among `paths` with its JSON files, except hidden ones."""
     return [
         each
         for path in paths

@@ -15,11 +15,7 @@ Epsilons = Annotated[
     str, typer.Option("--epsilon", help="Budgets, with commas; inf is no privacy.")
 ]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Save a picture here.")]
-Secure = Annotated[
-    bool,
-    typer.Option("--secure", help="Count the noise of a secure sum, with 5 holders."),
-]
-Workers = Annotated[int, typer.Option(min=1, help="Processes; they change no result.")]
+Workers = Annotated[int, typer.Option(min=1, help="Processes; results stay the same.")]
 Plugins = Annotated[
     list[str] | None,
     typer.Option(metavar="MODULE", help="Import this first, to register methods."),
@@ -48,7 +44,7 @@ def numbers(option: str, text: str) -> list[float]:
 
 
 def check_plot(path: Path | None) -> None:
-    """Call it before the long part, so that no run is lost to a wrong name."""
+    """Refuse a --plot file that cannot be written, before a long run is lost to it."""
     if path is None:
         return
     check.extra("matplotlib", "plot", "--plot")

@@ -1,9 +1,9 @@
-"""Tables, JSON and progress bars. Results go to stdout, and the rest to stderr."""
+"""Prints results to stdout, and notes, warnings and progress bars to stderr."""
 
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -17,7 +17,7 @@ NO_PRIVACY = "this federation has no privacy: no noise hides the sites' updates.
 
 @contextmanager
 def progress_bars() -> Iterator[Callable[[str], Bar]]:
-    """Yields a function that adds a bar and returns its `update(done, total)`."""
+    """Yield a function that adds a bar and returns its `update(done, total)`."""
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import MofNCompleteColumn, Progress
@@ -32,20 +32,17 @@ def progress_bars() -> Iterator[Callable[[str], Bar]]:
         yield add
 
 
-def print_table(
-    title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
-) -> None:
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for number, name in enumerate(header):
-        table.add_column(
-            printable(name), justify="right" if number else "left", overflow="fold"
-        )
+        side: Any = "right" if number else "left"
+        table.add_column(printable(name), justify=side, overflow="fold")
     for row in rows:
-        table.add_row(*map(printable, row))
+        table.add_row(*(printable(str(cell)) for cell in row))
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
@@ -55,17 +52,13 @@ def print_table(
 
 
 def print_data(data: dict[str, Any]) -> None:
-    """One line of JSON."""
+    """Print one line of JSON."""
     typer.echo(json.dumps(_finite(data), allow_nan=False))
 
 
-def show(
-    data: dict[str, Any], as_json: bool, in_words: Callable[[dict[str, Any]], None]
-) -> None:
-    (print_data if as_json else in_words)(data)
-
-
-def print_facts(facts: Mapping[str, str]) -> None:
+def print_facts(facts: Mapping[str, object]) -> None:
+    """Print each label and its value in two columns, and skip empty values."""
+    facts = {label: value for label, value in facts.items() if value}
     width = max(map(len, facts))
     for label, text in facts.items():
         line(f"{label:<{width}}  {text}")
@@ -80,7 +73,7 @@ def note(message: str) -> None:
 
 
 def printable(text: str) -> str:
-    """With escapes for what would move the cursor, or turn the text around."""
+    """Escape the characters that would move the cursor or reverse the text."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -88,19 +81,23 @@ def _by_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
+def show(data: dict[str, Any], as_json: bool, in_words: Callable[..., None]) -> None:
+    (print_data if as_json else in_words)(data)
+
+
 def warn(message: str) -> None:
     note(f"Warning: {message}")
 
 
-def compare(fingerprint: str) -> str:
-    return (
+def ask_to_compare(fingerprint: str) -> None:
+    note(
         "Compare this whole fingerprint with the other parties', by a channel that the "
         f"server does not control: {fingerprint}"
     )
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no infinity and no NaN, so they become null."""
+    """Replace infinity and NaN, which JSON lacks, with null."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -109,7 +106,7 @@ def _finite(value: Any) -> Any:
 
 
 def spread(repeats: int, unit: str, *, counted: bool = True) -> str:
-    """What follows "mean" in a heading. One repeat has no standard error."""
+    """Return the words after "mean" in a heading. One repeat has no standard error."""
     if repeats == 1:
         return f", for one {unit}"
     count = f"{repeats:,} " if counted else ""

@@ -1,4 +1,4 @@
-"""`fedbotorch report`: one HTML page for a privacy reviewer."""
+"""`fedbotorch report`: writes one HTML page for a privacy reviewer."""
 
 from pathlib import Path
 from typing import Annotated
@@ -25,19 +25,17 @@ def report(
     force: files.Force = False,
 ) -> None:
     """Write one HTML page for a privacy reviewer."""
-    is_file = store.suffix.lower() in (".toml", ".json") and not writing.is_database(
-        store
-    )
+    has_suffix = store.suffix.lower() in (".toml", ".json")
+    is_file = has_suffix and not writing.is_database(store)
     kind = "federation file" if is_file else kind_of(store)
     writing.check_target(out, force=force)
     from fedbotorch.report.content import PAGES
-    from fedbotorch.report.html import render
 
     page = PAGES[check.one_of(f"the kind of {store}", kind, PAGES)](store)
-    writing.write(out, render(page), force=force, secret=page.is_confidential)
+    writing.write(out, page.html(), force=force, secret=page.is_confidential)
     caution = " It holds the site's updates, so keep it confidential."
     output.note(f"Wrote {out}.{caution if page.is_confidential else ''}")
     if is_file and page.federation:
-        output.note(output.compare(page.federation.fingerprint))
+        output.ask_to_compare(page.federation.fingerprint)
     for alarm in page.alarms:
         output.warn(alarm)

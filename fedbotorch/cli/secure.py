@@ -1,17 +1,18 @@
-"""`fedbotorch keys` and `fedbotorch holder`: a secure sum's own parties."""
+"""`fedbotorch keys` and `fedbotorch holder`: the commands of a secure sum."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import fedbotorch as fb
 from fedbotorch.cli import files, output
 from fedbotorch.errors import ArgumentError
 from fedbotorch.formats import naming, writing
 from fedbotorch.messages import Request, read_message, text_of
 
 app = typer.Typer(
-    help="Add up sealed shares, with a part of the noise.", no_args_is_help=True
+    help="In a secure sum, add up shares and add noise.", no_args_is_help=True
 )
 
 Store = Annotated[
@@ -25,15 +26,13 @@ def keys(
     ],
 ) -> None:
     """Make a key for a secure sum, and NAME.pub beside it. An existing key is kept."""
-    from fedbotorch.secure.keys import Key
-
     if file.suffix.lower() == ".pub" or not file.name:
         raise ArgumentError(f"name the secret key, such as {file.stem or 'oslo'}.key")
     public = file.with_suffix(".pub")
     if is_new := not file.exists():
         writing.check_target(public, force=False)
-        Key.generate().save(file)
-    text = Key.load(file).public + "\n"
+        fb.secure.Key.generate().save(file)
+    text = fb.secure.Key.load(file).public + "\n"
     writing.write(public, text, force=False)
     typer.echo(text, nl=False)
     output.note(
@@ -47,11 +46,10 @@ def init(
     store: Store,
     key: Annotated[Path, typer.Option(metavar="FILE", help="The holder's secret key.")],
 ) -> None:
-    """Make the one store of a holder's key. Run it again if the key moves."""
+    """Make the only store for a holder's key. Run it again if the key moves."""
     from fedbotorch.secure.holder import store_of
-    from fedbotorch.secure.keys import Key
 
-    store_of(Key.load(key), store)
+    store_of(fb.secure.Key.load(key), store)
     output.note(
         f"{store} is the store of {key}, for all campaigns. Never put back an older "
         "copy of it. If it is lost, make a new key."
@@ -62,16 +60,13 @@ def init(
 def answer(
     store: Store,
     federation: files.FederationFile,
-    request: Annotated[Path, typer.Argument(metavar="REQUEST", help="The server's.")],
+    request: Annotated[Path, typer.Argument(metavar="REQUEST", help="Its JSON file.")],
     out: files.Out = None,
     force: files.Force = False,
 ) -> None:
     """Answer a round's request, once. The same request gets the same answer again."""
     files.check_store(store, "holder init")
-    from fedbotorch.federation import Federation
-    from fedbotorch.secure import Holder
-
-    holder = Holder.open(Federation.load(federation), store)
+    holder = fb.secure.Holder.open(fb.Federation.load(federation), store)
     asked = read_message(request, Request)
     with naming(request):
         given = holder.answer(asked)

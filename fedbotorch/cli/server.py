@@ -1,20 +1,19 @@
-"""`fedbotorch server`: the server's side of a federation, through files."""
+"""`fedbotorch server`: runs the server's side of a federation through files."""
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
 
-from fedbotorch.cli import exits, files, output, server_views
+import fedbotorch as fb
+from fedbotorch.cli import exits, files, output
 from fedbotorch.errors import ArgumentError, FormatError
 from fedbotorch.formats import naming, writing
 from fedbotorch.messages import Answer, read_message, text_of
 from fedbotorch.privacy.budget import upper_bound
-
-if TYPE_CHECKING:
-    from fedbotorch.server import Server
+from fedbotorch.privacy.entries import campaign_label
 
 app = typer.Typer(
     help="Collect the sites' updates, and release them with noise.",
@@ -30,6 +29,8 @@ MinUpdates = Annotated[
 Folder = Annotated[
     Path, typer.Argument(metavar="FOLDER", help="Made if it is missing.")
 ]
+_INSECURE = "noise came from an insecure seed, so this campaign has no privacy."
+_MAX_NAMES = 8
 
 
 @app.command()
@@ -45,14 +46,11 @@ def init(
     writing.check_folder(store)
     if ledger is not None:
         files.check_store(ledger, "server ledger")
-    from fedbotorch.federation import Federation
-    from fedbotorch.privacy.ledger import Ledger
-    from fedbotorch.server import Server
     from fedbotorch.server.status import ledger_status
 
-    agreed = Federation.load(federation)
-    book = None if ledger is None else Ledger(ledger)
-    Server(agreed, storage=store, ledger=book)
+    agreed = fb.Federation.load(federation)
+    book = None if ledger is None else fb.Ledger(ledger)
+    fb.Server(agreed, storage=store, ledger=book)
     output.note(
         f"{store} is the server's store for federation {agreed.fingerprint[:12]}. "
         f"Rounds: {len(agreed.schedule)}."
@@ -64,14 +62,7 @@ def init(
 
 
 @app.command()
-def submit(
-    store: Store,
-    updates: Annotated[
-        list[Path],
-        typer.Argument(help="Files, or folders of them."),
-    ],
-    as_json: output.AsJson = False,
-) -> None:
+def submit(store: Store, updates: files.Inputs, as_json: output.AsJson = False) -> None:
     """Keep updates until their round's release. Exits with 4 if any is left out."""
     server = _open(store)
     # Without a handler, logging would print each reason a second time.
@@ -96,7 +87,7 @@ def close(
     folder: Folder,
     without: Annotated[
         list[str] | None,
-        typer.Option(metavar="SITE", help="Bar a site whose share did not open."),
+        typer.Option(metavar="SITE", help="Leave out a site whose share did not open."),
     ] = None,
     force: files.Force = False,
     min_updates: MinUpdates = 0,
@@ -125,9 +116,7 @@ def release(
     ] = None,
     answers: Annotated[
         list[Path] | None,
-        typer.Option(
-            metavar="PATH", help="In a secure sum: a holder's file, or a folder."
-        ),
+        typer.Option(metavar="PATH", help="In a secure sum: an answer, or a folder."),
     ] = None,
     min_updates: MinUpdates = 0,
 ) -> None:
@@ -151,16 +140,12 @@ def release(
         f"sites. ε so far: {upper_bound(server.cost(server.entries()))}."
     )
     if server.insecure:
-        output.warn(server_views.INSECURE)
+        output.warn(_INSECURE)
 
 
 @app.command()
-def broadcasts(
-    store: Store,
-    folder: Folder,
-    force: files.Force = False,
-) -> None:
-    """Write all broadcasts so far, for a site that has to catch up. It is free."""
+def broadcasts(store: Store, folder: Folder, force: files.Force = False) -> None:
+    """Write all broadcasts so far, so that a late site can catch up. It costs no ε."""
     released = _open(store).broadcasts
     folder.mkdir(parents=True, exist_ok=True)
     for each in released:
@@ -171,14 +156,14 @@ def broadcasts(
 
 @app.command()
 def status(store: Store, as_json: output.AsJson = False) -> None:
-    """Show the privacy spent and who has submitted. For the operator alone."""
+    """Show the privacy spent and who has submitted. Only the operator should see it."""
     files.check_store(store, "server init")
     from fedbotorch.server.status import reconciled, status
 
     state = status(reconciled(store))
-    output.show(state, as_json, server_views.print_status)
+    output.show(state, as_json, _print_status)
     if state["insecure"]:
-        output.warn(server_views.INSECURE)
+        output.warn(_INSECURE)
     _warn_if_over(state["ledger"])
 
 
@@ -195,15 +180,14 @@ def ledger(
     ] = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Make or show a ledger. It adds up campaigns on the same data."""
+    """Make or show a ledger, which adds up the ε of campaigns on the same data."""
     writing.check_folder(file)
     if delta is None:
         files.check_store(file, "server ledger FILE --epsilon CAP --delta DELTA")
-    from fedbotorch.privacy.ledger import Ledger
     from fedbotorch.server.status import ledger_status
 
-    state = ledger_status(Ledger(file, epsilon=epsilon, delta=delta))
-    output.show(state, as_json, server_views.print_ledger)
+    state = ledger_status(fb.Ledger(file, epsilon=epsilon, delta=delta))
+    output.show(state, as_json, _print_ledger)
     _warn_if_over(state)
 
 
@@ -214,15 +198,13 @@ def _warn_if_over(book: dict[str, Any] | None) -> None:
         output.warn(alarm)
 
 
-def _open(store: Path) -> "Server":
+def _open(store: Path) -> "fb.Server":
     files.check_store(store, "server init")
-    from fedbotorch.server import Server
-
-    return Server.open(store)
+    return fb.Server.open(store)
 
 
-def _submit(server: "Server", path: Path) -> dict[str, Any]:
-    """One site's bad file must not keep the others' out."""
+def _submit(server: "fb.Server", path: Path) -> dict[str, Any]:
+    """Submit one file. An error is returned, so that the other files are still read."""
     outcome: dict[str, Any] = {"file": str(path), "site": None, "round": None}
     try:
         update = read_message(path, server.takes)
@@ -233,3 +215,57 @@ def _submit(server: "Server", path: Path) -> dict[str, Any]:
     except FormatError as error:
         reason = str(error)
     return outcome | {"kept": reason is None, "reason": reason}
+
+
+def _print_status(state: dict[str, Any]) -> None:
+    sites, ledger = state["sites"], state["ledger"]
+    at = "" if state["delta"] is None else f", at δ = {state['delta']:g}"
+    output.print_facts(
+        {
+            "federation": campaign_label(state["name"], state["fingerprint"]),
+            "ε spent": f"{upper_bound(state['epsilon'])} of "
+            f"{upper_bound(state['planned_epsilon'])}{at}",
+            "replacement ε": upper_bound(state["replacement_epsilon"]),
+            "ledger": f"{ledger['file']}: {_spending(ledger)}" if ledger else "none",
+        }
+    )
+    rows = [
+        [
+            each["round"],
+            each["released"] or ("awaits answers" if each["closed"] else "not yet"),
+            f"{len(each['submitted'])} of {len(sites)}",
+            _missing(sites, each["submitted"]),
+        ]
+        for each in state["rounds"]
+    ]
+    if rows:
+        output.print_table("", ["round", "released", "updates", "missing"], rows)
+    for each in state["left_out"]:
+        output.line("left out of round {round}: {site!r}: {reason}".format(**each))
+
+
+def _print_ledger(state: dict[str, Any]) -> None:
+    output.print_facts({"ledger": state["file"], "spent": _spending(state)})
+    rows = [
+        [
+            campaign_label(each["name"], each["fingerprint"]),
+            each["releases"],
+            upper_bound(each["epsilon"])
+            + (" (insecure seed)" if each["insecure"] else ""),
+        ]
+        for each in state["campaigns"]
+    ]
+    if rows:
+        output.print_table("", ["campaign", "releases", "ε by itself"], rows)
+
+
+def _spending(ledger: dict[str, Any]) -> str:
+    cap = "with no cap" if ledger["cap"] is None else f"of {ledger['cap']:g}"
+    spent = upper_bound(ledger["epsilon"])
+    return f"ε = {spent} {cap}, at δ = {ledger['delta']:g}"
+
+
+def _missing(sites: list[str], submitted: list[str]) -> str:
+    missing = sorted(set(sites) - set(submitted))
+    more = ", ..." if len(missing) > _MAX_NAMES else ""
+    return ", ".join(missing[:_MAX_NAMES]) + more if submitted else "all"

@@ -1,11 +1,12 @@
-"""`fedbotorch site`: one site's side of a federation, through files."""
+"""`fedbotorch site`: runs one site's side of a federation through files."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
+import fedbotorch as fb
 from fedbotorch import checks as check
 from fedbotorch.cli import exits, files, output, site_views
 from fedbotorch.errors import BudgetError
@@ -14,9 +15,6 @@ from fedbotorch.messages import Broadcast, read_message, text_of
 from fedbotorch.trial import Goal
 from fedbotorch.tuner import quick
 from fedbotorch.tuner.rows import Record
-
-if TYPE_CHECKING:
-    from fedbotorch.tuner import Tuner
 
 app = typer.Typer(
     help="Tune at one site, with training code in any language.", no_args_is_help=True
@@ -28,7 +26,7 @@ Value = Annotated[
     list[str],
     typer.Argument(
         metavar="VALUE...",
-        help="Its score, and any metrics as NAME=NUMBER. nan or inf fails it.",
+        help="The score, and any metrics as NAME=NUMBER. nan or inf fails the trial.",
     ),
 ]
 # A negative score looks like an option.
@@ -44,12 +42,11 @@ def init(
         str, typer.Argument(metavar="NAME", help="The site's name on the roster.")
     ],
     trials: Annotated[
-        int | None,
-        typer.Option(help="A budget of its own. Run init again to change it."),
+        int | None, typer.Option(help="The site's budget. Run init again to change it.")
     ] = None,
     key: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Its secret key, for a secure sum."),
+        typer.Option(metavar="FILE", help="The secret key, in a secure sum."),
     ] = None,
     ledger: Annotated[
         Path | None,
@@ -59,27 +56,22 @@ def init(
     """Make the site's store. An existing one keeps its trials."""
     if ledger is not None:
         files.check_store(ledger, "server ledger")
-    from fedbotorch.federation import Federation
-    from fedbotorch.privacy.ledger import Ledger
-    from fedbotorch.secure.keys import Key
-    from fedbotorch.tuner import Tuner
-
-    agreed = Federation.load(federation)
+    agreed = fb.Federation.load(federation)
     writing.check_folder(store)
-    tuner = Tuner(
+    tuner = fb.Tuner(
         agreed,
         name,
         storage=store,
         trials=trials,
-        key=None if key is None else Key.load(key),
-        ledger=None if ledger is None else Ledger(ledger),
+        key=None if key is None else fb.secure.Key.load(key),
+        ledger=None if ledger is None else fb.Ledger(ledger),
     )
     output.note(
         f"{store} is the store of site {name!r} in federation "
         f"{agreed.fingerprint[:12]}. Trials left: {tuner.remaining}."
     )
     if agreed.secure is not None:
-        output.note(output.compare(agreed.fingerprint))
+        output.ask_to_compare(agreed.fingerprint)
     if agreed.privacy is None and agreed.schedule:
         output.warn(output.NO_PRIVACY)
 
@@ -124,8 +116,8 @@ def report(
     as_json: output.AsJson = False,
 ) -> None:
     """Record the score after a step. Prints continue, or stop if the trial is over."""
-    reading = _reading(value)
-    record = _change(store, trial, lambda row, _: row.reported(step, reading)).record
+    score = _parse_score(value)
+    record = _change(store, trial, lambda row, _: row.reported(step, score)).record
     goes_on = record.goes_on_after(step)
     if as_json:
         output.print_data({"continue": goes_on, "state": record.state})
@@ -138,10 +130,7 @@ def report(
 @app.command(context_settings=_NEGATIVE_NUMBERS)
 def tell(store: Store, trial: Id, value: Value) -> None:
     """Record a trial's score."""
-    reading = _reading(value)
-    _note_finished(
-        _change(store, trial, lambda row, goal: row.told(goal, reading, None, None))
-    )
+    _finish(store, trial, _parse_score(value), None)
 
 
 @app.command()
@@ -153,14 +142,12 @@ def fail(
     ] = "no reason given",
 ) -> None:
     """Record that a trial's setting failed. Later trials avoid it."""
-    _note_finished(
-        _change(store, trial, lambda row, goal: row.told(goal, None, reason, None))
-    )
+    _finish(store, trial, None, reason)
 
 
 @app.command()
 def abandon(store: Store, trial: Id) -> None:
-    """Drop an interrupted trial. It teaches nothing, and costs only its steps."""
+    """Drop an interrupted trial. The model ignores it, and only its steps are paid."""
     left = _change(store, trial, lambda row, _: row.abandoned()).remaining
     output.note(f"Trial {trial} is abandoned. Trials left: {left}.")
 
@@ -203,7 +190,7 @@ def update(
             )
         if tuner.federation.steps:
             finished = round(tuner.status()["cost"], 6)
-        # Made first, so that a refusal comes with no warning.
+        # The update is made first, so that a refused one prints no warning.
         tuner.update(round_)
         if finished < advised:
             output.warn(
@@ -217,14 +204,8 @@ def update(
 
 
 @app.command()
-def receive(
-    store: Store,
-    broadcasts: Annotated[
-        list[Path],
-        typer.Argument(help="Files, or folders of them."),
-    ],
-) -> None:
-    """Take in broadcasts: late, in any order, or twice."""
+def receive(store: Store, broadcasts: files.Inputs) -> None:
+    """Read broadcasts. They may come late, in any order, or twice."""
     tuner = _open(store)
     for path in files.listed(broadcasts):
         broadcast = read_message(path, Broadcast)
@@ -245,7 +226,7 @@ def best(store: Store, as_json: output.AsJson = False) -> None:
 
 @app.command()
 def front(store: Store, as_json: output.AsJson = False) -> None:
-    """List the trials that no other beats. Exits with 4 when there is none."""
+    """List the trials on the Pareto front. Exits with 4 when there is none."""
     tuner = _open(store)
     site_views.print_trials(tuner, tuner.front or _stop_without_best(tuner), as_json)
 
@@ -254,7 +235,7 @@ def front(store: Store, as_json: output.AsJson = False) -> None:
 def trials(store: Store, as_json: output.AsJson = False) -> None:
     """List the trials, pending ones included."""
     tuner = _open(store)
-    # In this order, a trial that finishes meanwhile is not missed.
+    # Pending trials are read first, so that one that finishes meanwhile is not missed.
     by_id = {trial.id: trial for trial in (*tuner.pending, *tuner.trials)}
     listed = [by_id[number] for number in sorted(by_id)]
     site_views.print_trials(tuner, listed, as_json)
@@ -262,17 +243,15 @@ def trials(store: Store, as_json: output.AsJson = False) -> None:
 
 @app.command()
 def status(store: Store, as_json: output.AsJson = False) -> None:
-    """Show the trials left, which updates are due, and whether sharing pays."""
+    """Show the trials left, which updates are due, and whether sharing helps."""
     tuner = _open(store)
     state = tuner.status() | {"diagnostics": tuner.diagnostics()}
     output.show(state, as_json, site_views.print_status)
 
 
-def _open(store: Path) -> "Tuner":
+def _open(store: Path) -> "fb.Tuner":
     files.check_store(store, "site init")
-    from fedbotorch.tuner import Tuner
-
-    return Tuner.open(store)
+    return fb.Tuner.open(store)
 
 
 def _change(
@@ -282,8 +261,8 @@ def _change(
     return quick.change(store, trial, how)
 
 
-def _reading(words: list[str]) -> float | dict[str, float]:
-    """A bare number is the metric "value"."""
+def _parse_score(words: list[str]) -> float | dict[str, float]:
+    """Parse a score or NAME=NUMBER metrics. A bare number is the metric "value"."""
     metrics = {}
     for word in words:
         name, sign, number = word.rpartition("=")
@@ -297,13 +276,15 @@ def _reading(words: list[str]) -> float | dict[str, float]:
     return metrics if any("=" in word for word in words) else metrics["value"]
 
 
-def _stop_without_best(tuner: "Tuner") -> NoReturn:
+def _stop_without_best(tuner: "fb.Tuner") -> NoReturn:
     why = tuner.status()["why_no_best"] or "no trial is complete yet"
     exits.stop(exits.INCOMPLETE, f"{why[0].upper()}{why[1:]}.")
 
 
-def _note_finished(changed: quick.Changed) -> None:
-    record, remaining, due = changed
+def _finish(store: Path, trial: int, score: Any, reason: str | None) -> None:
+    record, remaining, due = _change(
+        store, trial, lambda row, goal: row.told(goal, score, reason, None)
+    )
     output.note(
         f"Trial {record.id} {_ENDINGS[record.state]}. Trials left: {remaining}."
         + "".join(f" The update for round {last} is due." for last in due[-1:])

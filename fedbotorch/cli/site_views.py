@@ -1,19 +1,17 @@
-"""A site's trials and progress, as the `site` commands print them."""
+"""Prints a site's trials and status for the `site` commands."""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
 
+import fedbotorch as fb
 from fedbotorch.cli import output
 from fedbotorch.formats.export import cell
 from fedbotorch.privacy.entries import campaign_label
 from fedbotorch.trial import Trial
-
-if TYPE_CHECKING:
-    from fedbotorch.tuner import Tuner
 
 _SHOWN_PARAMETERS = 5
 
@@ -28,7 +26,7 @@ def print_trial(trial: Trial, as_json: bool) -> None:
         output.line(f"{name} = {json.dumps(value, ensure_ascii=False)}")
 
 
-def print_trials(tuner: "Tuner", trials: Sequence[Trial], as_json: bool) -> None:
+def print_trials(tuner: "fb.Tuner", trials: Sequence[Trial], as_json: bool) -> None:
     if as_json:
         output.print_data({"trials": [asdict(trial) for trial in trials]})
         return
@@ -36,12 +34,12 @@ def print_trials(tuner: "Tuner", trials: Sequence[Trial], as_json: bool) -> None
     steps = ["steps"] if goal.steps else []
     rows = [
         [
-            str(trial.id),
+            trial.id,
             trial.state,
-            *(str(len(trial.curve)) for _ in steps),
+            *(len(trial.curve) for _ in steps),
             *_cells(goal.metrics_of(trial), goal.needed),
             *_cells(trial.params, names),
-            trial.reason or str(trial.metadata.get("source", "")),
+            trial.reason or trial.metadata.get("source", ""),
         ]
         for trial in trials
     ]
@@ -64,33 +62,27 @@ def print_status(state: dict[str, Any]) -> None:
         "pending": ", ".join(map(str, state["pending"])) or "none",
         "enqueued": state["enqueued"],
         "best": state["why_no_best"] and f"none: {state['why_no_best']}",
-        **_findings(state["diagnostics"]),
+        **_diagnostics(state["diagnostics"]),
     }
-    output.print_facts({label: str(text) for label, text in facts.items() if text})
+    output.print_facts(facts)
+    arrival = {True: "received", False: "not yet"}
     rows = [
-        [
-            str(each["round"]),
-            str(each["after_trials"]),
-            each["update"],
-            "received" if each["received"] else "not yet",
-        ]
+        [each["round"], each["after_trials"], each["update"], arrival[each["received"]]]
         for each in state["rounds"]
     ]
     if rows:
         output.print_table("", ["round", "after trials", "update", "broadcast"], rows)
 
 
-def _findings(found: dict[str, Any]) -> dict[str, str]:
+def _diagnostics(found: dict[str, Any]) -> dict[str, str]:
     trust, agreement = found["trust"], found["agreement"]
     leading = list(found["importance"].items())[:_SHOWN_PARAMETERS]
-    early = [
-        f"{each:+.2f} at step {step}" for step, each in found["early_scores"].items()
-    ]
+    early = ", ".join(f"{r:+.2f} at step {n}" for n, r in found["early_scores"].items())
     return {
         "trust": "" if trust is None else f"{trust:.0%} that the sites are related",
         "agreement": ""
         if agreement is None
         else f"{agreement:+.2f}, the broadcasts' correlation with these trials",
         "importance": ", ".join(f"{name} {share:.0%}" for name, share in leading),
-        "early scores": ", ".join(early) and f"{', '.join(early)}, with the final ones",
+        "early scores": early and f"{early}, with the final ones",
     }

@@ -1,7 +1,7 @@
-"""Pictures. Each function takes and returns matplotlib axes, from the extra `plot`."""
+"""Plots, which take and return matplotlib axes. They need the extra `plot`."""
 
 from fedbotorch.plots.bandits import gossip_graph, regret
-from fedbotorch.plots.shared_prior import prior
+from fedbotorch.plots.priors import prior
 from fedbotorch.plots.simulations import convergence, privacy_utility
 from fedbotorch.plots.trials import curves, front
 

@@ -1,4 +1,4 @@
-"""Lines with error bands, for simulations and for the command line's benchmarks."""
+"""Draws lines with error bands, for simulations and for the `bench` commands."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ class Series(NamedTuple):
     """The progress of one method at one budget.
 
     Attributes:
-        name: The method's. Series of the same name share a colour.
+        name: The method's name. Series of the same name share a colour.
         first: The place of the last initial trial on the horizontal axis.
         values: The best so far from that trial on, `repeats x points`, or NaN.
     """
@@ -48,7 +48,7 @@ def literal(text: object) -> str:
 
 
 def log_axis(ax: "Axes", ratio: float) -> None:
-    """A logarithmic x axis, with plain numbers if `ratio`, end to end, is small."""
+    """Make the x axis logarithmic, with plain numbers if its ends' `ratio` is small."""
     from matplotlib.ticker import LogLocator
 
     ax.set_xscale("log")
@@ -58,24 +58,28 @@ def log_axis(ax: "Axes", ratio: float) -> None:
         ax.tick_params("x", which="minor", labelbottom=False)
 
 
-def progress(ax: "Axes", series: Sequence[Series]) -> None:
-    """A line for each series, in a band of one standard error."""
-    for colour, budgets in _by_name(ax, series):
-        for each, style in zip(budgets, itertools.cycle(_LINE_STYLES)):
-            mean, error = estimate(each.values)
-            x = each.first + np.arange(len(mean))
-            marker = "o" if len(x) == 1 else ""
-            label = _label(each, is_one_of_several=len(budgets) > 1)
-            ax.plot(x, mean, color=colour, linestyle=style, marker=marker, label=label)
-            band = x, mean - error, mean + error
-            ax.fill_between(*band, color=colour, alpha=0.18, linewidth=0)
-    ax.locator_params("x", integer=True, min_n_ticks=1)
+def line_with_band(ax: "Axes", x: np.ndarray, runs: np.ndarray, **style: Any) -> None:
+    """Draw the mean of the rows of `runs`, in a band of one standard error."""
+    mean, error = estimate(runs)
+    (line,) = ax.plot(x, mean, marker="o" if len(x) == 1 else "", **style)
+    band = x, mean - error, mean + error
+    ax.fill_between(*band, color=line.get_color(), alpha=0.18, linewidth=0)
     ax.margins(x=0)
     ax.grid(alpha=0.3)
 
 
+def progress(ax: "Axes", series: Sequence[Series]) -> None:
+    """Draw a line for each series."""
+    for colour, budgets in _by_name(ax, series):
+        for each, style in zip(budgets, itertools.cycle(_LINE_STYLES)):
+            x = each.first + np.arange(each.values.shape[1])
+            label = _label(each, is_one_of_several=len(budgets) > 1)
+            line_with_band(ax, x, each.values, color=colour, ls=style, label=label)
+    ax.locator_params("x", integer=True, min_n_ticks=1)
+
+
 def trade_off(ax: "Axes", series: Sequence[Series]) -> None:
-    """The mean past the initial trials against ε. ε = 0 and ε = ∞ are lines across."""
+    """Draw the mean after the initial trials against ε, with 0 and ∞ as flat lines."""
     # Methods differ in their initial trials, and their means must cover the same ones.
     start = max(each.first for each in series) + 1
     for colour, budgets in _by_name(ax, series):
@@ -87,27 +91,32 @@ def trade_off(ax: "Axes", series: Sequence[Series]) -> None:
                 points.append((each.epsilon, mean, error))
                 continue
             label = _label(each, is_one_of_several=len(budgets) > 1)
-            ax.axhline(
-                mean, color=colour, ls="--" if each.epsilon else ":", label=label
-            )
+            style = "--" if each.epsilon else ":"
+            ax.axhline(mean, color=colour, ls=style, label=label)
             if error > 0:
                 ax.axhspan(mean - error, mean + error, color=colour, alpha=0.12, lw=0)
         if points:
             epsilons, means, errors = np.array(sorted(points)).T
             ax.plot(epsilons, means, "o-", color=colour, label=literal(budgets[0].name))
             ax.vlines(epsilons, means - errors, means + errors, color=colour)
-    _epsilon_axis(ax, [each.epsilon for each in series if _is_private(each)])
+    ax.set_xlabel("ε (lower is more private)")
+    if not (spent := [each.epsilon for each in series if _is_private(each)]):
+        ax.set_xticks([])
+    elif max(spent) < 9 * min(spent):
+        ax.set_xlim(0, 1.1 * max(spent))
+    else:
+        log_axis(ax, max(spent) / min(spent))
     ax.grid(alpha=0.3)
 
 
 def known_mean(samples: np.ndarray) -> np.ndarray:
-    """The mean of the rows, leaving out NaN, without `nanmean`'s warning."""
+    """Return the mean of the rows, leaving out NaN, without `nanmean`'s warning."""
     with np.errstate(invalid="ignore"):
         return np.nansum(samples, 0) / np.isfinite(samples).sum(0)
 
 
 def estimate(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean of the rows and its standard error, which is NaN for one row."""
+    """Return the mean of the rows and its standard error, which is NaN for one row."""
     mean, count = known_mean(samples), np.isfinite(samples).sum(0)
     with np.errstate(invalid="ignore"):
         return mean, np.sqrt(known_mean((samples - mean) ** 2) / (count - 1))
@@ -134,13 +143,3 @@ def _label(series: Series, *, is_one_of_several: bool) -> str:
     if series.epsilon:
         return f"{name}, no privacy"
     return f"{name}, nothing shared" if is_one_of_several else name
-
-
-def _epsilon_axis(ax: "Axes", epsilons: Sequence[float]) -> None:
-    ax.set_xlabel("ε (lower is more private)")
-    if not epsilons:
-        ax.set_xticks([])
-    elif max(epsilons) < 9 * min(epsilons):
-        ax.set_xlim(0, 1.1 * max(epsilons))
-    else:
-        log_axis(ax, max(epsilons) / min(epsilons))

@@ -1,4 +1,4 @@
-"""Pictures of what `simulate` gives back."""
+"""Plots the results of `simulate`."""
 
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -23,12 +23,12 @@ _Groups = dict[tuple[str, float], list[SimulationResult]]
 def convergence(
     results: Runs | Mapping[str, Runs], *, ax: "Axes | None" = None
 ) -> "Axes":
-    """The sites' mean best score so far, in a band of one standard error.
+    """Plot the sites' mean best score so far, in a band of one standard error.
 
     Results with the same name and ε are repeats, and make one line whose band is over
     their seeds. For a single result the band is over its sites. A line runs from the
     last initial trial to `federation.trials`, and a site counts once it has a score.
-    With `steps`, it goes by cost.
+    With `steps`, the x axis is the cost in full trainings.
 
     Args:
         results: One result or several, which are named after their methods, or a
@@ -40,7 +40,7 @@ def convergence(
     drawing.progress(ax, _series(groups))
     by_cost = any(runs[0].federation.steps for runs in groups.values())
     ax.set_xlabel(f"{'cost in full trainings' if by_cost else 'trials'} at each site")
-    _explain(ax, "best score so far", groups)
+    _label_axes(ax, "best score so far", groups)
     return ax
 
 
@@ -48,12 +48,12 @@ def convergence(
 def privacy_utility(
     results: Runs | Mapping[str, Runs], *, ax: "Axes | None" = None
 ) -> "Axes":
-    """What each ε buys: the mean of `convergence`'s line past the initial trials.
+    """Plot the mean of `convergence`'s line after the initial trials against ε.
 
     Where the results differ in their initial trials, the largest number counts.
     Results of the same name make one curve, with bars of one standard error. Those
-    that share nothing, or share without privacy, are lines across. The axis of ε is
-    logarithmic if the budgets span about a decade or more.
+    that share nothing, or share without privacy, are horizontal lines. The axis of ε
+    is logarithmic if the budgets span about a decade or more.
 
     Args:
         results: As for `convergence`, usually at several budgets.
@@ -62,12 +62,12 @@ def privacy_utility(
     groups = _groups(results)
     ax = drawing.axes(ax)
     drawing.trade_off(ax, _series(groups))
-    _explain(ax, "best score so far, mean over trials", groups)
+    _label_axes(ax, "best score so far, mean over trials", groups)
     return ax
 
 
 def _groups(results: Runs | Mapping[str, Runs]) -> _Groups:
-    """The repeats, by name and ε."""
+    """Group the results by name and ε, and check that each group holds repeats."""
     if isinstance(results, Mapping):
         named = [(str(k), run) for k, runs in results.items() for run in _listed(runs)]
     else:
@@ -83,7 +83,7 @@ def _groups(results: Runs | Mapping[str, Runs]) -> _Groups:
         if differences := [k for k, term in _terms(run).items() if term != first[k]]:
             raise ArgumentError(
                 f"the results for {name!r} differ in their {differences[0]}, so they "
-                "are not repeats. Name them apart: {'one': results, 'other': results}"
+                "are not repeats. Give them names: {'one': results, 'other': results}"
             )
     return groups
 
@@ -115,7 +115,7 @@ def _series(groups: _Groups) -> list[drawing.Series]:
         federation = repeats[0].federation
         first, last = federation.initial, federation.trials
         if federation.steps:
-            # Screening costs about one training, and gives no result.
+            # The initial trials cost about one full training, and none completes.
             first = min(2, last)
             bests = [r.best_values_at(range(first, last + 1)).numpy() for r in repeats]
         else:
@@ -126,7 +126,7 @@ def _series(groups: _Groups) -> list[drawing.Series]:
     return series
 
 
-def _explain(ax: "Axes", quantity: str, groups: _Groups) -> None:
+def _label_axes(ax: "Axes", quantity: str, groups: _Groups) -> None:
     sign = next(iter(groups.values()))[0].federation.plan.goal.sign
     better = "higher" if sign > 0 else "lower"
     ax.set_ylabel(f"{quantity}\n({better} is better)")

@@ -1,4 +1,4 @@
-"""Pictures of one site's trials."""
+"""Plots one site's trials."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -28,7 +28,7 @@ def front(
     metrics: Sequence[str] | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """A site's complete trials by two metrics, with its front and any limits.
+    """Plot a site's complete trials by two metrics, with its Pareto front and limits.
 
     Args:
         trials: `tuner.trials`, or `result.trials[site]`.
@@ -44,19 +44,14 @@ def front(
     for trial in complete:
         for name in names:
             check.one_of("each of metrics", name, goal.metrics_of(trial))
-    best = goal.front(complete)
-    groups: list[tuple[str, str, str, list[Trial]]] = [
-        ("outside the limits", "x", "C3", [t for t in complete if not goal.accepts(t)]),
-        (
-            "beaten",
-            ".",
-            "0.6",
-            [t for t in complete if goal.accepts(t) and t not in best],
-        ),
+    best, ax = goal.front(complete), drawing.axes(ax)
+    outside = [trial for trial in complete if not goal.accepts(trial)]
+    dominated = [t for t in complete if goal.accepts(t) and t not in best]
+    for label, marker, colour, members in [
+        ("outside the limits", "x", "C3", outside),
+        ("beaten", ".", "0.6", dominated),
         ("front", "o", "C0", best),
-    ]
-    ax = drawing.axes(ax)
-    for label, marker, colour, members in groups:
+    ]:
         if members:
             x, y = ([goal.metrics_of(t)[name] for t in members] for name in names)
             ax.plot(x, y, marker, color=colour, label=label)
@@ -64,8 +59,8 @@ def front(
         for bound in goal.limits.get(name, ()):
             if bound is not None:
                 line(bound, color="C3", linestyle="--", linewidth=1)
-    ax.set(xlabel=_titled(goal, names[0]), ylabel=_titled(goal, names[1]))
-    return _finished(ax)
+    ax.set(xlabel=_axis_label(goal, names[0]), ylabel=_axis_label(goal, names[1]))
+    return _with_legend(ax)
 
 
 def curves(
@@ -75,10 +70,10 @@ def curves(
     objective: str | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """A site's scores after each step, with a mark where each trial ended.
+    """Plot a site's learning curves, with a mark where each trial ended.
 
     Args:
-        federation: One with `steps`.
+        federation: A federation with `steps`.
         trials: `tuner.trials`, or `result.trials[site]`.
         objective: Which of several to draw. The default is the first.
         ax: Where to draw. The default is a new figure.
@@ -93,13 +88,11 @@ def curves(
         members = [t for t in trials if ("best" if t in best else t.state) == kind]
         for number, trial in enumerate(t for t in members if t.curve):
             scores = [goal.named(each)[name] for each in trial.curve]
-            label = "" if number else kind
-            ax.plot(
-                range(1, len(scores) + 1), scores, markevery=[-1], label=label, **style
-            )
-    ax.set(xlabel="step", ylabel=_titled(goal, name))
+            steps, label = range(1, len(scores) + 1), "" if number else kind
+            ax.plot(steps, scores, markevery=[-1], label=label, **style)
+    ax.set(xlabel="step", ylabel=_axis_label(goal, name))
     ax.locator_params("x", integer=True)
-    return _finished(ax)
+    return _with_legend(ax)
 
 
 def _checked(federation: Federation, trials: object) -> tuple[Goal, list[Trial]]:
@@ -108,14 +101,14 @@ def _checked(federation: Federation, trials: object) -> tuple[Goal, list[Trial]]
     return goal, [check.instance("each trial", each, Trial) for each in listed]
 
 
-def _titled(goal: Goal, name: str) -> str:
+def _axis_label(goal: Goal, name: str) -> str:
     if name not in goal.signs:
         return drawing.literal(name)
     better = "higher" if goal.signs[name] > 0 else "lower"
     return f"{drawing.literal(name)} ({better} is better)"
 
 
-def _finished(ax: "Axes") -> "Axes":
+def _with_legend(ax: "Axes") -> "Axes":
     ax.grid(alpha=0.3)
     if ax.get_legend_handles_labels()[0]:
         ax.legend()

@@ -1,1 +1,1 @@
-"""One HTML page for a privacy reviewer."""
+"""Writes one HTML page for a privacy reviewer."""

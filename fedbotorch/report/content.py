@@ -1,4 +1,4 @@
-"""What a report says.
+"""Collects what a report says, and fills its template.
 
 The template sees a `Page` and never a store, so it cannot show who took part, what was
 clipped or left out, or any trial.
@@ -6,14 +6,17 @@ clipped or left out, or any trial.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fedbotorch import keyed
-from fedbotorch.federation import Federation
-from fedbotorch.messages import Message, Update, digest_of
-from fedbotorch.privacy.budget import REPLACEMENT, Charge, replacement
+import jinja2
+
+from fedbotorch import __version__, keyed
+from fedbotorch.federation import Federation, document
+from fedbotorch.formats.store import now
+from fedbotorch.messages import Message, Update, digest_of, text_of
+from fedbotorch.privacy import budget
 from fedbotorch.privacy.entries import Entry, campaign_label
 from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.secure.keys import Key
@@ -22,19 +25,22 @@ from fedbotorch.tuner import Tuner
 from fedbotorch.tuner.records import Sent
 
 _NO_NOISE = "No privacy: the terms ask for no noise, so broadcasts expose the updates."
+_TOO_LITTLE_NOISE = "No privacy: the noise is too small for any bound."
 _SEEDED = (
     "No privacy: noise came from an insecure seed, which is for tests. Anyone who "
     "guesses the seed can remove the noise."
 )
 # An accountant can take a second for each total.
-MAX_TOTALS = 50
+_MAX_TOTALS = 50
+# Above this, exp overflows.
+_MAX_EXPONENT = 700
 
 
 class Release(NamedTuple):
     """A row of the page. `total` is the ε of this release and those before it."""
 
     round: int
-    charge: Charge
+    charge: budget.Charge
     total: float
     insecure: bool = False
     campaign: str = ""
@@ -47,10 +53,10 @@ class Page:
     """The content of a report, whose `kind` is "plan", "server", "site" or "ledger".
 
     Attributes:
-        epsilon: What the promise says: for a server or a ledger the cost so far, and
-            for a plan or a site, which may lack broadcasts, that of all rounds.
+        epsilon: For a server or a ledger, the cost so far. For a plan, and for a site,
+            which may lack broadcasts, the cost of all rounds.
         example: A made-up message of a site.
-        ledger: As `server ledger --json` prints it.
+        ledger: What `server ledger --json` prints.
     """
 
     kind: str
@@ -59,7 +65,7 @@ class Page:
     epsilon: float
     replacement_epsilon: float
     delta: float | None
-    releases: list[Release]
+    releases: list[Release] = field(default_factory=list)
     federation: Federation | None = None
     ledger: dict[str, Any] | None = None
     sent: list[Sent] = field(default_factory=list)
@@ -69,22 +75,61 @@ class Page:
     def is_confidential(self) -> bool:
         return any(isinstance(each.update, Update) for each in self.sent)
 
+    def html(self) -> str:
+        templates = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__, "."),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        templates.filters.update(
+            bound=budget.upper_bound, digest=digest_of, text=text_of
+        )
+        templates.filters["utc"] = lambda time: time[:19].replace("T", " ")
+        federation = self.federation
+        planned = federation.plan.cost() if federation else self.epsilon
+        sites = len(federation.sites) if federation else 1
+        return templates.get_template("page.html").render(
+            page=self,
+            terms=federation and document.of(federation),
+            planned=planned,
+            holds=math.isfinite(self.epsilon + planned),
+            factor=math.exp(self.epsilon) if self.epsilon < _MAX_EXPONENT else None,
+            weakness=self.delta and budget.weakness_of(self.delta, sites),
+            has_blocks=len(self.releases) > _MAX_TOTALS,
+            version=__version__,
+            now=now(),
+        )
 
-def of_plan(path: Path) -> Page:
-    plan = (federation := Federation.load(path)).plan
-    totals = _totals(len(plan.rounds), plan.cost)
+
+def _campaign_page(
+    kind: str, federation: Federation, ledger: Ledger | None, is_seeded: bool = False
+) -> Page:
+    """Return the part of a page that the agreed terms and the ledger decide."""
+    privacy, epsilon = federation.privacy, federation.plan.cost()
+    book = None if ledger is None else ledger_status(ledger)
+    alarms = [_SEEDED] if is_seeded else []
+    if not math.isfinite(epsilon):
+        alarms.insert(0, _TOO_LITTLE_NOISE if privacy else _NO_NOISE)
     return Page(
-        kind="plan",
+        kind=kind,
         subject=federation.name or "unnamed campaign",
-        alarms=_alarms(federation),
-        epsilon=plan.cost(),
-        replacement_epsilon=plan.replacement_cost(),
-        delta=None if federation.privacy is None else federation.privacy.delta,
-        releases=[
-            Release(r.number, r.charge, t)
-            for r, t in zip(plan.rounds, totals, strict=True)
-        ],
+        alarms=alarms or _ledger_alarms(book),
+        epsilon=epsilon,
+        replacement_epsilon=federation.plan.replacement_cost(),
+        delta=None if privacy is None else privacy.delta,
         federation=federation,
+        ledger=book,
+    )
+
+
+def _plan_page(path: Path) -> Page:
+    plan = (federation := Federation.load(path)).plan
+    totals = zip(plan.rounds, _totals(len(plan.rounds), plan.cost), strict=True)
+    return replace(
+        _campaign_page("plan", federation, None),
+        releases=[Release(each.number, each.charge, total) for each, total in totals],
         example=_example(federation) if plan.rounds else None,
     )
 
@@ -97,33 +142,20 @@ def _example(federation: Federation) -> Message:
     return round_.secure.seal(site, Key.generate(), vector)
 
 
-def of_server(path: Path) -> Page:
+def _server_page(path: Path) -> Page:
     server = reconciled(path)
-    federation, entries, ledger = server.federation, server.entries(), server.ledger
+    federation, entries = server.federation, server.entries()
     digests = {each.round: digest_of(each) for each in server.broadcasts}
-    book = None if ledger is None else ledger_status(ledger)
-    alarms = _alarms(federation)
-    if server.insecure:
-        alarms.append(_SEEDED)
-    return Page(
-        kind="server",
-        subject=federation.name or "unnamed campaign",
-        alarms=alarms or _ledger_alarms(book),
+    sensitivity = budget.replacement(federation.privacy)
+    return replace(
+        _campaign_page("server", federation, server.ledger, server.insecure),
         epsilon=server.cost(entries),
-        replacement_epsilon=server.cost(
-            entries, sensitivity=replacement(federation.privacy)
-        ),
-        delta=None if federation.privacy is None else federation.privacy.delta,
-        releases=[
-            each._replace(digest=digests.get(each.round, ""))
-            for each in _releases(entries, server.cost)
-        ],
-        federation=federation,
-        ledger=book,
+        replacement_epsilon=server.cost(entries, sensitivity=sensitivity),
+        releases=_releases(entries, server.cost, digests),
     )
 
 
-def of_ledger(path: Path) -> Page:
+def _ledger_page(path: Path) -> Page:
     ledger = Ledger(path)
     book, entries = ledger_status(ledger), ledger.entries()
     return Page(
@@ -131,71 +163,51 @@ def of_ledger(path: Path) -> Page:
         subject="all campaigns in a ledger",
         alarms=_ledger_alarms(book),
         epsilon=ledger.cost(entries),
-        replacement_epsilon=ledger.cost(entries, sensitivity=REPLACEMENT),
+        replacement_epsilon=ledger.cost(entries, sensitivity=budget.REPLACEMENT),
         delta=ledger.delta,
-        releases=_releases(entries, ledger.cost),
+        releases=_releases(entries, ledger.cost, {}),
         ledger=book,
     )
 
 
-def of_site(path: Path) -> Page:
+def _site_page(path: Path) -> Page:
     tuner = Tuner.open(path)
-    federation, received = tuner.federation, tuner.broadcasts
-    plan = federation.plan
+    plan, received = tuner.federation.plan, tuner.broadcasts
     totals = _totals(len(received), plan.cost)
-    book = ledger_status(ledger) if (ledger := tuner.ledger()) else None
-    return Page(
-        kind="site",
+    return replace(
+        _campaign_page("site", tuner.federation, tuner.ledger()),
         subject=f"site {tuner.site}",
-        alarms=_alarms(federation) or _ledger_alarms(book),
-        epsilon=plan.cost(),
-        replacement_epsilon=plan.replacement_cost(),
-        delta=None if federation.privacy is None else federation.privacy.delta,
         releases=[
             Release(b.round, plan.round(b.round).charge, total, digest=digest_of(b))
             for b, total in zip(received, totals, strict=True)
         ],
-        federation=federation,
-        ledger=book,
         sent=tuner.sent(),
     )
 
 
 PAGES = {
-    "federation file": of_plan,
-    "server store": of_server,
-    "ledger": of_ledger,
-    "tuner store": of_site,
+    "federation file": _plan_page,
+    "server store": _server_page,
+    "ledger": _ledger_page,
+    "tuner store": _site_page,
 }
 
 
-def _alarms(federation: Federation) -> list[str]:
-    """An alarm if the terms ask for no noise, or for too little to give any bound."""
-    if math.isfinite(federation.plan.cost()):
-        return []
-    is_trace = federation.privacy is not None
-    return [
-        "No privacy: the noise is too small for any bound." if is_trace else _NO_NOISE
-    ]
-
-
 def _ledger_alarms(book: dict[str, Any] | None) -> list[str]:
-    unprotected = [
-        f"No privacy for this data: the ledger's campaign "
-        f"{campaign_label(each['name'], each['fingerprint'])} "
-        + (
-            "took its noise from an insecure seed."
-            if each["insecure"]
-            else "had too little noise, or none."
-        )
-        for each in (book["campaigns"] if book else ())
-        if math.isinf(each["epsilon"])
-    ]
-    return [*unprotected, *filter(None, [over_cap(book)])]
+    alarms = []
+    for each in book["campaigns"] if book else ():
+        if math.isinf(each["epsilon"]):
+            label = campaign_label(each["name"], each["fingerprint"])
+            seeded = "took its noise from an insecure seed"
+            why = seeded if each["insecure"] else "had too little noise, or none"
+            alarms.append(
+                f"No privacy for this data: the ledger's campaign {label} {why}."
+            )
+    return [*alarms, *filter(None, [over_cap(book)])]
 
 
 def _releases(
-    entries: Sequence[Entry], cost: Callable[[Sequence[Entry]], float]
+    entries: Sequence[Entry], cost: Callable[..., float], digests: dict[int, str]
 ) -> list[Release]:
     totals = _totals(len(entries), lambda count: cost(entries[:count]))
     return [
@@ -206,14 +218,15 @@ def _releases(
             insecure=entry.insecure,
             campaign=entry.name or "unnamed",
             time=entry.time,
+            digest=digests.get(entry.round, ""),
         )
         for entry, total in zip(entries, totals, strict=True)
     ]
 
 
 def _totals(releases: int, cost: Callable[[int], float]) -> list[float]:
-    """A bound after each release. In a long list, that at the end of its block."""
-    size = max(1, math.ceil(releases / MAX_TOTALS))
+    """Return the ε after each release, or in a long list, after its block of rows."""
+    size = max(1, math.ceil(releases / _MAX_TOTALS))
     ends = range(size, releases + size, size)
     by_block = [cost(min(end, releases)) for end in ends]
     return [by_block[number // size] for number in range(releases)]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from fedbotorch.bench.campaign.training import DEFAULT, EPOCHS, Trainer, load
-from fedbotorch.bench.campaign.tuners import TUNERS
+from fedbotorch.bench.campaign import TUNERS
+from fedbotorch.bench.problems.campaign import DEFAULT, EPOCHS, Trainer, load
 from tests.cli.commands import cli, data, in_an_empty_folder  # noqa: F401
 
 
@@ -19,7 +19,7 @@ def people():
 
 
 def test_the_three_sets_follow_each_other_in_time_with_a_gap(people):
-    train, valid, test = (X[:, 0] for X, _ in people[1][:3])
+    train, valid, test = (X[:, 0] for X, _ in people[1])
     assert min(valid.min() - train.max(), test.min() - valid.max()) > 2.5 / 80
 
 
@@ -37,7 +37,7 @@ def test_the_held_out_rows_change_no_choice(people):
         TUNERS["federated"](trainer := Trainer(everyone, 0), 3)
         return torch.tensor(trainer.chosen(3 * EPOCHS))
 
-    flipped = [own._replace(test=(own.test[0], 1 - own.test[1])) for own in people]
+    flipped = [[train, valid, (X, 1 - y)] for train, valid, (X, y) in people]
     assert (chosen(people) == chosen(flipped)).all(0).tolist() == [True, False, True]
 
 

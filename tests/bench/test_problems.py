@@ -123,7 +123,7 @@ def test_the_synthetic_sites_are_close_copies_of_one_function():
 
 def test_the_digits_are_shared_out_whole_and_unevenly():
     splits = digits(40).splits
-    labels = [torch.cat([split.train_y, split.valid_y]) for split in splits]
+    labels = [torch.cat([y for _, y in split]) for split in splits]
     assert sum(map(len, labels)) == 1797
     assert max(map(len, labels)) > 3 * min(map(len, labels))
     assert len({y.mode().values.item() for y in labels}) == 10

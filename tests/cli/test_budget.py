@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import fedbotorch as fb
-from fedbotorch.bench.planner import SHARED_GAIN as GAIN
+from fedbotorch.planning.outlook import CLEAR_GAIN_LIMIT, GAIN_LIMIT, MEASURED_RELEASES
 from fedbotorch.privacy.budget import upper_bound
 from tests.cli.commands import agree, cli, data, in_an_empty_folder, refusal  # noqa: F401
 from tests.helpers import SQUARE
@@ -47,13 +47,13 @@ def test_from_epsilon_to_noise_and_back():
 
 
 def test_the_verdict_turns_where_the_plan_says():
-    agree(sites=12, schedule=range(1, 1 + GAIN.releases), trials=20)
+    agree(sites=12, schedule=range(1, 1 + MEASURED_RELEASES), trials=20)
     plan = data("budget terms.json --epsilon 0.5")
     for key, limit, below, above in [
-        ("epsilon_for_gain", GAIN.appears, "drowned", "gain"),
-        ("epsilon_for_clear_gain", GAIN.clear, "gain", "clear-gain"),
+        ("epsilon_for_gain", GAIN_LIMIT, "drowned", "gain"),
+        ("epsilon_for_clear_gain", CLEAR_GAIN_LIMIT, "gain", "clear-gain"),
     ]:
-        assert plan[key] == pytest.approx(exact(12 * limit, 1, GAIN.releases, 1e-5))
+        assert plan[key] == pytest.approx(exact(12 * limit, 1, MEASURED_RELEASES, 1e-5))
         for factor, verdict in [(0.99, below), (1.01, above)]:
             line = f"budget terms.json --epsilon {factor * plan[key]}"
             assert data(line)["verdict"] == verdict

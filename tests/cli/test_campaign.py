@@ -144,7 +144,7 @@ def test_all_help_loads_nothing_slow_and_suits_any_encoding():
 
 
 def test_help_describes_arguments():
-    assert cli("site tell --help").stdout.count("Its score,") == 1
+    assert cli("site tell --help").stdout.count("The score,") == 1
 
 
 def test_the_reference_names_every_command_and_option():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fedbotorch as fb
-from fedbotorch.bench.problems.made_up import MadeUpSites
+from fedbotorch.planning.made_up import MadeUpSites
 from tests.cli.commands import agree, cli, data, in_an_empty_folder, refusal  # noqa: F401
 from tests.helpers import MIXED
 from tests.training import OPTIMISERS, STEPS, TWO, traded

@@ -1,4 +1,4 @@
-"""Read NumPy archives."""
+"""Reads NumPy archives."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from fedbotorch.errors import ArgumentError
 
 
 def read_arrays(path: Path, *names: str, **defaults: np.ndarray) -> list[np.ndarray]:
-    """The finite numeric arrays `names` of an .npz file, or their `defaults`."""
+    """Read these arrays of finite numbers from an .npz file, or use `defaults`."""
     try:
         with path.open("rb") as file:
             archive = np.lib.npyio.NpzFile(file)

@@ -1,4 +1,4 @@
-"""The demo: scikit-learn's digits, spread unevenly over sites that each tune an MLP."""
+"""The demos' task: sites with uneven shares of scikit-learn's digits tune an MLP."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
 from fedbotorch import keyed
-from fedbotorch.bench.problems.training import Classification, halves
+from fedbotorch.bench.problems.training import Classification, split_in_halves
 from fedbotorch.space import Choice, Float, Int, SearchSpace
 
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh}
@@ -25,24 +25,22 @@ def digits(sites: int) -> Classification:
             "activation": Choice(list(_ACTIVATIONS)),
         }
     )
-    splits = [halves(X, y, rows) for rows in shares]
+    splits = [split_in_halves(X, y, rows) for rows in shares]
     return Classification(space, splits, _mlp, epochs=12, batch_size=128)
 
 
 def digit_shares(sites: int) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """The images, the labels, and each site's rows."""
+    """Return the images, the labels, and each site's rows.
+
+    Sites differ in their number of rows, and in which digits they mostly see.
+    """
     images, labels = load_digits(return_X_y=True)
     X, y = torch.tensor(images / 8 - 1, dtype=torch.float32), torch.tensor(labels)
-    return X, y, list(_uneven_shares(y, sites))
-
-
-def _uneven_shares(y: Tensor, sites: int) -> tuple[Tensor, ...]:
-    """Sites differ in their number of rows, and in which digits they mostly see."""
     weights = (0.6 * keyed.normal(("digits", "sizes"), sites)).softmax(0)
     sizes = _MIN_ROWS + (weights * (len(y) - _MIN_ROWS * sites)).long()
     sizes[0] += len(y) - sizes.sum()
     drifted = (y + 1.5 * keyed.normal(("digits", "drift"), len(y))) % 10
-    return drifted.argsort().split(sizes.tolist())
+    return X, y, list(drifted.argsort().split(sizes.tolist()))
 
 
 def _mlp(params: dict[str, Any]) -> nn.Module:

@@ -21,7 +21,7 @@ INITIAL = 10
 
 
 class Landmine:
-    """1 − AUC of an RBF SVM on the held-out half of a site's field."""
+    """An objective: 1 − AUC of an RBF SVM on the held-out half of a site's field."""
 
     def __init__(self, path: Path) -> None:
         self.splits = [
@@ -46,7 +46,7 @@ class Landmine:
         )
 
     def entries(self) -> dict[str, Entry]:
-        """The paper's methods at its setting, with the references and a control."""
+        """Return the paper's methods at its settings, some baselines and a control."""
         delta = len(self.splits) ** -1.1
         privacy = Privacy(noise_multiplier=1.0, delta=delta, accountant="moments")
         fts_de = FederatedTS(regions=4, features=100, sample_rate=0.35, clip_norm=22.0)
@@ -68,7 +68,7 @@ class Landmine:
 
 
 def _auc(labels: np.ndarray, scores: np.ndarray) -> float:
-    """By the rank sum, which is far quicker than `roc_auc_score` on few rows."""
+    """Compute the AUC by the rank sum, which is far quicker than `roc_auc_score`."""
     positives, negatives = labels.sum(), (~labels).sum()
     wins = rankdata(scores)[labels].sum() - positives * (positives + 1) / 2
     return float(wins / (positives * negatives))
@@ -78,9 +78,7 @@ def _read_fields(path: Path) -> list[tuple[np.ndarray, np.ndarray]]:
     try:
         with path.open("rb") as file:
             contents = loadmat(file)
-    except (
-        Exception
-    ) as error:  # SciPy raises many kinds for a file that it cannot read.
+    except Exception as error:  # A damaged file raises many kinds.
         raise ArgumentError(f"cannot read {path} as a MATLAB file: {error}") from error
     cells = [contents.get(name) for name in ("feature", "label")]
     if not all(isinstance(c, np.ndarray) and c.dtype.kind == "O" for c in cells):

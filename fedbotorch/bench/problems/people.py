@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fedbotorch.bench.problems import training
 from fedbotorch.bench.problems.arrays import read_arrays
-from fedbotorch.bench.problems.training import Classification, Split, halves
+from fedbotorch.bench.problems.training import Classification, Split
 from fedbotorch.errors import ArgumentError
 from fedbotorch.space import Float, Int, SearchSpace
 
@@ -16,38 +17,31 @@ _RATES = {"lr": Float(1e-4, 10, log=True), "weight_decay": Float(1e-6, 1, log=Tr
 
 
 def activity(path: Path) -> Classification:
-    """Logistic regression on each subject's windows of motion data."""
+    """Make the task of a logistic regression on each subject's motion data."""
     X, y, subjects = read_people(path, "subject")
     X = X.flatten(1)
-    splits = []
-    for rows in subjects:
-        # Neighbouring windows overlap, so a random split would leak. Each activity is
-        # cut in time instead, and the window at the cut is left out.
-        spells = [rows[y[rows] == label] for label in y[rows].unique()]
-        train = torch.cat([spell[: len(spell) // 2] for spell in spells])
-        valid = torch.cat([spell[len(spell) // 2 + 1 :] for spell in spells])
-        splits.append(Split.of(X - X[train].mean(0), y, train, valid))
+    splits = [training.split_in_time(X, y, rows, 0.5) for rows in subjects]
+    checked_splits(splits, path)
     space = SearchSpace({**_RATES, "batch_size": Int(16, 128, log=True)})
     network = partial(_linear, X.shape[-1], int(y.max()) + 1)
-    return Classification(
-        space, _checked(splits, path), network, epochs=4, batch_size=32
-    )
+    return Classification(space, splits, network, epochs=4, batch_size=32)
 
 
 def handwriting(path: Path) -> Classification:
-    """A small CNN on each writer's digits."""
+    """Make the task of a small CNN on each writer's digits."""
     X, y, writers = read_people(path, "writer")
     if X.shape[1:] != (28, 28):
         raise ArgumentError(f"X in {path} must be n x 28 x 28, not {tuple(X.shape)}")
     X = ((X - X.mean()) / X.std())[:, None]
-    splits = _checked([halves(X, y, rows) for rows in writers], path)
+    splits = [training.split_in_halves(X, y, rows) for rows in writers]
+    checked_splits(splits, path)
     space = SearchSpace({**_RATES, "lr_decay": Float(1e-3, 0.9, log=True)})
     network = partial(_cnn, int(y.max()) + 1)
     return Classification(space, splits, network, epochs=6, batch_size=22)
 
 
 def read_people(path: Path, person: str) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """The inputs, the labels, and each person's rows."""
+    """Return the inputs, the labels, and each person's rows."""
     X, y, owners = read_arrays(path, "X", "y", person)
     if X.ndim < 2 or not y.shape == owners.shape == X.shape[:1]:
         raise ArgumentError(
@@ -60,11 +54,9 @@ def read_people(path: Path, person: str) -> tuple[Tensor, Tensor, list[Tensor]]:
     return torch.tensor(X.astype("float32")), torch.tensor(y.astype(int)), rows
 
 
-def _checked(splits: list[Split], path: Path) -> list[Split]:
-    if any(min(len(split.train_y), len(split.valid_y)) == 0 for split in splits):
-        raise ArgumentError(
-            f"a person in {path} has too few rows to train and validate"
-        )
+def checked_splits(splits: list[Split], path: Path | None) -> list[Split]:
+    if any(len(y) == 0 for split in splits for _, y in split):
+        raise ArgumentError(f"a person in {path} has too few rows to split them")
     return splits
 
 

@@ -26,7 +26,7 @@ SWEEPS = {
 
 
 def problem(seed: int, *, sites: int, rounds: int) -> Problem:
-    """Each seed draws its own function on [0, 1], and scales it to a range of 1."""
+    """Draw the seed's function on [0, 1], with a range of 1, and a copy per site."""
     X = torch.linspace(0, 1, _POINTS, dtype=torch.float64)[:, None]
     # A negative seed keeps these features apart from every federation's.
     features = RandomFeatures(1, count=2000, lengthscale=_LENGTHSCALE, seed=-1 - seed)
@@ -38,7 +38,7 @@ def problem(seed: int, *, sites: int, rounds: int) -> Problem:
 
 
 def entries(sites: int) -> list[Entry]:
-    """DP-FTS-DE with P, S, q and z varied in turn, and the other methods.
+    """Return DP-FTS-DE with P, S, q and z varied in turn, and the other methods.
 
     All use the paper's δ and accountant, so that their ε compare.
     """

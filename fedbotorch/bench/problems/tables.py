@@ -3,9 +3,10 @@
 import copy
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -16,14 +17,15 @@ from fedbotorch.bench.problems.arrays import read_arrays
 from fedbotorch.errors import ArgumentError
 from fedbotorch.formats import naming
 from fedbotorch.space import Choice, Float, SearchSpace
+from fedbotorch.space.search_space import Params
 
 Conditions = dict[int, dict[int, list[int]]]
-# The regret of a site that has no result yet: that of a random setting.
-NO_RESULT = 1.0
 
 
 class Table:
-    """A site's loss is its regret: (its best − the score) / (its best − its mean).
+    """A look-up table, in which a site's loss is its normalised regret.
+
+    That is (its best score − the score) / (its best score − its mean score).
 
     Args:
         X: The candidates in the unit cube, `c x d`. Equal settings count once, with the
@@ -50,12 +52,9 @@ class Table:
         for column, count in enumerate(counts):
             needs = (conditions or {}).get(column, {})
             when = {f"x{parent}": options for parent, options in needs.items()}
-            kind = (
-                Choice(list(range(count)), when=when)
-                if count
-                else Float(0, 1, when=when)
+            parameters[f"x{column}"] = (
+                Choice(range(count), when=when) if count else Float(0, 1, when=when)
             )
-            parameters[f"x{column}"] = kind
         whole, repeats = SearchSpace(parameters), defaultdict(list)
         for number, row in enumerate(X.tolist()):
             pairs = zip(row, counts, strict=True)
@@ -65,22 +64,18 @@ class Table:
             repeats[tuple(exist)].append(number)
         self.space = SearchSpace(parameters, candidates=list(map(dict, repeats)))
         self._columns = {row: column for column, row in enumerate(repeats)}
+        self._steps = Y.shape[-1] if Y.ndim == 3 else None
         Y = np.atleast_3d(Y)
         Y = np.stack([Y[:, numbers].mean(1) for numbers in repeats.values()], 1)
         behind = Y[..., -1:].max(1, keepdims=True) - Y
         mean = behind[..., -1:].mean(1, keepdims=True)
         self.curves = behind / np.where(mean > 0, mean, 1)
 
-    @property
-    def regrets(self) -> np.ndarray:
-        """After the last step, `sites x settings`."""
-        return self.curves[..., -1]
-
     @classmethod
     def load(
         cls, path: Path, *, curves: bool = False, conditions: bool = False
     ) -> Self:
-        """With `curves` the file must have them. It need not have `conditions`."""
+        """Read an .npz table: its final scores or `curves`, and any `conditions`."""
         scores, axes = ("curves", " x steps") if curves else ("Y", "")
         arrays = read_arrays(path, "X", scores, "categories", categories=np.zeros(()))
         X, Y, categories = (array.astype(float) for array in arrays)
@@ -102,7 +97,7 @@ class Table:
             return cls(X, Y, categories, _conditions_in(path) if conditions else None)
 
     def misleading(self) -> Self:
-        """A copy in which each site's early scores are mostly about something else.
+        """Return a copy in which early scores say little about the final ones.
 
         A curve starts as the next site's for another setting, and has become its own
         two thirds of the way.
@@ -122,34 +117,30 @@ class Table:
         initial: int | None = None,
         sites: int | None = None,
     ) -> Problem:
-        """With `sites`, each seed draws that many, or all if the table has fewer."""
-        rows = self.rows(seed, sites)
+        """Make a problem of all the sites, or of up to `sites` that the seed draws."""
+        rows = list(range(len(self.curves)))
+        if sites is not None:
+            rows = keyed.uniform((seed, "sites"), len(rows)).argsort()[:sites].tolist()
         return Problem(
             space=self.space,
             objective=partial(self._regret, rows),
             sites=len(rows),
             initial=initial,
             trials=trials,
+            steps=self._steps,
+            curve=partial(self._curve, rows),
         )
 
-    def rows(self, seed: int, sites: int | None) -> list[int]:
-        if sites is None:
-            return list(range(len(self.curves)))
-        return (
-            keyed.uniform((seed, "sites"), len(self.curves)).argsort()[:sites].tolist()
-        )
+    def _curve(self, rows: list[int], site: str, params: Params) -> Iterator[float]:
+        column = self._columns[tuple(params.items())]
+        yield from self.curves[rows[int(site)], column].tolist()
 
-    def curve(self, rows: list[int], site: str, params: dict[str, Any]) -> list[float]:
-        return self.curves[
-            rows[int(site)], self._columns[tuple(params.items())]
-        ].tolist()
-
-    def _regret(self, rows: list[int], site: str, params: dict[str, Any]) -> float:
-        return self.curve(rows, site, params)[-1]
+    def _regret(self, rows: list[int], site: str, params: Params) -> float:
+        return list(self._curve(rows, site, params))[-1]
 
 
 def _conditions_in(path: Path) -> Conditions:
-    """The file's `conditions` are JSON, and name columns as its `names` do."""
+    """Read the file's `conditions`, which are JSON and refer to its `names`."""
     with np.load(path) as arrays:
         if "conditions" not in arrays:
             return {}
@@ -166,7 +157,7 @@ def _conditions_in(path: Path) -> Conditions:
 
 
 def load_tables(folder: Path) -> dict[str, Table]:
-    """Every .npz file in `folder`, or the one file that it names."""
+    """Read every .npz file in `folder`, or the one file that it names."""
     paths = [folder] if folder.is_file() else sorted(folder.glob("*.npz"))
     if not paths:
         raise ArgumentError(f"{folder} is not a folder with .npz tables in it")

@@ -1,8 +1,9 @@
 """Objectives that train a torch classifier on each site's own data."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,25 +12,13 @@ from torch.nn.functional import cross_entropy
 from fedbotorch.bench.comparison import Problem
 from fedbotorch.space import SearchSpace
 
-
-class Split(NamedTuple):
-    train_X: Tensor
-    train_y: Tensor
-    valid_X: Tensor
-    valid_y: Tensor
-
-    @classmethod
-    def of(cls, X: Tensor, y: Tensor, train: Tensor, valid: Tensor) -> "Split":
-        return cls(X[train], y[train], X[valid], y[valid])
+# A site's inputs and labels: for training, for validation, and perhaps for a test.
+Split = list[tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
 class Classification:
-    """The validation log-loss after SGD.
-
-    `space` must have "lr" and "weight_decay". It may have "momentum", "batch_size" and
-    "lr_decay", and whatever `network` reads.
-    """
+    """An objective that returns the validation log-loss of a network after SGD."""
 
     space: SearchSpace
     splits: Sequence[Split]
@@ -38,41 +27,66 @@ class Classification:
     batch_size: int
 
     def problem(self, seed: int, *, trials: int) -> Problem:
-        return Problem(
-            space=self.space,
-            objective=self,
-            sites=len(self.splits),
-            trials=trials,
-        )
+        sites = len(self.splits)
+        return Problem(space=self.space, objective=self, sites=sites, trials=trials)
 
     def __call__(self, site: str, params: dict[str, Any]) -> float:
-        split = self.splits[int(site)]
+        (X, y), (valid_X, valid_y) = self.splits[int(site)]
+        params = {"batch_size": self.batch_size} | params
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(site))
             model = self.network(params)
-            self._train(model, split.train_X, split.train_y, params)
+            list(train(model, X, y, params, self.epochs))
         with torch.no_grad():
-            return cross_entropy(model(split.valid_X), split.valid_y).item()
-
-    def _train(
-        self, model: nn.Module, X: Tensor, y: Tensor, params: dict[str, Any]
-    ) -> None:
-        optimiser = torch.optim.SGD(
-            model.parameters(),
-            lr=params["lr"],
-            momentum=params.get("momentum", 0.0),
-            weight_decay=params["weight_decay"],
-        )
-        for _ in range(self.epochs):
-            order = torch.randperm(len(X))
-            for rows in order.split(params.get("batch_size", self.batch_size)):
-                optimiser.zero_grad()
-                cross_entropy(model(X[rows]), y[rows]).backward()
-                optimiser.step()
-            optimiser.param_groups[0]["lr"] *= 1 - params.get("lr_decay", 0.0)
+            return cross_entropy(model(valid_X), valid_y).item()
 
 
-def halves(X: Tensor, y: Tensor, rows: Tensor) -> Split:
+def train(
+    model: nn.Module,
+    X: Tensor,
+    y: Tensor,
+    params: dict[str, Any],
+    epochs: int,
+    fused: bool | None = None,
+) -> Iterator[int]:
+    """Train `model`, and yield the number of each finished epoch.
+
+    `params` must have "lr", "weight_decay" and "batch_size". It may have "momentum",
+    "optimizer", "schedule" and "lr_decay".
+    """
+    rates = {n: params[n] for n in ("lr", "weight_decay", "momentum") if n in params}
+    kind = torch.optim.AdamW if params.get("optimizer") == "adamw" else torch.optim.SGD
+    optimizer = kind(model.parameters(), **rates, fused=fused)
+    (group,) = optimizer.param_groups
+    for epoch in range(epochs):
+        if params.get("schedule") == "cosine":
+            group["lr"] = (1 + math.cos(math.pi * epoch / epochs)) / 2 * params["lr"]
+        model.train()
+        for batch in torch.randperm(len(X)).split(params["batch_size"]):
+            optimizer.zero_grad()
+            cross_entropy(model(X[batch]), y[batch]).backward()
+            optimizer.step()
+        group["lr"] *= 1 - params.get("lr_decay", 0.0)
+        yield epoch + 1
+
+
+def split_in_halves(X: Tensor, y: Tensor, rows: Tensor) -> Split:
     """Alternate a site's rows, sorted by label, so that both halves have each class."""
     rows = rows[y[rows].argsort(stable=True)]
-    return Split.of(X, y, rows[0::2], rows[1::2])
+    return [(X[half], y[half]) for half in (rows[0::2], rows[1::2])]
+
+
+def split_in_time(X: Tensor, y: Tensor, rows: Tensor, *cuts: float) -> Split:
+    """Cut each class's rows at these fractions, and centre X on the training part.
+
+    Neighbouring windows of a recording overlap, so a random split would leak. For the
+    same reason, the row at each cut is left out.
+    """
+    by_class = []
+    for label in y[rows].unique():
+        own = rows[y[rows] == label]
+        first, *later = own.tensor_split([int(cut * len(own)) for cut in cuts])
+        by_class.append([first, *(part[1:] for part in later)])
+    parts = [torch.cat(each) for each in zip(*by_class, strict=True)]
+    centre = X[parts[0]].mean(0)
+    return [(X[part] - centre, y[part]) for part in parts]

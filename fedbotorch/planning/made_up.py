@@ -1,4 +1,4 @@
-"""Made-up sites on any space, as closely related as is asked."""
+"""Makes up objectives on any space, with a chosen correlation between the sites."""
 
 import math
 from collections.abc import Iterator
@@ -12,24 +12,25 @@ from fedbotorch.space import SearchSpace
 from fedbotorch.space.extent import reference_points
 from fedbotorch.space.search_space import Params
 
-_WAVES = 128
-# The lengthscale, and each parameter's effect over that of the next more important.
+# A function is a weighted sum of this many cosines, or random Fourier features.
+_FEATURES = 128
+# Each parameter has _DECAY times the effect of the next more important one.
 _LENGTHSCALE, _DECAY = 0.35, 0.8
-# The share of waves that run along two parameters. The others run along one.
+# This share of the features depends on two parameters, and the others on one.
 _INTERACTING = 0.3
 # As in real tuning, bad settings differ more than good ones.
 _SKEW = 0.5
-# The spread of what a first score has besides the final one.
+# The standard deviation of the part of an early score that the final one lacks.
 _EARLY_NOISE = 0.9
 
 
 class MadeUpSites:
     """Each site's loss is a smooth random function, in part common to all.
 
-    A loss is a regret, as on a table: 0 at the best setting, and 1 on average.
+    A loss is a normalised regret: 0 at the best setting, and 1 on average.
 
     Args:
-        correlation: That between two sites' functions, in expectation.
+        correlation: The expected correlation between two sites' functions.
     """
 
     def __init__(
@@ -37,20 +38,20 @@ class MadeUpSites:
     ) -> None:
         self._space, domain, key = space, space.domain, (seed, "made up")
         count = len(domain.columns)
-        first, second, share = keyed.uniform((*key, "axes"), 3, _WAVES)
+        first, second, share = keyed.uniform((*key, "axes"), 3, _FEATURES)
         first, second = (count * first).long(), (count * second).long()
         second = second.where(share < _INTERACTING, first)
         along = (domain.owner[:, None] == first) | (domain.owner[:, None] == second)
-        waves = keyed.normal((*key, "waves"), domain.dim, _WAVES)
-        self._frequencies = along * waves / _LENGTHSCALE
+        normal = keyed.normal((*key, "waves"), domain.dim, _FEATURES)
+        self._frequencies = along * normal / _LENGTHSCALE
         places = keyed.uniform((*key, "order"), count).argsort().double()
         amplitudes = _DECAY ** places[first].maximum(places[second])
-        self._phases = math.tau * keyed.uniform((*key, "phases"), _WAVES)
-        references = self._waves(points := reference_points(domain))
+        self._phases = math.tau * keyed.uniform((*key, "phases"), _FEATURES)
+        references = self._features(points := reference_points(domain))
         self._middle = references.mean(0)
 
         def draw(name: str, count: int) -> Tensor:
-            weights = amplitudes * keyed.normal((*key, name), count, _WAVES)
+            weights = amplitudes * keyed.normal((*key, name), count, _FEATURES)
             spread = (weights @ references.T).std(-1, correction=0, keepdim=True)
             return weights / spread.clamp_min(1e-9)
 
@@ -68,18 +69,18 @@ class MadeUpSites:
         return next(self.curve(1, site, params))
 
     def curve(self, steps: int, site: str, params: Params) -> Iterator[float]:
-        """The loss after each step. Early ones are higher, and roughly in order."""
-        row, waves = int(site), self._waves(self._space.encode(params))
+        """Yield the loss after each step. Early losses are higher, and rank roughly."""
+        row, features = int(site), self._features(self._space.encode(params))
         left = 1 - torch.arange(1, steps + 1, dtype=torch.float64) / steps
-        gap = self._tops[row] - self._weights[row] @ waves
-        gaps = gap + left * (2 + (self._early[row] * (waves - self._middle)).sum())
+        gap = self._tops[row] - self._weights[row] @ features
+        gaps = gap + left * (2 + (self._early[row] * (features - self._middle)).sum())
         yield from (_skewed(gaps) / self._means[row]).tolist()
 
-    def _waves(self, X: Tensor) -> Tensor:
+    def _features(self, X: Tensor) -> Tensor:
         return (X @ self._frequencies + self._phases).cos()
 
     def _heights(self, X: Tensor) -> Tensor:
-        return (self._waves(X) @ self._weights[..., None])[..., 0]
+        return (self._features(X) @ self._weights[..., None])[..., 0]
 
 
 def _skewed(gaps: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
-"""Timed runs on the unit square, of this library and of a stock BoTorch loop."""
+"""Times this library and a stock BoTorch loop on the unit square, for other scripts."""
 
 import time
 
+import functions
 import torch
 from botorch.acquisition.thompson_sampling import PathwiseThompsonSampling
 from botorch.fit import fit_gpytorch_mll
@@ -10,7 +11,6 @@ from botorch.optim import optimize_acqf
 from gpytorch.mlls import ExactMarginalLogLikelihood
 from torch import Tensor
 
-from fedbotorch.bench.problems import functions
 from fedbotorch.federation import Federation
 from fedbotorch.simulation import SimulationResult, simulate
 
@@ -22,7 +22,7 @@ SPACE = functions.unit_space(2)
 def ours(
     method: str, objective: functions.Objective, sites: int, trials: int = TRIALS
 ) -> tuple[float, SimulationResult]:
-    """Seconds for a suggestion. All of `simulate` counts, the objective too."""
+    """Return the seconds for a suggestion, the objective included, and the result."""
     federation = Federation(
         SPACE, sites, trials, initial=INITIAL, privacy=None, method=method
     )
@@ -34,7 +34,7 @@ def ours(
 def stock(
     objective: functions.Objective, site: str, X: Tensor, trials: int = TRIALS
 ) -> tuple[float, Tensor]:
-    """Seconds for a suggestion, and the best value after each trial, from `X` on."""
+    """Start from `X`. Return the seconds per suggestion and the best values so far."""
     torch.manual_seed(int(site))
     values = [objective(site, params) for params in SPACE.decode(X)]
     start = time.process_time()

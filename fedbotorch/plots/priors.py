@@ -1,4 +1,4 @@
-"""A picture of what the broadcasts say about one parameter."""
+"""Plots the prior that a federation's broadcasts give, along one parameter."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -29,14 +29,14 @@ def prior(
     *,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """The shared prior along one parameter, averaged over all the others.
+    """Plot the broadcasts' prior along one parameter, averaged over all the others.
 
     A number is a line, in its own units and scale. A `Choice` has a dot for each
     option. Higher is better whatever the federation's direction, and a flat picture
-    means that the broadcasts say little. Axes that share their y compare parameters.
+    means that the broadcasts say little. To compare parameters, share the y axis.
 
     Args:
-        federation: One whose method is the shared GP or the shared prior.
+        federation: A federation whose method gives a prior, such as the shared GP.
         broadcasts: Its broadcasts so far, from a result, a server or a tuner.
         parameter: A name in the federation's space.
         ax: Where to draw. The default is a new figure.
@@ -63,7 +63,7 @@ def prior(
 
 
 def _values(space: SearchSpace, name: str) -> list[Any]:
-    """Values that a site can try, in order."""
+    """Return, in order, values of the parameter that a site can try."""
     declared, listed = space.parameters[name], space.candidates
     if isinstance(declared, Choice):
         return list(declared.options)
@@ -78,7 +78,7 @@ def _values(space: SearchSpace, name: str) -> list[Any]:
 def _averages(
     function: torch.nn.Module, space: SearchSpace, name: str, values: list[Any]
 ) -> list[float]:
-    """The mean of `function` where `name` exists, with it held at each value."""
+    """Average `function` over the points that have `name`, fixed at each value."""
     domain, averages = space.domain, []
     columns = domain.columns[list(space.parameters).index(name)]
     X = reference_points(domain)

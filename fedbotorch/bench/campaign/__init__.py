@@ -1,1 +1,0 @@
-"""The whole product on real training, beside other tuners at equal epochs."""

@@ -1,0 +1,200 @@
+"""`fedbotorch init`, `budget` and `rehearse`: write a federation file and assess it."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import fedbotorch as fb
+from fedbotorch.cli import files, output
+from fedbotorch.cli.options import Workers, split
+from fedbotorch.errors import ArgumentError
+from fedbotorch.formats import writing
+from fedbotorch.privacy.budget import DELTA, EPSILON, upper_bound
+
+Sites = Annotated[int | None, typer.Option(help="The number of sites.")]
+Epsilon = Annotated[
+    float | None,
+    typer.Option(help=f"The privacy budget; by default the file's, or {EPSILON:g}."),
+]
+Secure = Annotated[
+    bool,
+    typer.Option("--secure", help="Count the noise of a secure sum, with 5 holders."),
+]
+_TOML = Path("federation.toml")
+_OUTLOOKS = {
+    "clear-gain": "Expect a clear gain over tuning alone, if the sites are related.",
+    "gain": "Expect a modest gain over tuning alone, if the sites are related.",
+    "above-noise": "The noise is smaller than an update. Simulate to see the gain.",
+    "nothing-shared": "Nothing is shared, so no privacy is spent.",
+}
+_WARNINGS = {
+    "drowned": "the noise will drown the signal: expect little or no gain over "
+    "tuning alone. Add sites or raise epsilon.",
+    "no-privacy": output.NO_PRIVACY,
+    "one-site": "one site has nobody to learn from, whatever the budget.",
+}
+
+
+def init(
+    file: Annotated[Path, typer.Argument(help="The file to write.")] = _TOML,
+    sites: Annotated[
+        str | None, typer.Option(help="Names with commas, or a count.")
+    ] = None,
+    trials: Annotated[
+        int | None, typer.Option(help="Trials for each site.", show_default="30")
+    ] = None,
+    epsilon: Epsilon = None,
+    flower: Annotated[
+        bool,
+        typer.Option(
+            "--flower", help="Write a Flower app too. An existing FILE is kept for it."
+        ),
+    ] = False,
+    force: files.Force = False,
+    secure: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="For a secure sum: the folder with each NAME.pub."
+        ),
+    ] = None,
+    holders: Annotated[
+        str | None,
+        typer.Option(help="Names with commas.", show_default="the first 5 sites"),
+    ] = None,
+) -> None:
+    """Write a commented federation file to edit."""
+    from fedbotorch.federation import template
+    from fedbotorch.integrations.flower_app import write_app
+
+    if holders is not None and secure is None:
+        raise ArgumentError("--holders needs --secure, the folder of public keys")
+    if flower and file.exists() and {sites, trials, epsilon, secure} == {None}:
+        fb.Federation.load(file)
+    else:
+        if file.suffix.lower() == ".json":
+            raise ArgumentError(f"init writes TOML, so call it {file.stem}.toml")
+        roster, keys = None if sites is None else _roster(sites), None
+        if secure is not None:
+            named = split(holders) if holders else []
+            keys = template.secure_table(secure, roster, named)
+            roster = list(keys["sites"]) if roster is None else roster
+        text = template.filled(roster, trials, epsilon, keys)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        writing.write(file, text, force=force)
+        output.note(f"Wrote {file}. Edit it, then run: fedbotorch budget {file}")
+    if flower:
+        for path in write_app(file.parent, file):
+            output.note(f"Wrote {path}.")
+
+
+def _roster(sites: str) -> int | list[str]:
+    names = [name.strip() for name in sites.split(",")]
+    is_count = len(names) == 1 and re.fullmatch(r"-?\d{1,99}", names[0])
+    return int(names[0]) if is_count else names
+
+
+def budget(
+    file: Annotated[
+        Path | None,
+        typer.Argument(help="A federation file. Without one, plan the default method."),
+    ] = None,
+    sites: Sites = None,
+    epsilon: Epsilon = None,
+    noise_multiplier: Annotated[
+        float | None, typer.Option(help="Find the cost of this noise instead.")
+    ] = None,
+    delta: Annotated[
+        float | None, typer.Option(help=f"δ; by default the file's, or {DELTA}.")
+    ] = None,
+    secure: Secure = False,
+    as_json: output.AsJson = False,
+) -> None:
+    """Find the noise for a budget, and whether to expect a gain from sharing."""
+    if file is None and sites is None:
+        raise ArgumentError("give a federation file, or --sites")
+    if epsilon is not None and noise_multiplier is not None:
+        raise ArgumentError("give --epsilon or --noise-multiplier, not both")
+    from fedbotorch.planning.outlook import outlook, proposed
+
+    changes: dict[str, Any] = {} if delta is None else {"delta": delta}
+    if epsilon is not None or noise_multiplier is not None:
+        changes |= {"epsilon": epsilon, "noise_multiplier": noise_multiplier}
+    plan = outlook(proposed(file, sites, changes, secure))
+    output.show(plan, as_json, _print_outlook)
+    if warning := _WARNINGS.get(plan["verdict"]):
+        output.warn(warning)
+
+
+def _print_outlook(plan: dict[str, Any]) -> None:
+    """Print the lines that apply. Each is a template over the keys of `plan`."""
+    epsilons = [key for key in plan if "epsilon" in key and plan[key] is not None]
+    shown = plan | {key: upper_bound(plan[key]) for key in epsilons}
+    facts = {"method": "{method}", "sites": "{sites:,}", "rounds": "{rounds}"}
+    facts["ε"] = "{epsilon}"
+    if plan["relative_noise"] is not None:
+        facts |= {
+            "ε": "{epsilon} at δ = {delta:g} ({accountant})",
+            "replacement ε": "{replacement_epsilon}, if a site's data is swapped for "
+            "any other",
+            "noise multiplier": "{noise_multiplier:.4g}",
+            "sample rate": "{sample_rate:g}",
+        }
+        if plan["noise_factor"] != 1:
+            facts["secure sum"] = "the holders add {noise_factor:.4g} times that noise"
+        if plan["sites_for_gain"] is None:
+            facts["noise in a broadcast"] = (
+                "{relative_noise:.3g} times the size of a clipped update"
+            )
+        else:
+            facts["noise in the mean"] = (
+                "{relative_noise:.3g}; a gain needs at most {relative_noise_limit:.3g}"
+            )
+    if plan["epsilon_for_clear_gain"] is not None:
+        facts["a gain appears"] = (
+            "from ε = {epsilon_for_gain} with these sites, or from "
+            "{sites_for_gain:,g} sites at this ε"
+        )
+        facts["a gain is clear"] = "from ε = {epsilon_for_clear_gain}"
+    elif plan["epsilon_for_gain"] is not None:
+        facts["the two are equal at"] = "ε = {epsilon_for_gain}"
+    output.print_facts({k: v.format_map(shown) for k, v in facts.items()})
+    if advice := _OUTLOOKS.get(plan["verdict"]):
+        typer.echo(f"\n{advice}")
+
+
+def rehearse(
+    file: Annotated[Path, typer.Argument(help="A federation file.")],
+    sites: Sites = None,
+    epsilon: Epsilon = None,
+    secure: Secure = False,
+    seeds: Annotated[int, typer.Option(min=2, help="Runs of each kind.")] = 12,
+    workers: Workers = 1,
+    as_json: output.AsJson = False,
+) -> None:
+    """Run a federation on made-up sites, to see what sharing would gain."""
+    from fedbotorch.planning import outlook, rehearsal
+
+    changes = {} if epsilon is None else {"epsilon": epsilon, "noise_multiplier": None}
+    federation = outlook.proposed(file, sites, changes, secure)
+    rehearsal.check_rehearsable(federation)
+    if len(federation.plan.goal.needed) > 1:
+        output.note("The made-up sites have one objective and no limits.")
+    with output.progress_bars() as bars:
+        gains = rehearsal.rehearse(federation, seeds, workers=workers, bars=bars)
+    rows = [(name, rehearsal.RELATIONS[name], gain) for name, gain in gains.items()]
+    if as_json:
+        relations = {
+            name: {"correlation": correlation, "gain": mean, "standard_error": error}
+            for name, correlation, (mean, error) in rows
+        }
+        output.print_data({"seeds": seeds, "relations": relations})
+        return
+    no_regret = "none: tuning alone finds the best"
+    output.print_table(
+        f"The regret that sharing saves: mean{output.spread(seeds, 'seed')}",
+        ["sites", "correlation", "gain over tuning alone"],
+        [[name, f"{c:g}", gain.as_percent(0) or no_regret] for name, c, gain in rows],
+    )
+    typer.echo("A real problem can gain much more, or nothing: see docs/training.md.")
