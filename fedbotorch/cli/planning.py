@@ -45,7 +45,9 @@ def init(
     trials: Annotated[
         int | None, typer.Option(help="Trials for each site.", show_default="30")
     ] = None,
-    epsilon: Epsilon = None,
+    epsilon: Annotated[
+        float | None, typer.Option(help="The budget.", show_default=f"{EPSILON:g}")
+    ] = None,
     flower: Annotated[
         bool,
         typer.Option(

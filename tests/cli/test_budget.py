@@ -18,7 +18,7 @@ def test_init_writes_a_file_that_loads_and_explains_every_term():
     cli("init --sites 'São Paulo, a\"b' --trials 3 --epsilon 2")
     federation = fb.Federation.load("federation.toml")
     assert (federation.sites, federation.trials) == (("São Paulo", 'a"b'), 3)
-    assert federation.privacy == fb.Privacy(epsilon=2, delta=1e-5)
+    assert federation.privacy == fb.Privacy(epsilon=2, delta=1e-5, accountant="exact")
     assert federation.method == fb.SharedGP()
     text = Path("federation.toml").read_text(encoding="utf-8")
     lines = text[text.index("version") : text.index("[[parameters]]")].splitlines()
