@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from fedbotorch import bandits
-from fedbotorch.bandits.elimination import rules
+from fedbotorch.bandits import elimination
 from fedbotorch.bandits.instances import instance
 from fedbotorch.bandits.result import with_error
 
@@ -35,7 +35,7 @@ def main() -> None:
     print("| rungs ahead | triangle | ring | 12 random instances, geometric mean |")
     print("|---|---|---|---|")
     for lead in (0, 2, 4, 6, 8):
-        rules.LEAD = lead
+        elimination.LEAD = lead
         regrets = [
             bandits.simulate(*instance(name), epsilon=1.0, runs=20).curve[:, -1]
             for name in ("triangle", "ring")

@@ -11,11 +11,10 @@ import networkx as nx
 
 from fedbotorch import checks as check
 from fedbotorch.bandits import messages
-from fedbotorch.bandits.elimination.peer import EliminationPeer
+from fedbotorch.bandits.peers import EliminationPeer, UCBPeer
 from fedbotorch.bandits.rewards import checked_reward
 from fedbotorch.bandits.settings import GOSSIPING, MAX_ARMS, Settings, Topology, labels
 from fedbotorch.bandits.storage import LAYOUT, AgentStore
-from fedbotorch.bandits.ucb.peer import UCBPeer
 from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError, BudgetError, StorageError
 from fedbotorch.formats import naming
@@ -93,7 +92,7 @@ class Agent:
         own = self._sites.index(self.site)
         self.neighbours = tuple(self._sites[n] for n in sorted(topology.graph[own]))
         kind = EliminationPeer if policy == "elimination" else UCBPeer
-        self._peer = peer = kind(settings, own, seed)
+        self._peer: EliminationPeer | UCBPeer = kind(settings, own, seed)
         self._fingerprint = messages.Fingerprint(
             name=check.instance("name", name, str),
             policy=policy,
@@ -101,13 +100,13 @@ class Agent:
             arms=self.arms,
             horizon=self.horizon,
             epsilon=settings.epsilon,
-            epochs=peer.rungs,
+            epochs=self._peer.rungs,
         )
         self._lock, self._fault = threading.RLock(), ""
         self._store = None if storage is None else AgentStore(storage, LAYOUT)
         if self._store:
             owner = {"site": self.site, "insecure_seed": seed}
-            self._store.resume(self._fingerprint, peer.restore, **owner)
+            self._store.resume(self._fingerprint, self._peer.restore, **owner)
 
     def choose(self) -> Any:
         """Return the arm to pull next. Only `observe` and `receive` change it."""

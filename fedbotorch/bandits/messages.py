@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Any
 
 from fedbotorch import checks as check
 from fedbotorch.errors import FormatError
@@ -12,8 +10,6 @@ from fedbotorch.formats import check_format, parse_json
 from fedbotorch.formats.schema import Schema
 
 _FORMAT, _VERSION = "fedbotorch.gossip", 1
-
-Count = Annotated[int, Field(ge=0, le=2**53)]
 
 
 class Fingerprint:
@@ -57,9 +53,3 @@ def decode(fingerprint: Fingerprint, text: str | bytes) -> Message:
         names = fingerprint.differences(message.fingerprint)
         raise FormatError(f"its sender's settings differ from this agent's in: {names}")
     return message
-
-
-def check_lengths(size: int, **lists: list[Any]) -> None:
-    for name, values in lists.items():
-        if len(values) != size:
-            raise FormatError(f"{name} must have {size} entries, got {len(values)}")

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from fedbotorch import checks as check
-from fedbotorch.bandits.elimination.run import run_elimination
+from fedbotorch.bandits.elimination_run import run_elimination
 from fedbotorch.bandits.result import BanditResult
 from fedbotorch.bandits.rewards import Rewards
 from fedbotorch.bandits.scenario import Exchanges, Scenario
 from fedbotorch.bandits.settings import GOSSIPING, Settings, Topology
-from fedbotorch.bandits.ucb.run import run_ucb
+from fedbotorch.bandits.ucb import run_ucb
 from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError
 

@@ -28,8 +28,10 @@ class AgentStore(store.Store):
                 if self._openings == 1:
                     store.set_facts(db, fingerprint=fingerprint.text, **owner)
                 if (stored := store.fact(db, "fingerprint")) != fingerprint.text:
-                    names = fingerprint.differences(stored)
-                    raise StorageError(f"{self} has other settings for: {names}")
+                    raise StorageError(
+                        f"{self} was made with other settings for: "
+                        + fingerprint.differences(stored)
+                    )
                 for name, value in owner.items():
                     if (stored := store.fact(db, name)) != value:
                         raise StorageError(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from fedbotorch import keyed
 
@@ -13,13 +14,16 @@ class Stream:
 
     def __init__(self, key: keyed.Key, *row_shape: int) -> None:
         seed = keyed.uniform(key, 2).numpy().view(np.uint64)
-        self._bits, self._row_shape, self._row = np.random.PCG64(seed), row_shape, 0
+        self._bits, self._row_shape, self._next = np.random.PCG64(seed), row_shape, 0
         self.generator = np.random.Generator(self._bits)
 
     def rows(self, start: int, stop: int) -> np.ndarray:
-        self._bits.advance((start - self._row) * math.prod(self._row_shape) % 2**128)
-        self._row = stop
+        self._bits.advance((start - self._next) * math.prod(self._row_shape) % 2**128)
+        self._next = stop
         return self.generator.random((stop - start, *self._row_shape))
+
+    def row(self, number: int) -> torch.Tensor:
+        return torch.from_numpy(self.rows(number, number + 1)[0])
 
 
 class SeededNoise(Stream):

@@ -31,7 +31,7 @@ def diabetes(path: Path) -> Rewards:
 
 
 def stroke(path: Path) -> Rewards:
-    """Load the countries with 400 or more patients. A reward is later independence."""
+    """Load countries with 400 or more patients. A reward is 6-month independence."""
     country, arm, outcome = _read(path, "country", "arm", "independent_6m")
     countries, sizes = np.unique(country, return_counts=True)
     kept = np.isin(country, countries[sizes >= 400]) & (outcome >= 0)

@@ -115,13 +115,13 @@ class Comparison:
         check_plot(self.plot)
         options |= {"horizon": self.horizon, "runs": self.runs}
         # Each case first runs for a few steps, so that a wrong one is refused at once.
-        short = {"horizon": min(self.horizon, len(rewards.arms)), "runs": 1}
+        steps = min(self.horizon, len(rewards.arms))
+        short: dict[str, Any] = {"horizon": steps, "runs": 1, "deaths": None}
         cases = {}
         for policy in self._policies():
             for suffix, changes in (variants or {"": {}}).items():
                 case = options | policy | changes
-                trial = simulate(rewards, **case | short | {"deaths": None})
-                cases[trial.label + suffix] = case
+                cases[simulate(rewards, **case | short).label + suffix] = case
         with output.progress_bars() as add_bar:
             results = {
                 label: simulate(rewards, progress=add_bar(label), **case)

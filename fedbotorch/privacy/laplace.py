@@ -25,9 +25,9 @@ def release(sums: Tensor, epsilon: Fraction, uniforms: Tensor | None) -> Tensor:
     """Add noise z with probability proportional to exp(−ε·|z| / UNITS) to each sum.
 
     Args:
-        sums: Whole numbers in float64, which one reward moves by at most `UNITS`.
+        sums: A float64 vector of whole numbers. One reward moves a sum by ≤ `UNITS`.
         uniforms: None samples exactly, from the operating system's entropy. A
-            simulation gives `*sums.shape x 2` draws from [0, 1), which is not private.
+            simulation gives `len(sums) x 2` draws from [0, 1), which is not private.
     """
     scale = UNITS / epsilon
     if uniforms is None:

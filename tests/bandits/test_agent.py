@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import fedbotorch as fb
 from fedbotorch import bandits
-from fedbotorch.bandits.elimination import peer
+from fedbotorch.bandits import peers
 from fedbotorch.bandits.storage import AgentStore
 from tests.bandits.helpers import BIASED, agents_on, play, scenario, stacks, swap
 from tests.helpers import SAMPLES
@@ -87,7 +87,7 @@ def test_lost_late_and_doubled_messages_do_no_lasting_harm(policy):
 
 
 def test_records_travel_in_bounded_batches(monkeypatch):
-    monkeypatch.setattr(peer, "BATCH", 5)
+    monkeypatch.setattr(peers, "BATCH", 5)
     graph = nx.path_graph(["oslo", "lyon", "graz"])
     agents = [agent(site, 200, graph=graph) for site in graph]
     for _ in range(12):

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fedbotorch.bandits.elimination import rules as elimination
-from fedbotorch.bandits.elimination.heartbeats import Heartbeats
-from fedbotorch.bandits.elimination.rules import NEVER, PullOrder, Sample, margin
+from fedbotorch.bandits import elimination
+from fedbotorch.bandits.elimination import NEVER, PullOrder, Sample, margin
+from fedbotorch.bandits.elimination_run import Heartbeats
 from fedbotorch.bandits.settings import Settings, Topology
-from fedbotorch.bandits.ucb.rules import UCB
+from fedbotorch.bandits.ucb import UCB
 from tests.bandits.helpers import scenario
 
 CPU = torch.device("cpu")

@@ -109,13 +109,12 @@ class Elimination:
         members[own] = True
         return members
 
-    def release(self, sums: np.ndarray, uniforms: np.ndarray | None) -> np.ndarray:
+    def release(self, sums: np.ndarray, uniforms: torch.Tensor | None) -> np.ndarray:
         """Return the records for raw `sums` of rewards that are in no other record."""
         if self.settings.epsilon is None:
             return sums
         raw, epsilon = torch.from_numpy(sums).double(), Fraction(self.settings.epsilon)
-        draws = None if uniforms is None else torch.from_numpy(uniforms)
-        return laplace.release(raw, epsilon, draws).long().numpy()
+        return laplace.release(raw, epsilon, uniforms).long().numpy()
 
     def _margin(self, rungs: list[int], epoch: int, members: int, mean: float) -> float:
         leader = Sample(members * rungs[epoch + LEAD], members * (epoch + LEAD))
@@ -146,7 +145,7 @@ class PullOrder(NamedTuple):
         return filled[last] + rising * (rounds[:, None] + extra)
 
     def steps_to(self, counts: np.ndarray) -> np.ndarray:
-        """Return the steps until each arm has each count, or `NEVER`: `counts x arms`."""
+        """Return the steps until each arm has each count, `counts x arms`, or NEVER."""
         filled, rising = self._at(counts - 1)
         spent = (filled - self.pulls).sum(-1, keepdims=True)
         return np.where(rising, spent + rising.cumsum(-1), NEVER)

@@ -1,1 +1,0 @@
-"""Private elimination: the `rules`, a real `peer`, and a simulated `run`."""

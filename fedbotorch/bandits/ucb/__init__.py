@@ -1,1 +1,0 @@
-"""Gossip_UCB and its variants: the `rules`, a real `peer`, and a simulated `run`."""
