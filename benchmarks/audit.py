@@ -99,7 +99,7 @@ def servers_view(federation: fb.Federation, updates: list[fb.Update]) -> list[Te
         for update in updates:
             server.submit(site.seal(update))
             requests = server.close_round(update.round)
-            round_ = federation.plan.round(update.round).secure
+            round_ = federation.round(update.round).secure
             bare = round_.answer(requests["traitor"], b"", KEYS["traitor"], 0.0)
             answers = [holder.answer(requests[name]) for name, holder in honest.items()]
             seen.append(round_.mean([bare, *answers]))
@@ -109,7 +109,7 @@ def servers_view(federation: fb.Federation, updates: list[fb.Update]) -> list[Te
 def scores(federation: fb.Federation, *, attacked: bool, runs: int) -> np.ndarray:
     """For each whole campaign, the log-likelihood ratio that the site took part."""
     rounds, view = (
-        federation.plan.rounds,
+        federation.rounds,
         servers_view if federation.secure else outsiders_view,
     )
     rules = [each.aggregation() for each in rounds]

@@ -12,10 +12,10 @@ from typing import Any
 
 import networkx as nx
 import torch
+from memory import apart, peak_megabytes
 
 from fedbotorch import bandits
 from fedbotorch.bandits.instances import favourites
-from fedbotorch.bench.memory import apart, peak_megabytes
 
 
 def plain_gossip_ucb(

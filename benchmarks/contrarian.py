@@ -17,7 +17,6 @@ import torch
 import fedbotorch as fb
 from fedbotorch.bench.comparison import Curves, Entry
 from fedbotorch.bench.problems.tables import Table
-from fedbotorch.methods.local import Releases, releases_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,9 +25,9 @@ class Listener(fb.SharedGP):
 
     others: fb.SimulationResult
 
-    def _decoded(self, campaign: Any, releases: Releases) -> Any:
-        heard = releases_of(self.others.broadcasts[: len(releases)])
-        return super()._decoded(self.others.federation.plan.campaign, heard)
+    def prior(self, campaign: Any, broadcasts: Any) -> Any:
+        heard = self.others.broadcasts[: len(broadcasts)]
+        return super().prior(self.others.federation.context, heard)
 
 
 def main() -> None:

@@ -7,10 +7,10 @@ import time
 
 import torch
 from functions import unit_space
+from memory import peak_megabytes
 
 import fedbotorch as fb
 from fedbotorch import keyed
-from fedbotorch.bench.memory import peak_megabytes
 
 DIM, TRIALS = 50, 2000
 

@@ -13,7 +13,7 @@ from torch import Tensor
 import fedbotorch as fb
 from fedbotorch.bench.comparison import Entry, compare
 from fedbotorch.bench.problems.synthetic import BASE, entries, problem
-from fedbotorch.methods.sites import Sites
+from fedbotorch.optimizers import SiteBatch
 
 SITES = 200
 
@@ -22,7 +22,7 @@ SITES = 200
 class RawScores(fb.FederatedTS):
     """It fits the scores themselves, on a scale that is common to all sites."""
 
-    def summarise(self, sites: Sites, round_: int) -> Tensor:
+    def summarise(self, sites: SiteBatch, round_: int) -> Tensor:
         # A regret has mean 1, and a spread of about a half.
         scores = 2 * (sites.Y[..., None] + 1)
         features = self._features(sites.campaign)

@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 
 import torch
+from memory import apart, peak_megabytes
 
 import fedbotorch as fb
-from fedbotorch.bench.memory import apart, peak_megabytes
 
 SPACE = fb.SearchSpace({f"x{number}": fb.Float(0, 1) for number in range(6)})
 

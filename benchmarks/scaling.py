@@ -8,8 +8,7 @@ import argparse
 import functions
 import timing
 import torch
-
-from fedbotorch.bench.memory import apart, peak_megabytes
+from memory import apart, peak_megabytes
 
 
 def measure(method: str, sites: int) -> tuple[float, float]:

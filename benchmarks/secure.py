@@ -12,9 +12,9 @@ from pathlib import Path
 
 import torch
 from functions import unit_space
+from memory import apart, peak_megabytes
 
 import fedbotorch as fb
-from fedbotorch.bench.memory import apart, peak_megabytes
 from fedbotorch.secure import Holder, Key, Request, SecureSum
 
 
@@ -24,7 +24,7 @@ def prepare(folder: Path, sites: int) -> None:
     secure = SecureSum(sites=public, holders=dict(list(public.items())[:5]))
     privacy = fb.Privacy(epsilon=3.0, delta=1e-6)
     federation = fb.Federation(unit_space(6), sites, 30, privacy=privacy, secure=secure)
-    round_ = federation.plan.round(0)
+    round_ = federation.round(0)
     vector = torch.ones(round_.shape[1])
     ledger = fb.Ledger(folder / "ledger.db", epsilon=6.0, delta=1e-6)
     tuner = fb.Tuner(

@@ -17,7 +17,7 @@ from torch import Tensor
 import fedbotorch as fb
 from fedbotorch.bench.comparison import Entry, Problem, Run, compare
 from fedbotorch.bench.problems.tables import Table
-from fedbotorch.federation.plan import Round
+from fedbotorch.federation.rounds import Round
 from fedbotorch.privacy.mechanism import Release
 
 honest_release = Round.release
@@ -25,7 +25,7 @@ honest_release = Round.release
 
 def spoilt_release(round_: Round, updates: Tensor, seed: int) -> Release:
     release = honest_release(round_, updates, seed)
-    longest = round_.secure.longest_mean(round_.noise_multiplier())
+    longest = round_.secure.longest_mean(round_.federation.noise_multiplier)
     direction = updates.sum(0) / updates.sum(0).norm()
     across = release.vectors - (release.vectors @ direction) * direction
     along = (0.99 * longest**2 - across.square().sum()).sqrt()

@@ -6,6 +6,7 @@ pickled their private classes, and the rest of this module maps those to today's
 """
 
 import sys
+from abc import ABC
 from dataclasses import fields
 from importlib.machinery import ModuleSpec
 from pkgutil import resolve_name
@@ -38,8 +39,11 @@ class _Federation:
         _become(self, call("Federation", (), given))
 
 
-class _Sampler:
-    """Becomes the `FederatedSampler` that has the pickled arguments."""
+class _Sampler(ABC):  # noqa: B024
+    """Becomes the `FederatedSampler` that has the pickled arguments.
+
+    An object can change only to a class with the same memory layout, hence the base.
+    """
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         options = {

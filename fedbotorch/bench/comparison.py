@@ -67,7 +67,7 @@ class Entry:
     """
 
     label: str
-    method: str | fb.Method
+    method: str | fb.Sharing
     privacy: fb.Privacy | None = None
     noise_only: bool = False
     secure: bool = False

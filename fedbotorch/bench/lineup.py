@@ -8,8 +8,8 @@ from fedbotorch import checks as check
 from fedbotorch.bench.comparison import Contender, Entry
 from fedbotorch.bench.peers import PEERS
 from fedbotorch.bench.pooled import Pooled
-from fedbotorch.methods.registry import METHODS
 from fedbotorch.privacy.budget import DELTA, Privacy
+from fedbotorch.sharing.registry import METHODS
 
 _PRUNERS = ("optuna-halving", "optuna-hyperband")
 
@@ -26,12 +26,14 @@ def lineup(names: Sequence[str], epsilons: Sequence[float]) -> list[Contender]:
         for epsilon in epsilons
     ]
     known: dict[str, Sequence[Contender]] = {
-        name: [Entry(name, m, b) for b in (budgets if m.sends_updates else [None])]
+        name: [
+            Entry(name, m, b) for b in (budgets if m.defines("summarise") else [None])
+        ]
         for name, m in METHODS.items()
     }
     known |= {name: [peer] for name, peer in PEERS.items()}
     for name, method in METHODS.items():
-        if method.sends_updates:
+        if method.defines("summarise"):
             label = f"{name}-noise"
             controls = [Entry(label, method, b, noise_only=True) for b in budgets if b]
             known.setdefault(label, controls)

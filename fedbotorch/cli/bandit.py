@@ -185,7 +185,7 @@ def _print_table(title: str, results: Results) -> None:
 
 
 def _print_json(title: str, results: Results) -> None:
-    from fedbotorch.bench.comparison import Estimate
+    from fedbotorch.estimate import Estimate
 
     first = next(iter(results.values()))
     report = {

@@ -181,7 +181,7 @@ def rehearse(
     changes = {} if epsilon is None else {"epsilon": epsilon, "noise_multiplier": None}
     federation = outlook.proposed(file, sites, changes, secure)
     rehearsal.check_rehearsable(federation)
-    if len(federation.plan.goal.needed) > 1:
+    if len(federation.objective.required) > 1:
         output.note("The made-up sites have one objective and no limits.")
     with output.progress_bars() as bars:
         gains = rehearsal.rehearse(federation, seeds, workers=workers, bars=bars)

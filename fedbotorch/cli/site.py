@@ -1,6 +1,5 @@
 """`fedbotorch site`: runs one site's side of a federation through files."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -12,9 +11,7 @@ from fedbotorch.cli import exits, files, output, site_views
 from fedbotorch.errors import BudgetError
 from fedbotorch.formats import naming, parse_json, writing
 from fedbotorch.messages import Broadcast, read_message, text_of
-from fedbotorch.trial import Goal
-from fedbotorch.tuner import quick
-from fedbotorch.tuner.rows import Record
+from fedbotorch.tuner.storage import SQLiteStorage
 
 app = typer.Typer(
     help="Tune at one site, with training code in any language.", no_args_is_help=True
@@ -117,7 +114,7 @@ def report(
 ) -> None:
     """Record the score after a step. Prints continue, or stop if the trial is over."""
     score = _parse_score(value)
-    record = _change(store, trial, lambda row, _: row.reported(step, score)).record
+    record = _storage(store).report(trial, step, score)
     goes_on = record.goes_on_after(step)
     if as_json:
         output.print_data({"continue": goes_on, "state": record.state})
@@ -148,8 +145,9 @@ def fail(
 @app.command()
 def abandon(store: Store, trial: Id) -> None:
     """Drop an interrupted trial. The model ignores it, and only its steps are paid."""
-    left = _change(store, trial, lambda row, _: row.abandoned()).remaining
-    output.note(f"Trial {trial} is abandoned. Trials left: {left}.")
+    (storage := _storage(store)).abandon(trial)
+    with storage.reading():
+        output.note(f"Trial {trial} is abandoned. Trials left: {storage.remaining}.")
 
 
 @app.command()
@@ -179,7 +177,7 @@ def update(
 ) -> None:
     """Write a round's update, for the server alone. Once made, it is final."""
     tuner = _open(store)
-    advised = tuner.federation.plan.round(round_).after
+    advised = tuner.federation.round(round_).after
     is_plain = tuner.federation.secure is None
     if round_ not in (sent.update.round for sent in tuner.sent()):
         writing.check_target(out, force=force)
@@ -254,11 +252,10 @@ def _open(store: Path) -> "fb.Tuner":
     return fb.Tuner.open(store)
 
 
-def _change(
-    store: Path, trial: int, how: Callable[[Record, Goal], Record]
-) -> quick.Changed:
+def _storage(store: Path) -> SQLiteStorage:
+    """Open a site's trials alone, which is quick because it needs no torch."""
     files.check_store(store, "site init")
-    return quick.change(store, trial, how)
+    return SQLiteStorage.open(store)
 
 
 def _parse_score(words: list[str]) -> float | dict[str, float]:
@@ -282,9 +279,9 @@ def _stop_without_best(tuner: "fb.Tuner") -> NoReturn:
 
 
 def _finish(store: Path, trial: int, score: Any, reason: str | None) -> None:
-    record, remaining, due = _change(
-        store, trial, lambda row, goal: row.told(goal, score, reason, None)
-    )
+    record = (storage := _storage(store)).tell(trial, score, reason)
+    with storage.reading():
+        remaining, due = storage.remaining, storage.due
     output.note(
         f"Trial {record.id} {_ENDINGS[record.state]}. Trials left: {remaining}."
         + "".join(f" The update for round {last} is due." for last in due[-1:])

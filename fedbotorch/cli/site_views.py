@@ -11,7 +11,7 @@ import fedbotorch as fb
 from fedbotorch.cli import output
 from fedbotorch.formats.export import cell
 from fedbotorch.privacy.entries import campaign_label
-from fedbotorch.trial import Trial
+from fedbotorch.trials import Trial
 
 _SHOWN_PARAMETERS = 5
 
@@ -30,20 +30,20 @@ def print_trials(tuner: "fb.Tuner", trials: Sequence[Trial], as_json: bool) -> N
     if as_json:
         output.print_data({"trials": [asdict(trial) for trial in trials]})
         return
-    goal, names = tuner.federation.plan.goal, list(tuner.federation.space.parameters)
-    steps = ["steps"] if goal.steps else []
+    spec, names = tuner.federation.objective, list(tuner.federation.space.parameters)
+    steps = ["steps"] if spec.steps else []
     rows = [
         [
             trial.id,
             trial.state,
             *(len(trial.curve) for _ in steps),
-            *_cells(goal.metrics_of(trial), goal.needed),
+            *_cells(spec.metrics_of(trial), spec.required),
             *_cells(trial.params, names),
             trial.reason or trial.metadata.get("source", ""),
         ]
         for trial in trials
     ]
-    header = ["trial", "state", *steps, *goal.needed, *names, "note"]
+    header = ["trial", "state", *steps, *spec.required, *names, "note"]
     output.print_table(f"Trials of site {tuner.site!r}", header, rows)
 
 

@@ -52,18 +52,21 @@ def to_arguments(document: Document) -> dict[str, Any]:
         check.one_of("each key", key, (*_KEYS, *_HEADER))
     for key in (key for key in _REQUIRED if key not in document):
         raise FormatError(f"{key} is missing")
-    file = _with_nulls(migrated(document))
+    file = migrated(document)
     if file["privacy"] not in (None, "none") and not isinstance(file["privacy"], dict):
         check.refuse(
             "privacy", 'a table with epsilon and delta, or "none"', file["privacy"]
         )
-    arguments = _stated({key: file.get(key) for key in (*_PLAIN, "start")})
+    arguments = _stated({key: file.get(key) for key in _PLAIN})
     for key, build in [("privacy", Privacy), ("secure", SecureSum)]:
         with naming(key):
             is_absent = file.get(key) is None or (key, file[key]) == ("privacy", "none")
             arguments[key] = None if is_absent else from_table(build, file[key])
     return arguments | {
-        "space": SearchSpace(_parameters(file), candidates=file.get("candidates")),
+        "space": SearchSpace(
+            _parameters(file), candidates=_settings(file, "candidates")
+        ),
+        "start": _settings(file, "start"),
         "sites": file["sites"],
         "trials": file["trials"],
         "method": _method(file["method"]),
@@ -143,15 +146,19 @@ def in_roster_order(sites: Sequence[str]) -> list[str]:
     return sorted(sites, key=lambda site: (len(site), site))
 
 
-def _with_nulls(value: Any) -> Any:
+def _with_nulls(value: Any, is_table: bool = False) -> Any:
     """Replace `{ none = true }`, which stands for the null that TOML lacks."""
     if isinstance(value, list):
         return list(map(_with_nulls, value))
-    if not isinstance(value, dict):
-        return value
-    if len(value) == 1 and value.get("none") is True:
+    if is_table and isinstance(value, dict):
+        return {key: _with_nulls(each) for key, each in value.items()}
+    return None if value == {"none": True} else value
+
+
+def _settings(file: Document, key: str) -> list[Any] | None:
+    if (tables := file.get(key)) is None:
         return None
-    return {key: _with_nulls(each) for key, each in value.items()}
+    return [_with_nulls(each, is_table=True) for each in check.ordered(key, tables)]
 
 
 def _parameters(file: Document) -> dict[str, Any]:
@@ -163,7 +170,9 @@ def _parameters(file: Document) -> dict[str, Any]:
             kind = _TYPES[check.one_of("type", fields.pop("type", None), _TYPES)]
             if (name := check.text("name", fields.pop("name", None))) in parameters:
                 check.refuse("name", "that of one parameter only", name)
-            parameters[name] = from_table(kind, fields)
+            parameters[name] = from_table(
+                kind, {k: _with_nulls(v, k == "when") for k, v in fields.items()}
+            )
     return parameters
 
 

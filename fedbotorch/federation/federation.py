@@ -7,6 +7,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import FrozenInstanceError
 from functools import cached_property
 from typing import Any, Self
 
@@ -151,7 +152,9 @@ class Federation:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self) or "noise_multiplier" in vars(self):
-            raise AttributeError(f"a Federation is read-only, so {name} cannot be set")
+            raise FrozenInstanceError(
+                f"a Federation is read-only, so {name} cannot be set"
+            )
         super().__setattr__(name, value)
 
     @classmethod

@@ -37,7 +37,7 @@ class OutputModels:
         return self._log_chance(*self._marginals(X.unsqueeze(-3)))
 
     def improvement(self) -> Surface:
-        """Return the log of the expected improvement times the chance to meet limits."""
+        """Return the log of the expected improvement, weighted by feasibility."""
         count, gain = self._objectives, self._gain()
 
         def surface(X: Tensor) -> Tensor:

@@ -9,11 +9,11 @@ from typing import Any
 import fedbotorch as fb
 from fedbotorch import checks as check
 from fedbotorch.federation import document
-from fedbotorch.federation.terms import checked_sites, noise_factor
+from fedbotorch.federation.arguments import checked_sites
 from fedbotorch.formats import naming
-from fedbotorch.methods import registry
 from fedbotorch.privacy.budget import DELTA, EPSILON
 from fedbotorch.secure.terms import stand_in
+from fedbotorch.sharing import registry
 
 # Sharing gains over tuning alone while noise_multiplier / sites is below the first
 # limit, and gains clearly below the second. docs/choosing.md has the measurements.
@@ -48,7 +48,7 @@ def proposed(
 
 def outlook(federation: fb.Federation) -> dict[str, Any]:
     """Return what `budget --json` prints. docs/cli.md explains the keys."""
-    plan, privacy = federation.plan, federation.privacy
+    privacy = federation.privacy
     is_noised = federation.noise_multiplier > 0
     found: dict[str, Any] = {
         "method": registry.name_of(federation.method),
@@ -56,12 +56,12 @@ def outlook(federation: fb.Federation) -> dict[str, Any]:
         "rounds": len(federation.schedule),
         "sample_rate": federation.method.sample_rate if is_noised else 1.0,
         "noise_multiplier": federation.noise_multiplier,
-        "epsilon": plan.cost(),
-        "replacement_epsilon": plan.replacement_cost(),
+        "epsilon": federation.cost(),
+        "replacement_epsilon": federation.replacement_cost(),
         "delta": privacy and privacy.delta,
         "accountant": privacy and privacy.accountant,
         "verdict": "no-privacy" if federation.schedule else "nothing-shared",
-        "noise_factor": noise_factor(federation),
+        "noise_factor": federation.noise_factor,
         "relative_noise": None,
         "relative_noise_limit": None,
         "epsilon_for_gain": None,
@@ -80,7 +80,7 @@ def outlook(federation: fb.Federation) -> dict[str, Any]:
 
 def _by_measured_gain(federation: fb.Federation) -> dict[str, Any]:
     """Compare the noise in the released mean with the measured limits."""
-    multiplier = federation.noise_multiplier * noise_factor(federation)
+    multiplier = federation.noise_multiplier * federation.noise_factor
     noise = multiplier / len(federation.sites)
     # Sites average the releases, so with more releases each can be noisier.
     scale = math.sqrt(len(federation.schedule) / MEASURED_RELEASES)
@@ -91,8 +91,8 @@ def _by_measured_gain(federation: fb.Federation) -> dict[str, Any]:
         "relative_noise": noise,
         "relative_noise_limit": limit,
         # Dividing the noise by a factor costs as much as multiplying the sensitivity.
-        "epsilon_for_gain": federation.plan.cost(sensitivity=noise / limit),
-        "epsilon_for_clear_gain": federation.plan.cost(sensitivity=noise / clear),
+        "epsilon_for_gain": federation.cost(sensitivity=noise / limit),
+        "epsilon_for_clear_gain": federation.cost(sensitivity=noise / clear),
         "sites_for_gain": max(2, math.ceil(min(multiplier / limit, 1e300))),
     }
 
@@ -100,7 +100,7 @@ def _by_measured_gain(federation: fb.Federation) -> dict[str, Any]:
 def _by_size_of_update(federation: fb.Federation) -> dict[str, Any]:
     """Compare the norm of a vector's noise, in the worst round, with an update's."""
     noise = 0.0
-    for round_ in federation.plan.rounds:
+    for round_ in federation.rounds:
         rule, (_, length) = round_.aggregation(), round_.shape
         # This is the norm of the sum if all sites send the same clipped update.
         signal = rule.update_norm * rule.weights.abs().sum(-1).max().item()
@@ -110,5 +110,5 @@ def _by_size_of_update(federation: fb.Federation) -> dict[str, Any]:
         "verdict": "drowned" if noise > 1 else "above-noise",
         "relative_noise": noise,
         "relative_noise_limit": 1.0,
-        "epsilon_for_gain": federation.plan.cost(sensitivity=noise),
+        "epsilon_for_gain": federation.cost(sensitivity=noise),
     }

@@ -8,8 +8,8 @@ import numpy as np
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError
-from fedbotorch.methods.registry import name_of, settings
 from fedbotorch.plots import drawing
+from fedbotorch.sharing.registry import name_of, settings
 from fedbotorch.simulation import SimulationResult
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def _groups(results: Runs | Mapping[str, Runs]) -> _Groups:
     else:
         named = [(name_of(run.federation.method), run) for run in _listed(results)]
     check.integer("the number of results", len(named), 1)
-    if len({run.federation.plan.goal.sign for _, run in named}) > 1:
+    if len({run.federation.objective.sign for _, run in named}) > 1:
         raise ArgumentError("results must all minimize, or all maximize")
     groups: _Groups = {}
     for name, run in named:
@@ -127,7 +127,7 @@ def _series(groups: _Groups) -> list[drawing.Series]:
 
 
 def _label_axes(ax: "Axes", quantity: str, groups: _Groups) -> None:
-    sign = next(iter(groups.values()))[0].federation.plan.goal.sign
+    sign = next(iter(groups.values()))[0].federation.objective.sign
     better = "higher" if sign > 0 else "lower"
     ax.set_ylabel(f"{quantity}\n({better} is better)")
     over = sorted({"seeds" if len(runs) > 1 else "sites" for runs in groups.values()})

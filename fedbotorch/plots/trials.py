@@ -7,7 +7,7 @@ from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.federation import Federation
 from fedbotorch.plots import drawing
-from fedbotorch.trial import Goal, Trial
+from fedbotorch.trials import ObjectiveSpec, Trial
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,30 +36,30 @@ def front(
             limited metrics. The front is always that of all the objectives.
         ax: Where to draw. The default is a new figure.
     """
-    goal, trials = _checked(federation, trials)
-    names = check.ordered("metrics", goal.needed[:2] if metrics is None else metrics)
+    spec, trials = _checked(federation, trials)
+    names = check.ordered("metrics", spec.required[:2] if metrics is None else metrics)
     if len(names) != 2:
         check.refuse("metrics", "the names of two metrics", names)
     complete = [trial for trial in trials if trial.state == "complete"]
     for trial in complete:
         for name in names:
-            check.one_of("each of metrics", name, goal.metrics_of(trial))
-    best, ax = goal.front(complete), drawing.axes(ax)
-    outside = [trial for trial in complete if not goal.accepts(trial)]
-    dominated = [t for t in complete if goal.accepts(t) and t not in best]
+            check.one_of("each of metrics", name, spec.metrics_of(trial))
+    best, ax = spec.front(complete), drawing.axes(ax)
+    outside = [trial for trial in complete if not spec.is_feasible(trial)]
+    dominated = [t for t in complete if spec.is_feasible(t) and t not in best]
     for label, marker, colour, members in [
         ("outside the limits", "x", "C3", outside),
         ("beaten", ".", "0.6", dominated),
         ("front", "o", "C0", best),
     ]:
         if members:
-            x, y = ([goal.metrics_of(t)[name] for t in members] for name in names)
+            x, y = ([spec.metrics_of(t)[name] for t in members] for name in names)
             ax.plot(x, y, marker, color=colour, label=label)
     for name, line in zip(names, (ax.axvline, ax.axhline), strict=True):
-        for bound in goal.limits.get(name, ()):
+        for bound in spec.limits.get(name, ()):
             if bound is not None:
                 line(bound, color="C3", linestyle="--", linewidth=1)
-    ax.set(xlabel=_axis_label(goal, names[0]), ylabel=_axis_label(goal, names[1]))
+    ax.set(xlabel=_axis_label(spec, names[0]), ylabel=_axis_label(spec, names[1]))
     return _with_legend(ax)
 
 
@@ -78,33 +78,35 @@ def curves(
         objective: Which of several to draw. The default is the first.
         ax: Where to draw. The default is a new figure.
     """
-    goal, trials = _checked(federation, trials)
-    if not goal.steps:
+    spec, trials = _checked(federation, trials)
+    if not spec.steps:
         raise ArgumentError("trials have curves only in a federation with steps=")
-    name = next(iter(goal.signs)) if objective is None else objective
-    check.one_of("objective", name, goal.signs)
-    best, ax = goal.front(trials), drawing.axes(ax)
+    name = next(iter(spec.signs)) if objective is None else objective
+    check.one_of("objective", name, spec.signs)
+    best, ax = spec.front(trials), drawing.axes(ax)
     for kind, style in _CURVE_STYLES.items():
         members = [t for t in trials if ("best" if t in best else t.state) == kind]
         for number, trial in enumerate(t for t in members if t.curve):
-            scores = [goal.named(each)[name] for each in trial.curve]
+            scores = [spec.as_metrics(each)[name] for each in trial.curve]
             steps, label = range(1, len(scores) + 1), "" if number else kind
             ax.plot(steps, scores, markevery=[-1], label=label, **style)
-    ax.set(xlabel="step", ylabel=_axis_label(goal, name))
+    ax.set(xlabel="step", ylabel=_axis_label(spec, name))
     ax.locator_params("x", integer=True)
     return _with_legend(ax)
 
 
-def _checked(federation: Federation, trials: object) -> tuple[Goal, list[Trial]]:
-    goal = check.instance("federation", federation, Federation).plan.goal
+def _checked(
+    federation: Federation, trials: object
+) -> tuple[ObjectiveSpec, list[Trial]]:
+    spec = check.instance("federation", federation, Federation).objective
     listed = check.ordered("trials", trials)
-    return goal, [check.instance("each trial", each, Trial) for each in listed]
+    return spec, [check.instance("each trial", each, Trial) for each in listed]
 
 
-def _axis_label(goal: Goal, name: str) -> str:
-    if name not in goal.signs:
+def _axis_label(spec: ObjectiveSpec, name: str) -> str:
+    if name not in spec.signs:
         return drawing.literal(name)
-    better = "higher" if goal.signs[name] > 0 else "lower"
+    better = "higher" if spec.signs[name] > 0 else "lower"
     return f"{drawing.literal(name)} ({better} is better)"
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jinja2
 
 from fedbotorch import __version__, keyed
-from fedbotorch.federation import Federation, document
+from fedbotorch.federation import Federation
 from fedbotorch.formats.store import now
 from fedbotorch.messages import Message, Update, digest_of, text_of
 from fedbotorch.privacy import budget
@@ -22,7 +22,7 @@ from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.secure.keys import Key
 from fedbotorch.server.status import ledger_status, over_cap, reconciled
 from fedbotorch.tuner import Tuner
-from fedbotorch.tuner.records import Sent
+from fedbotorch.tuner.mailbox import Sent
 
 _NO_NOISE = "No privacy: the terms ask for no noise, so broadcasts expose the updates."
 _TOO_LITTLE_NOISE = "No privacy: the noise is too small for any bound."
@@ -88,11 +88,11 @@ class Page:
         )
         templates.filters["utc"] = lambda time: time[:19].replace("T", " ")
         federation = self.federation
-        planned = federation.plan.cost() if federation else self.epsilon
+        planned = federation.cost() if federation else self.epsilon
         sites = len(federation.sites) if federation else 1
         return templates.get_template("page.html").render(
             page=self,
-            terms=federation and document.of(federation),
+            terms=federation and federation.to_document(),
             planned=planned,
             holds=math.isfinite(self.epsilon + planned),
             factor=math.exp(self.epsilon) if self.epsilon < _MAX_EXPONENT else None,
@@ -107,7 +107,7 @@ def _campaign_page(
     kind: str, federation: Federation, ledger: Ledger | None, is_seeded: bool = False
 ) -> Page:
     """Return the part of a page that the agreed terms and the ledger decide."""
-    privacy, epsilon = federation.privacy, federation.plan.cost()
+    privacy, epsilon = federation.privacy, federation.cost()
     book = None if ledger is None else ledger_status(ledger)
     alarms = [_SEEDED] if is_seeded else []
     if not math.isfinite(epsilon):
@@ -117,7 +117,7 @@ def _campaign_page(
         subject=federation.name or "unnamed campaign",
         alarms=alarms or _ledger_alarms(book),
         epsilon=epsilon,
-        replacement_epsilon=federation.plan.replacement_cost(),
+        replacement_epsilon=federation.replacement_cost(),
         delta=None if privacy is None else privacy.delta,
         federation=federation,
         ledger=book,
@@ -125,17 +125,19 @@ def _campaign_page(
 
 
 def _plan_page(path: Path) -> Page:
-    plan = (federation := Federation.load(path)).plan
-    totals = zip(plan.rounds, _totals(len(plan.rounds), plan.cost), strict=True)
+    federation = Federation.load(path)
+    totals = zip(
+        federation.rounds, _totals(len(federation.rounds), federation.cost), strict=True
+    )
     return replace(
         _campaign_page("plan", federation, None),
         releases=[Release(each.number, each.charge, total) for each, total in totals],
-        example=_example(federation) if plan.rounds else None,
+        example=_example(federation) if federation.rounds else None,
     )
 
 
 def _example(federation: Federation) -> Message:
-    round_, site = federation.plan.round(0), federation.sites[0]
+    round_, site = federation.round(0), federation.sites[0]
     vector = keyed.normal(("example",), round_.shape[1])
     if federation.secure is None:
         return round_.update(site, vector / vector.norm())
@@ -172,13 +174,15 @@ def _ledger_page(path: Path) -> Page:
 
 def _site_page(path: Path) -> Page:
     tuner = Tuner.open(path)
-    plan, received = tuner.federation.plan, tuner.broadcasts
-    totals = _totals(len(received), plan.cost)
+    federation, received = tuner.federation, tuner.broadcasts
+    totals = _totals(len(received), federation.cost)
     return replace(
         _campaign_page("site", tuner.federation, tuner.ledger()),
         subject=f"site {tuner.site}",
         releases=[
-            Release(b.round, plan.round(b.round).charge, total, digest=digest_of(b))
+            Release(
+                b.round, federation.round(b.round).charge, total, digest=digest_of(b)
+            )
             for b, total in zip(received, totals, strict=True)
         ],
         sent=tuner.sent(),

@@ -112,7 +112,9 @@ class TrialRecord(NamedTuple):
         if reason is not None:
             if told.state != "failed":
                 check.refuse("reason", "left out unless the trial failed", reason)
-            told = told._replace(reason=check.instance("reason", reason, str))
+            told = told._replace(
+                reason=_storable(check.instance("reason", reason, str))
+            )
         if self.state == "pending":
             return told
         if told.state != "failed":
@@ -177,6 +179,7 @@ class TrialRecord(NamedTuple):
     def failed(self, reason: str, error: Exception | None = None) -> "TrialRecord":
         """Fail the trial. It pays for its last step, or in full if it reported none."""
         paid = self.step + 1 if self.reports else None
+        reason = _storable(reason)
         return self._replace(state="failed", reason=reason, error=error, paid=paid)
 
     def completed(self) -> "TrialRecord":
@@ -247,6 +250,11 @@ def _checked_value(given: Any) -> Value | None:
     except TypeError:
         wanted = "one number, a dict of numbers, or None for a failed trial"
         check.refuse("value", wanted, given)
+
+
+def _storable(reason: str) -> str:
+    """An exception's text can hold a file name that is not Unicode."""
+    return reason.encode(errors="replace").decode()
 
 
 def _why_not_finite(metrics: Metrics, names: Sequence[str]) -> str | None:

@@ -72,8 +72,6 @@ def write(db: Database, trial: TrialRecord) -> None:
         "curve": json.dumps(trial.reports),
         "value": None if is_dict else trial.result,
         "metrics": json.dumps(trial.result) if is_dict else None,
-        # An exception's text can hold a file name that is not Unicode.
-        "reason": trial.reason and trial.reason.encode(errors="replace").decode(),
         "raised": trial.error is not None,
         "time": now(),
     }

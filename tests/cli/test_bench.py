@@ -155,7 +155,7 @@ def test_the_synthetic_picture_has_a_panel_for_each_sweep(command, tmp_path):
 
 
 def test_a_plugin_adds_a_method_to_bench(command, files, tmp_path, monkeypatch):
-    from fedbotorch.methods.registry import METHODS
+    from fedbotorch.sharing.registry import METHODS
 
     monkeypatch.setitem(METHODS, "mine", None)  # So that it is removed afterwards.
     del METHODS["mine"]

@@ -163,7 +163,7 @@ def test_the_reference_names_every_command_and_option():
 
 
 def test_a_plugin_brings_its_method_to_the_commands(monkeypatch):
-    from fedbotorch.methods.registry import METHODS
+    from fedbotorch.sharing.registry import METHODS
 
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setitem(METHODS, "ours", None)  # So that it is removed afterwards.

@@ -12,7 +12,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import fedbotorch as fb
-from fedbotorch.federation import document, template
+from fedbotorch.federation import template
 from fedbotorch.federation.stored import federation_in
 from fedbotorch.formats import store
 from fedbotorch.sharing import registry
@@ -47,7 +47,7 @@ def as_toml(federation):
             return [spelled(item) for item in value]
         return {"none": True} if value is None else value
 
-    terms = {k: v for k, v in document.of(federation).items() if v is not None}
+    terms = {k: v for k, v in federation.to_document().items() if v is not None}
     terms["method"] = {k: v for k, v in terms["method"].items() if v is not None}
     return tomlkit.dumps(spelled(terms))
 
@@ -90,8 +90,12 @@ def test_an_update_that_is_not_finite_is_still_json():
         (fb.Update, {"vector": [0, "1"]}, r"vector\[1\] must be a valid number"),
         (fb.Broadcast, {"vectors": [[1], [1, 2]]}, "differ in length"),
         (fb.Broadcast, {"vectors": []}, "P x M"),
-        (fb.Federation, {"sites": ["a", 1]}, "sites must be a list of names, or a"),
-        (fb.Federation, {"privacy": {}}, r"privacy\.delta is missing"),
+        (
+            fb.Federation,
+            {"sites": ["a", 1]},
+            "each name in sites must be a non-empty string",
+        ),
+        (fb.Federation, {"privacy": {}}, r"privacy: delta is missing"),
         (fb.Federation, {"parameters": [FLAG] * 101}, "parameters must be at most 100"),
         (fb.Federation, {"candidates": [{}] * 100_001}, "at most 100,000, got 100001"),
     ],
@@ -192,7 +196,7 @@ def test_the_fingerprint_ignores_order_spelling_and_calibration(load, tmp_path):
     with (
         kept := store.Store(tmp_path / "store.db", store.Layout("ledger", ("",)))
     ).opening() as db:
-        store.set_facts(db, federation=document.of(clean), noise_multiplier=99.0)
+        store.set_facts(db, federation=clean.to_document(), noise_multiplier=99.0)
     restored = federation_in(kept)
     assert (restored, restored.noise_multiplier) == (clean, 99)
     for encoding in ("utf-8-sig", "utf-16"):
@@ -246,7 +250,7 @@ def test_the_template_holds_any_roster(load, sites, trials):
         trials,
         min(3, trials),
     )
-    assert made.privacy == fb.Privacy(epsilon=0.5, delta=1e-5)
+    assert made.privacy == fb.Privacy(epsilon=0.5, delta=1e-5, accountant="exact")
 
 
 @pytest.mark.parametrize("kind", KINDS)

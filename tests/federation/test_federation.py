@@ -15,7 +15,8 @@ def federation(**changes):
 def test_defaults():
     made = federation()
     assert (made.sites, made.direction) == (("0", "1", "2"), "minimize")
-    assert (made.method, made.initial, made.privacy) == (fb.SharedGP(), 3, PRIVACY)
+    assert (made.method, made.initial, made.schedule) == (fb.SharedGP(), 3, (3, 5, 8))
+    assert made.privacy == dataclasses.replace(PRIVACY, accountant="exact")
     assert federation(trials=2).initial == 2
 
 

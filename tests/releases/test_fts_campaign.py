@@ -57,7 +57,7 @@ def test_a_federation_file_keeps_its_meaning_and_its_fingerprint(name):
     assert loaded.fingerprint == FINGERPRINT
     assert (loaded.sites, loaded.schedule) == (("oslo", "zürich"), (3, 4))
     assert loaded.method == fb.FederatedTS(regions=2, features=6)
-    assert loaded.privacy == fb.Privacy(epsilon=3, delta=1e-5)
+    assert loaded.privacy == fb.Privacy(epsilon=3, delta=1e-5, accountant="rdp")
     assert dict(loaded.space.parameters) == {
         "lr": fb.Float(1e-4, 1, log=True),
         "width": fb.Int(8, 2048, step=8),

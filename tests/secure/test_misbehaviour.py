@@ -91,7 +91,7 @@ def test_a_site_cannot_pass_anothers_shares_off_as_its_own(parties):
         parties.federation.round(0).secure,
         parties.sealed("oslo", UNIT),
     )
-    said = round_._said("envelope", "lyon", protocol._hashes(theirs.shares).hex())
+    said = round_._statement("envelope", "lyon", protocol._hashes(theirs.shares).hex())
     copied = replace(theirs, site="lyon", signature=KEYS["lyon"].sign(said))
     server = parties.server
     assert server.submit(theirs)

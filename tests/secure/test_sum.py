@@ -183,8 +183,8 @@ class Uneven(fb.SharedGP):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: federation_of(method="fts"), "secret sample"),
-        (lambda: federation_of(method="fts-de"), "secret sample"),
+        (lambda: federation_of(method="fts"), "sample the sites in secret"),
+        (lambda: federation_of(method="fts-de"), "sample the sites in secret"),
         (lambda: federation_of(method=Uneven()), "equally weighted"),
         (lambda: federation_of(secure=secure_sum(SITES[:2])), "no key for the sites"),
         (lambda: federation_of(secure=secure_sum([*SITES, "bank"])), "got 'bank'"),

@@ -100,7 +100,7 @@ def test_its_mistakes_are_named(overrides, message):
     [
         ("alone", FollowTheCrowd(), "built-in"),
         ("a,b", FollowTheCrowd(), "name"),
-        ("crowd", FollowTheCrowd, "method must be a Method"),
+        ("crowd", FollowTheCrowd, "method must be a Sharing"),
     ],
 )
 def test_a_wrong_registration_is_refused(name, method, message):

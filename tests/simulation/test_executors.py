@@ -17,8 +17,6 @@ from tests.simulation.worker_objectives import (
     Killer,
     always_raises,
     awkward,
-    returns_its_setting,
-    set_up,
     slope,
 )
 
@@ -123,7 +121,7 @@ def test_the_order_of_finishing_changes_nothing_and_progress_follows_it(serial):
         assert_same(simulated(in_reverse, pool, progress=next_turn), serial)
 
 
-@engines("processes", "dask", "dask, no retries", "dask, no retries, pure")
+@engines("dask", "dask, no retries", "dask, no retries, pure")
 def test_a_killed_worker_costs_no_trial(name, serial, tmp_path):
     killer = Killer(tmp_path, ("1", serial.trials["1"][5].params))
     with engine(name) as executor:
@@ -133,7 +131,7 @@ def test_a_killed_worker_costs_no_trial(name, serial, tmp_path):
     assert 1 <= killer.count("call") - SITES * TRIALS <= SITES
 
 
-@engines("processes", "dask, no retries")
+@engines("dask, no retries")
 def test_a_trial_that_always_kills_its_worker_fails_alone(name, serial, tmp_path):
     fatal = ("0", serial.trials["0"][2].params)
     expected = simulated(lambda *job: None if job == fatal else slope(*job))
@@ -193,21 +191,6 @@ def test_dask_reuses_no_result_even_if_told_that_calls_are_pure(tmp_path):
 
 
 @processes
-def test_replacements_are_set_up_alike_and_end_with_the_run(caplog):
-    before = set(multiprocessing.active_children())
-
-    def kill_worker(done, total):
-        if done == SITES:
-            pool.submit(os._exit, 1).exception()
-
-    with ProcessPoolExecutor(2, SPAWN, set_up, (7.0,)) as pool:
-        result = simulated(returns_its_setting, pool, progress=kill_worker)
-    assert (result.values == 7).all()
-    assert "a worker died" in caplog.text
-    assert set(multiprocessing.active_children()) <= before
-
-
-@processes
 def test_workers_that_cannot_start_stop_the_run_and_fail_no_trial():
     with (
         ProcessPoolExecutor(2, SPAWN, os._exit, (1,)) as pool,
@@ -228,16 +211,13 @@ def test_an_objective_that_cannot_be_pickled_stops_the_run_and_fails_no_trial():
 
 
 @processes
-def test_a_pool_that_cannot_be_replaced_stops_with_the_finished_trials(
+def test_a_pool_that_loses_a_worker_stops_with_the_finished_trials(
     serial, tmp_path
 ):
-    class Special(ProcessPoolExecutor):
-        pass
-
     killer = Killer(tmp_path, ("2", serial.trials["2"][3].params))
     with (
-        Special(1, SPAWN) as pool,
-        pytest.raises(fb.FedBoTorchError, match="BrokenProcessPool") as caught,
+        ProcessPoolExecutor(1, SPAWN) as pool,
+        pytest.raises(fb.FedBoTorchError, match="BrokenProcessPool.*Dask") as caught,
     ):
         simulated(killer, pool)
     assert caught.value.result.trials == {
@@ -270,24 +250,5 @@ def test_an_executor_that_is_shut_down_marks_no_trial_as_failed(serial):
 
 @processes
 def test_a_worker_need_not_import_torch():
-    code = "import sys, fedbotorch.simulation.task; sys.exit('torch' in sys.modules)"
+    code = "import sys, fedbotorch.simulation.job; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-@pytest.mark.processes
-def test_a_cluster_with_no_workers_says_what_it_waits_for(caplog, monkeypatch):
-    from dask.distributed import Client
-
-    class AddsAWorker(logging.Handler):
-        def emit(self, record):
-            client.cluster.scale(1)
-
-    monkeypatch.setattr("fedbotorch.simulation.evaluation._PATIENCE_SECONDS", 0.1)
-    monkeypatch.setattr(
-        logging.getLogger("fedbotorch.simulation"), "handlers", [AddsAWorker()]
-    )
-    with Client(
-        n_workers=0, processes=False, dashboard_address=None, protocol="inproc://"
-    ) as client:
-        run("random", trials=1, options={"executor": client.get_executor()})
-    assert "has no workers" in caplog.text

@@ -13,8 +13,8 @@ from sklearn.svm import SVC
 
 from fedbotorch.bench.comparison import Entry, Problem
 from fedbotorch.errors import ArgumentError
-from fedbotorch.methods import FederatedTS
 from fedbotorch.privacy import Privacy
+from fedbotorch.sharing import FederatedTS
 from fedbotorch.space import Float, SearchSpace
 
 INITIAL = 10

@@ -7,9 +7,9 @@ import torch
 from fedbotorch import keyed
 from fedbotorch.bench.comparison import Entry, Problem
 from fedbotorch.bench.problems.tables import Table
-from fedbotorch.methods import FederatedTS
 from fedbotorch.models import RandomFeatures
 from fedbotorch.privacy import Privacy
+from fedbotorch.sharing import FederatedTS
 
 _LENGTHSCALE = 0.03
 _POINTS = 1000

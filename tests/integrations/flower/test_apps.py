@@ -8,13 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from fedbotorch.methods.registry import METHODS
 from flwr.app import Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 from flwr.supercore.task_identity import TaskIdentity
 
 import fedbotorch as fb
 from fedbotorch.integrations.flower import gathering, wire
-from fedbotorch.methods.registry import METHODS
 from tests.integrations.flower.grid import HOUR, Network
 from tests.integrations.flower.helpers import (
     SITES,

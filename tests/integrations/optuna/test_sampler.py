@@ -13,7 +13,7 @@ from optuna.trial import TrialState
 
 import fedbotorch as fb
 from fedbotorch.integrations.optuna import FederatedSampler
-from fedbotorch.site import site
+from fedbotorch.site import SiteEngine
 from tests.helpers import LISTED, MIXED, SAMPLES, SQUARE, bowl, tried
 from tests.integrations.optuna.studies import (
     ask,
@@ -254,7 +254,7 @@ def test_no_two_processes_get_the_same_point(tmp_path):
 def test_two_workers_that_read_the_same_trials_get_different_points(
     tmp_path, monkeypatch
 ):
-    federation, next_points = federation_of(), site.next_points
+    federation, next_points = federation_of(), SiteEngine._next_points
     studies = [
         study_of(federation, storage=storage_in(tmp_path, "journal")) for _ in "ab"
     ]
@@ -265,7 +265,7 @@ def test_two_workers_that_read_the_same_trials_get_different_points(
         ask(studies[1].ask())
         return next_points(*args)
 
-    monkeypatch.setattr(site, "next_points", overtaken)
+    monkeypatch.setattr(SiteEngine, "_next_points", overtaken)
     ask(studies[0].ask())
     assert settings(studies[0])[6] != settings(studies[0])[7]
 

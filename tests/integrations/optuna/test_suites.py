@@ -11,7 +11,7 @@ from optuna.distributions import IntDistribution as Int
 
 import fedbotorch as fb
 from fedbotorch.integrations.optuna import FederatedSampler
-from fedbotorch.site import site
+from fedbotorch.site import SiteEngine
 
 suites = pytest.importorskip("optuna.testing.pytest_samplers")
 
@@ -83,14 +83,14 @@ class TestFederatedSampler(
 ):
     @pytest.fixture
     def sampler(self, request, monkeypatch):
-        test, sources, next_points = request.node, set(), site.next_points
+        test, sources, next_points = request.node, set(), SiteEngine._next_points
 
         def watched(*args):
             X, chosen_by = next_points(*args)
             sources.update(chosen_by)
             return X, chosen_by
 
-        monkeypatch.setattr(site, "next_points", watched)
+        monkeypatch.setattr(SiteEngine, "_next_points", watched)
         federation = fb.Federation(space_of(test), 2, 30, privacy=None, initial=1)
         fallback = Fallback(0)
         yield lambda: FederatedSampler(federation, "0", independent_sampler=fallback)
