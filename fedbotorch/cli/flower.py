@@ -1,12 +1,14 @@
-"""`fedbotorch flower demo`: a whole deployment on this machine."""
+"""`fedbotorch flower demo` runs a whole deployment on this machine."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedbotorch import checks as check
 from fedbotorch.cli import output
+from fedbotorch.errors import FedBoTorchError
 from fedbotorch.formats.export import cell
 from fedbotorch.privacy.budget import DELTA, upper_bound
 
@@ -14,31 +16,36 @@ if TYPE_CHECKING:
     from fedbotorch.server import Server
     from fedbotorch.tuner import Tuner
 
-app = typer.Typer(help="Sites and a server, over Flower.", no_args_is_help=True)
+app = typer.Typer(help="Run a federation over Flower.", no_args_is_help=True)
 
 
 @app.command()
 def demo(
-    sites: Annotated[int, typer.Option(min=2, max=8, help="SuperNodes.")] = 3,
+    sites: Annotated[int, typer.Option(min=2, max=8, help="The number of sites.")] = 3,
     folder: Annotated[
-        Path | None, typer.Option(help="A new folder, to keep the files and logs in.")
+        Path | None, typer.Option(help="Keep the files and logs in this new folder.")
     ] = None,
     as_json: output.AsJson = False,
     secure: Annotated[
-        bool, typer.Option("--secure", help="A secure sum, with every site a holder.")
+        bool, typer.Option("--secure", help="Use a secure sum, held by all sites.")
     ] = False,
 ) -> None:
     """Start a SuperLink and SuperNodes on loopback, tune an MLP, and stop them."""
     check.extra("flwr", "flower", "fedbotorch flower demo")
     from fedbotorch.bench.demos import over_flower
-    from fedbotorch.integrations.flower.demo import Demo, workplace
+    from fedbotorch.integrations.flower.demo import Demo
     from fedbotorch.secure import Key
 
-    with workplace(folder) as root:
+    with TemporaryDirectory(prefix="fedbotorch-") as temporary:
+        root = folder or Path(temporary, "demo")
+        try:
+            root.mkdir(parents=True)
+        except OSError as error:
+            raise FedBoTorchError(f"cannot make {root}: {error.strerror}") from None
         output.note(f"{sites} sites each tune their own MLP on digits.")
         keys = {str(site): Key.generate() for site in range(sites) if secure}
         federation, sources = over_flower(sites, keys)
-        parties = Demo(root, federation, sources, keys)
+        parties = Demo(root.resolve(), federation, sources, keys)
         with output.progress_bars() as add_bar:
             rounds = add_bar("rounds released")
             bars = {t: add_bar(f"trials at site {t.site}") for t in parties.tuners}
@@ -56,15 +63,9 @@ def demo(
 def _print(server: "Server", tuners: list["Tuner"], as_json: bool) -> None:
     best = {tuner.site: trial for tuner in tuners if (trial := tuner.best)}
     if as_json:
-        report = {
-            "epsilon": server.epsilon,
-            "delta": DELTA,
-            "rounds": len(server.broadcasts),
-            "best": {
-                s: {"value": t.value, "params": t.params} for s, t in best.items()
-            },
-        }
-        output.print_data(report)
+        cost = {"epsilon": server.epsilon, "delta": DELTA}
+        results = {s: {"value": t.value, "params": t.params} for s, t in best.items()}
+        output.print_data({**cost, "rounds": len(server.broadcasts), "best": results})
         return
     trials = server.federation.trials
     output.print_table(

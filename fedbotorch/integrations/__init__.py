@@ -1,6 +1,6 @@
-"""Thin layers over other people's engines. Each needs its extra."""
+"""Adapters for Flower, Optuna and ZeroMQ. Each needs its own extra."""
 
 import lazy_loader as _lazy
 
-# They stay out of `dir()`, whose readers would load an extra that may be missing.
+# They stay out of `dir()`, so that tab completion does not import a missing extra.
 __getattr__, _, _ = _lazy.attach(__name__, ["flower", "optuna", "zmq"])

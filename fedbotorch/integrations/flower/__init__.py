@@ -1,14 +1,22 @@
-"""A federation's server and sites as a Flower app. See docs/deployment.md.
+"""Runs a federation's server and sites as a Flower app. See docs/deployment.md."""
 
-`fedbotorch init --flower` writes an app that names these two objects.
-"""
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from fedbotorch import checks
 
-checks.extra("flwr", "flower", "The Flower integration")
+if TYPE_CHECKING:
+    from fedbotorch.integrations.flower.client import client_app
+    from fedbotorch.integrations.flower.server import server_app
 
-from fedbotorch.integrations.flower.client import client_app  # noqa: E402
-from fedbotorch.integrations.flower.server import server_app  # noqa: E402
-
-# `flwr run` reads this list from the source, to see that the two exist.
+# `flwr run` reads this list from the source, to check that the two apps exist.
 __all__ = ["client_app", "server_app"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import an app on first use, so that `init --flower` works without Flower."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    checks.extra("flwr", "flower", "The Flower integration")
+    module = importlib.import_module(f"{__name__}.{name.removesuffix('_app')}")
+    return getattr(module, name)

@@ -1,16 +1,13 @@
-"""A whole deployment on this machine, from start to end."""
+"""Sets up and runs the campaign of `fedbotorch flower demo`."""
 
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import shutil
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from fedbotorch.errors import FedBoTorchError
 from fedbotorch.federation import Federation
-from fedbotorch.integrations.flower.loopback import HOST, loopback
-from fedbotorch.integrations.flower_app import write_app
-from fedbotorch.secure.holder import store_of
-from fedbotorch.secure.keys import Key
+from fedbotorch.integrations.flower.config import write_app
+from fedbotorch.integrations.flower.local import HOST, LocalDeployment
+from fedbotorch.secure import Holder, Key
 from fedbotorch.server import Server
 from fedbotorch.tuner import Tuner
 
@@ -18,29 +15,12 @@ _NODE = {"federation": "federation.json", "storage": "site.db", "train": "train:
 _HOLDER = {"key": "site.key", "holder-storage": "holder.db"}
 
 
-@contextmanager
-def workplace(folder: Path | None) -> Iterator[Path]:
-    """A new `folder`, or else one that is removed afterwards."""
-    if folder is None:
-        with tempfile.TemporaryDirectory(prefix="fedbotorch-") as name:
-            yield Path(name)
-        return
-    try:
-        folder.mkdir(parents=True)
-    except OSError as error:
-        raise FedBoTorchError(f"cannot make {folder}: {error.strerror}") from None
-    yield folder.resolve()
-
-
 class Demo:
-    """A folder under `root` for each party, with its files and its store.
+    """Writes a folder for each party under `root`, and opens the parties' stores.
 
     Args:
-        sources: Each site's train.py.
-        keys: For a secure sum, in which every site is a holder too.
-
-    Attributes:
-        server: A view of the operator's store, as `tuners` are of the sites'.
+        sources: The text of each site's train.py.
+        keys: Each site's key if there is a secure sum. Every site is then a holder.
     """
 
     def __init__(
@@ -62,31 +42,27 @@ class Demo:
             (folder / "train.py").write_text(sources[site], "utf-8")
             if key := keys.get(site):
                 key.save(folder / _HOLDER["key"])
-                store_of(key, folder / _HOLDER["holder-storage"])
-            self.tuners.append(
-                Tuner(federation, site, storage=folder / _NODE["storage"], key=key)
-            )
+                store = folder / _HOLDER["holder-storage"]
+                Holder(federation, site, key, storage=store)  # This creates the store.
+            storage = folder / _NODE["storage"]
+            self.tuners.append(Tuner(federation, site, storage=storage, key=key))
 
     def run(self, note: Callable[[str], None], poll: Callable[[], None]) -> None:
-        """Start the processes, and stop them when the campaign ends.
-
-        Args:
-            note: Is told each step.
-            poll: Is called again and again while the app runs.
-        """
+        """Run the campaign. Tell `note` each step, and call `poll` while it runs."""
         note("Starting a SuperLink with TLS and node authentication.")
-        with loopback(self._operator, secure=True) as flower:
+        with LocalDeployment(self._operator) as flower:
+            flower.start_link()
             nodes = []
             for site, folder in self._folders.items():
                 note(f"Starting the SuperNode of site {site}.")
-                flower.register(folder, site)
+                public = flower.register(folder)
+                shutil.copy(public, self._operator / "keys" / f"{site}.pub")
                 nodes.append(flower.start_node(folder, {"site": site, **self._node}))
             note(f"Running the app on {HOST}:{flower.port}.")
-            run = flower.start_run({})
+            run = flower.start_run()
 
             def has_ended() -> bool:
-                # Read first, so that the last poll sees the end.
-                ended = run.status is not None
+                ended = run.has_ended()  # Read first, so the last poll sees the end.
                 poll()
                 return ended
 
@@ -94,4 +70,4 @@ class Demo:
         for node, tuner in zip(nodes, self.tuners, strict=True):
             if len(tuner.trials) < tuner.federation.trials or tuner.best is None:
                 culprit = node if "Traceback" in node.output else run
-                raise culprit.failure(f"site {tuner.site} did not finish")
+                raise culprit.error(f"site {tuner.site} did not finish")

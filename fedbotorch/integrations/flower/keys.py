@@ -1,5 +1,6 @@
-"""The operator's folder of node keys, and making keys for a deployment on loopback."""
+"""Reads the operator's folder of node keys, and generates keys for the demo."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -18,19 +19,17 @@ from cryptography.hazmat.primitives.serialization import (
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, FormatError
-from fedbotorch.federation import Federation
 from fedbotorch.formats import naming, read_text
 
 
-def sites_by_key(folder: Path, federation: Federation) -> dict[bytes, str]:
-    """Each `SITE.pub` in `folder`, spelled as Flower reports a node's key."""
+def sites_by_key(folder: Path, names: Iterable[str]) -> dict[bytes, str]:
+    """Map the key in each `SITE.pub`, encoded as Flower reports it, to its site."""
     sites: dict[bytes, str] = {}
-    holders = federation.secure.holders if federation.secure else {}
-    names = {**federation.plan.numbers, **holders}
+    known = dict.fromkeys(names)
     for path in sorted(folder.glob("*.pub")):
         text = read_text(path)
         with naming(path):
-            site = check.one_of("its name", path.stem, names)
+            site = check.one_of("its name", path.stem, known)
             if (owner := sites.setdefault(_public_key(text), site)) != site:
                 raise FormatError(f"it holds the same key as {owner}.pub")
     if not sites:
@@ -51,7 +50,7 @@ def _public_key(text: str) -> bytes:
 
 
 def write_certificate(certificate: Path, private: Path, host: str) -> None:
-    """It lasts a day and signs itself, so it is also the root that the nodes trust."""
+    """Write a self-signed TLS certificate that lasts a day, and its private key."""
     key = _write_private(private, PrivateFormat.PKCS8)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, host)])
     now, day = datetime.now(UTC), timedelta(days=1)
@@ -64,7 +63,7 @@ def write_certificate(certificate: Path, private: Path, host: str) -> None:
 
 
 def write_node_key(private: Path) -> Path:
-    """What `ssh-keygen -t ecdsa -b 384` writes. Returns the public key's file."""
+    """Write a key pair like `ssh-keygen -t ecdsa -b 384`. Return the public file."""
     key = _write_private(private, PrivateFormat.OpenSSH).public_key()
     public = private.with_name(f"{private.name}.pub")
     public.write_bytes(key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH))

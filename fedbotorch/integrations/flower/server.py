@@ -1,4 +1,4 @@
-"""The operator: the rounds that its storage still lacks, then the last trials."""
+"""The server app. It runs the remaining rounds, and then the sites' last trials."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,129 +9,171 @@ from flwr.serverapp import Grid, ServerApp
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, BudgetError, FedBoTorchError
 from fedbotorch.federation import Federation
-from fedbotorch.integrations.flower.gathering import Fleet, Gathering, Node
-from fedbotorch.integrations.flower.holding import SilentHolder, answers_for
+from fedbotorch.integrations.flower import records
+from fedbotorch.integrations.flower.config import RunConfig, load_plugin
 from fedbotorch.integrations.flower.keys import sites_by_key
-from fedbotorch.integrations.flower.settings import RunConfig, load_plugin
-from fedbotorch.integrations.flower.wire import Request, logger, message_inside
+from fedbotorch.integrations.flower.nodes import Node, NodeGroup
+from fedbotorch.integrations.flower.records import Request, logger
+from fedbotorch.messages import Answer
 from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.server import Server
 
 server_app = ServerApp()
-"""Flower's app for the operator. It runs a `Server`, as the run config says.
+"""The Flower app of the operator. It runs a `Server` as the run config says.
 
 The keys are `federation`, `storage` and `keys`, and optionally `ledger`,
 `hours-per-trial`, `min-updates`, `plugin` and `insecure-seed`.
 """
 
 
+class HolderTimeout(FedBoTorchError):
+    """Raised when a holder of a secure sum has not answered by the deadline."""
+
+
 @server_app.main()
 def _main(grid: Grid, context: Context) -> None:
-    config = RunConfig.read(context.run_config)
+    config = RunConfig(context.run_config)
     load_plugin(context.run_config)
-    federation = Federation.load(config.federation)
-    keys = _keys(config, federation)
-    fleet = Fleet(grid, federation.plan.numbers, keys)
-    secure = federation.secure
-    holders = None if secure is None else Fleet(grid, secure.holders, keys)
-    server = Server(
-        federation,
-        storage=config.storage,
-        ledger=None if config.ledger is None else Ledger(config.ledger),
-        insecure_seed=config.insecure_seed,
-    )
-    if config.insecure_seed is not None:
-        logger.warning("insecure-seed is set, so this run has no privacy.")
-    released = {broadcast.round for broadcast in server.broadcasts}
-    # A site takes rounds in order, so one that was skipped by hand stays skipped.
-    for round_ in range(max(released, default=-1) + 1, len(federation.schedule)):
-        try:
-            _hold_round(fleet, holders, server, round_, config)
-        except SilentHolder as error:
-            logger.warning("The sites go on alone: %s.", error)
-            _finish(fleet, server, config.hours_per_trial)
-            raise
-        except BudgetError as error:
-            logger.warning("Sharing ends here: %s.", error)
-            break
-    _finish(fleet, server, config.hours_per_trial)
+    run = _Run(grid, config)
+    # Sites take rounds in order, so a round that was skipped by hand stays skipped.
+    last = max((broadcast.round for broadcast in run.server.broadcasts), default=-1)
+    try:
+        for round_ in range(last + 1, len(run.federation.schedule)):
+            run.run_round(round_)
+    except HolderTimeout as error:
+        logger.warning("The sites go on alone: %s.", error)
+        run.finish()
+        raise
+    except BudgetError as error:
+        logger.warning("Sharing ends here: %s.", error)
+    run.finish()
 
 
-def _keys(config: RunConfig, federation: Federation) -> dict[bytes, str] | None:
-    if config.keys is None:
-        if federation.secure is not None:
-            raise ArgumentError(
-                'keys cannot be "none" in a secure sum, to find its holders'
+class _Run:
+    """Connects a `Server` to the nodes for one `flwr run`."""
+
+    def __init__(self, grid: Grid, config: RunConfig) -> None:
+        self.config = config
+        self.federation = federation = Federation.load(config.federation)
+        holders = federation.secure.holders if federation.secure else {}
+        if config.keys is not None:
+            keys = sites_by_key(config.keys, [*federation.sites, *holders])
+            if missing := sorted(set(federation.sites) - set(keys.values())):
+                logger.warning("Sites without a key will be absent: %.300s", missing)
+        elif holders:
+            raise ArgumentError('keys cannot be "none": holders are found by their key')
+        else:
+            logger.warning('keys is "none", so any node can act as any site.')
+            keys = None
+        self.sites = NodeGroup(grid, federation.sites, keys)
+        self.holders = NodeGroup(grid, holders, keys)
+        self.server = Server(
+            federation,
+            storage=config.storage,
+            ledger=None if config.ledger is None else Ledger(config.ledger),
+            insecure_seed=config.seed,
+        )
+        if config.seed is not None:
+            logger.warning("insecure-seed is set, so this run has no privacy.")
+
+    def run_round(self, round_: int) -> None:
+        """Collect a round's updates, unless an earlier run did, and release it."""
+        if round_ not in (entry.round for entry in self.server.entries()):
+            self._collect_updates(round_)
+        if self.federation.secure is None:
+            self.server.release(round_)
+        elif answers := self._collect_answers(round_):
+            self.server.release(round_, answers)
+        else:
+            logger.warning("Round %d is lost: a holder can answer only once.", round_)
+            return
+        counts = len(self.server.submitted(round_)), len(self.federation.sites)
+        logger.info("Round %d is released, from %d of %d sites.", round_, *counts)
+
+    def finish(self) -> None:
+        """Send the last broadcasts, and wait while the sites run their last trials."""
+        schedule = self.federation.schedule
+        done = max((schedule[b.round] for b in self.server.broadcasts), default=0)
+        hours = self.config.trial_hours * max(1, self.federation.trials - done)
+        logger.info("The sites have up to %.3g hours for their last trials.", hours)
+        finished = self.sites.send_and_receive(
+            self._site_request(None), lambda node, _: node.site or str(node), hours
+        )
+        total = len(self.federation.sites)
+        logger.info("%d of %d sites have finished.", len(finished), total)
+
+    def _site_request(self, round_: int | None) -> Callable[[str | None], Request]:
+        fingerprint = self.federation.fingerprint
+        texts = [broadcast.to_json() for broadcast in self.server.broadcasts]
+        return lambda site: Request(
+            fingerprint=fingerprint, round=round_, site=site, broadcasts=texts
+        )
+
+    def _collect_updates(self, round_: int) -> None:
+        def accept(node: Node, content: RecordDict) -> str:
+            update: Any = records.unpack_message(content, "update", self.server.takes)
+            if node.site not in (None, update.site):
+                check.refuse("its site", repr(node.site), update.site)
+            if reason := self.server.collect(round_, [update])[0]:
+                raise ArgumentError(reason)
+            return update.site
+
+        counts = (0, *self.federation.schedule)
+        # With steps, a site's last trial may run up to a full training past the round.
+        trials = counts[round_ + 1] - counts[round_] + bool(self.federation.steps)
+        hours, needed = self.config.trial_hours * trials, self.config.min_updates
+        logger.info("Round %d is open for up to %.3g hours.", round_, hours)
+        request, submitted = self._site_request(round_), self.server.submitted(round_)
+        count = len(self.sites.send_and_receive(request, accept, hours, submitted))
+        if count < needed:
+            who = f"only {count} of the {needed} sites needed" if count else "no site"
+            raise FedBoTorchError(
+                f"{who} sent an update for round {round_}, so it was not released and "
+                "cost nothing. Fix the cause, and start a new run"
             )
-        logger.warning('keys is "none", so any node can speak for any site.')
-        return None
-    keys = sites_by_key(config.keys, federation)
-    if missing := sorted(set(federation.sites) - set(keys.values())):
-        logger.warning("These sites have no key, so will be absent: %.300s", missing)
-    return keys
 
+    def _collect_answers(self, round_: int) -> list[Answer]:
+        """Close a secure sum's round, and return every holder's answer.
 
-def _hold_round(
-    fleet: Fleet, holders: Fleet | None, server: Server, round_: int, config: RunConfig
-) -> None:
-    hours = config.hours_per_trial
-    if round_ not in (entry.round for entry in server.entries()):
-        _gather_updates(fleet, server, round_, hours, config.min_updates)
-    if holders is None:
-        server.release(round_)
-    elif answers := answers_for(holders, server, round_, 3600 * hours):
-        server.release(round_, answers)
-    else:
-        return
-    count = len(server.submitted(round_))
-    logger.info("Round %d is released, from %d of %d sites.", round_, count, fleet.size)
+        Return an empty list if a holder has answered for other envelopes.
+        """
+        requests = self.server.close_round(round_)
+        fingerprint = self.federation.fingerprint
+        answers: list[Answer] = []
+        excluded: set[str] = set()
+        refused: set[str] = set()
 
+        def request(holder: str | None) -> Request:
+            shares = requests[str(holder)].to_json()
+            return Request(fingerprint=fingerprint, broadcasts=[], shares=shares)
 
-def _gather_updates(
-    fleet: Fleet, server: Server, round_: int, hours: float, fewest: int
-) -> None:
-    def accept(node: Node, content: RecordDict) -> str:
-        update: Any = message_inside(content, "update", server.takes)
-        if node.site not in (None, update.site):
-            check.refuse("its site", repr(node.site), update.site)
-        if reason := server.collect(round_, [update])[0]:
-            raise ArgumentError(reason)
-        return update.site
+        def accept(node: Node, content: RecordDict) -> str:
+            holder = str(node.site)
+            if (site := records.unpack_text(content, "unopened")) is not None:
+                senders = [share.site for share in requests[holder].shares]
+                excluded.add(check.one_of("the site that it names", site, senders))
+                logger.warning("Holder %s cannot open site %s's share.", holder, site)
+            elif (why := records.unpack_text(content, "spent")) is not None:
+                logger.warning("Holder %s refuses: %.300r", holder, why)
+                refused.add(holder)
+            else:
+                answer = records.unpack_message(content, "answer", Answer)
+                check.one_of("its holder", answer.holder, [holder])
+                self.federation.plan.round(round_).secure.check_answer(answer)
+                answers.append(answer)
+            return holder
 
-    counts = (0, *server.federation.schedule)
-    # With steps, a site's last trial may run up to a full training past the round.
-    hours *= counts[round_ + 1] - counts[round_] + bool(server.federation.steps)
-    logger.info("Round %d is open for up to %.3g hours.", round_, hours)
-    request = _request(server, round_)
-    senders = Gathering(fleet, request, accept, server.submitted(round_)).run(
-        3600 * hours
-    )
-    if len(senders) < fewest:
-        who = (
-            f"only {len(senders)} of the {fewest} sites needed"
-            if senders
-            else "no site"
-        )
-        raise FedBoTorchError(
-            f"{who} sent an update for round {round_}, so it was not released and "
-            "cost nothing. Mend the cause, and start a new run"
-        )
-
-
-def _finish(fleet: Fleet, server: Server, hours: float) -> None:
-    federation = server.federation
-    shared = max((federation.schedule[b.round] for b in server.broadcasts), default=0)
-    hours *= max(1, federation.trials - shared)
-    logger.info("The sites have up to %.3g hours for their last trials.", hours)
-    request = _request(server, None)
-    gathering = Gathering(fleet, request, lambda node, _: node.site or str(node))
-    finished = gathering.run(3600 * hours)
-    logger.info("%d of %d sites have finished.", len(finished), fleet.size)
-
-
-def _request(server: Server, round_: int | None) -> Callable[[str | None], Request]:
-    fingerprint = server.federation.fingerprint
-    texts = [broadcast.to_json() for broadcast in server.broadcasts]
-    return lambda site: Request(
-        fingerprint=fingerprint, round=round_, site=site, broadcasts=texts
-    )
+        hours = self.config.trial_hours
+        heard = self.holders.send_and_receive(request, accept, hours)
+        while excluded:
+            requests = self.server.close_round(round_, without=sorted(excluded))
+            if answers or refused:
+                return []
+            excluded.clear()
+            heard = self.holders.send_and_receive(request, accept, hours)
+        if not refused and (silent := [name for name in requests if name not in heard]):
+            raise HolderTimeout(
+                f"round {round_} waits for the holders {silent}. Bring their nodes "
+                "back, and start a new run: the round then goes on at no further cost"
+            )
+        return [] if refused else answers

@@ -10,8 +10,8 @@ from flwr.proto.node_pb2 import NodeInfo
 
 import fedbotorch as fb
 from fedbotorch.integrations.flower import client_app, server_app
+from fedbotorch.integrations.flower.config import write_app
 from fedbotorch.integrations.flower.keys import write_node_key
-from fedbotorch.integrations.flower_app import write_app
 from tests.integrations.flower.helpers import SEED, SITES, agree
 
 HOUR = 3600

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from fedbotorch.methods.registry import METHODS
 from flwr.app import Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 from flwr.supercore.task_identity import TaskIdentity
 
 import fedbotorch as fb
-from fedbotorch.integrations.flower import gathering, wire
+from fedbotorch.integrations.flower import nodes, records
+from fedbotorch.methods.registry import METHODS
 from tests.integrations.flower.grid import HOUR, Network
 from tests.integrations.flower.helpers import (
     SITES,
@@ -43,7 +43,7 @@ def connect(tmp_path, monkeypatch, training):
         # Initial trials need no model, which keeps these tests quick.
         quick = {"trials": 3, "schedule": (1, 2)}
         network = Network(tmp_path, federation_of(**(terms or quick)))
-        monkeypatch.setattr(gathering, "time", network.time)
+        monkeypatch.setattr(nodes, "time", network.time)
         return network
 
     return connect
@@ -97,10 +97,10 @@ def test_a_key_speaks_for_its_own_site_alone(connect):
     network = connect()
     oslo, lyon, _ = network.nodes.values()
     lyon.online, oslo.config["site"] = False, "lyon"
-    forged = wire.answer_with(fb.Tuner(network.federation, "lyon").update(1))
+    forged = records.pack_update(fb.Tuner(network.federation, "lyon").update(1))
     oslo.script[1] = lambda message: Message(forged, reply_to=message)
     network.run()
-    assert oslo.replies[0].error == wire.OTHER_SITE
+    assert oslo.replies[0].error == records.OTHER_SITE
     assert senders(network) == [{"graz"}] * 2
 
 
@@ -112,7 +112,7 @@ def test_a_key_speaks_for_its_own_site_alone(connect):
 def test_a_wrong_update_is_left_out_and_the_round_completes(connect, change):
     network = connect(trials=1, schedule=(1,))
     update = fb.Tuner(network.federation, "oslo").update(0)
-    content = wire.answer_with(replace(update, **change)) if change else RecordDict()
+    content = records.pack_update(replace(update, **change)) if change else RecordDict()
     network.nodes["oslo"].script[0] = lambda message: Message(content, reply_to=message)
     network.run()
     assert senders(network) == [{"lyon", "graz"}]
@@ -186,11 +186,11 @@ def test_a_site_refuses_other_terms_whatever_the_run_config_says(connect, tmp_pa
     agree(federation_of(3, (1, 2), stricter), tmp_path / "graz")
     network.run()
     graz = network.nodes["graz"]
-    assert [reply.error for reply in graz.replies] == [wire.OTHER_FEDERATION] * 3
+    assert [reply.error for reply in graz.replies] == [records.OTHER_FEDERATION] * 3
     assert senders(network) == [{"oslo", "lyon"}] * 2
     # The run config has keys of the same names.
     del graz.config["federation"]
-    assert graz.app(graz.requests[0], network.config).error == wire.FAILED
+    assert graz.app(graz.requests[0], network.config).error == records.FAILED
     assert not (tmp_path / "graz" / "site.db").exists()
 
 
@@ -200,7 +200,7 @@ def test_a_server_that_lost_its_storage_gets_no_second_round(connect):
     (network.operator / "server.db").unlink()
     with pytest.raises(fb.FedBoTorchError, match="no site sent an update for round 0"):
         network.run()
-    assert network.nodes["oslo"].replies[-1].error == wire.RELEASED_BEFORE
+    assert network.nodes["oslo"].replies[-1].error == records.RELEASED
     assert network.server.epsilon == 0
 
 
@@ -241,7 +241,7 @@ def test_a_sites_fault_is_named_in_its_own_log_alone(connect, caplog, change, ca
     network = connect(trials=1, schedule=(1,))
     network.nodes["oslo"].config |= change
     network.run()
-    assert all(reply.error == wire.FAILED for reply in network.nodes["oslo"].replies)
+    assert all(reply.error == records.FAILED for reply in network.nodes["oslo"].replies)
     assert cause in caplog.text
 
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import fedbotorch as fb
-from fedbotorch.integrations.flower.processes import supervised
+from fedbotorch.integrations.flower.processes import Supervisor
 
 pytestmark = pytest.mark.processes
 
@@ -104,17 +104,15 @@ def test_any_ending_reaches_even_a_stubborn_grandchild(tmp_path, ending, raised)
     grandchildren = []
 
     def run():
-        with supervised() as processes:
-            shell = processes.start(
-                command, tmp_path / "a", os.environ, is_service=True
-            )
-            processes.wait(lambda: shell.output, "its child", 600)
+        with Supervisor() as processes:
+            shell = processes.start(command, tmp_path / "a", os.environ, service=True)
+            processes.wait(lambda: shell.output, "its child")
             grandchildren.append(psutil.Process(int(shell.output)))
             if ending:
                 signal.raise_signal(ending)
             dying = ["sh", "-c", "echo the cause"]
-            processes.start(dying, tmp_path / "b", os.environ, is_service=True)
-            processes.wait(lambda: False, "nothing", 600)
+            processes.start(dying, tmp_path / "b", os.environ, service=True)
+            processes.wait(lambda: False, "nothing")
 
     with pytest.raises(raised, match=str(128 + ending) if ending else "the cause"):
         run()

@@ -4,6 +4,8 @@ import importlib.util
 import io
 import json
 import shutil
+import subprocess
+import sys
 import tomllib
 import zipfile
 from pathlib import Path
@@ -19,12 +21,16 @@ from typer.testing import CliRunner
 import fedbotorch as fb
 from fedbotorch import cli
 from fedbotorch.integrations import flower
-from fedbotorch.integrations.flower import wire
+from fedbotorch.integrations.flower import records
+from fedbotorch.integrations.flower.config import (
+    RunConfig,
+    SiteConfig,
+    node_path,
+    write_app,
+)
 from fedbotorch.integrations.flower.keys import sites_by_key, write_node_key
-from fedbotorch.integrations.flower.settings import NodeConfig, RunConfig
-from fedbotorch.integrations.flower_app import write_app
 from tests.helpers import SAMPLES
-from tests.integrations.flower.helpers import federation_of
+from tests.integrations.flower.helpers import SITES
 
 FOLDER = SAMPLES / "flower-v1"
 
@@ -41,11 +47,23 @@ def test_init_writes_an_app_that_flower_accepts(tmp_path, monkeypatch):
     assert CliRunner().invoke(cli.app, ["init", "--flower"]).exit_code == 0
     _, warnings = load_and_validate(folder / "pyproject.toml")
     assert not warnings
-    config = RunConfig.read(run_config(folder))
+    config = RunConfig(run_config(folder))
     assert fb.Federation.load(config.federation).privacy is not None
-    assert config[1:] == (folder / "server.db", folder / "keys", None, 6, None, 1)
+    assert (config.storage, config.keys) == (folder / "server.db", folder / "keys")
+    assert (config.ledger, config.seed) == (None, None)
+    assert (config.trial_hours, config.min_updates) == (6, 1)
     node = parse_config_args(["node.toml"]) | {"site": 0}
-    assert NodeConfig.read(node)[:2] == ("0", Path("federation.toml"))
+    assert SiteConfig(node).site == "0"
+    assert node_path(node, "federation") == Path("federation.toml")
+
+
+def test_writing_an_app_does_not_import_flower(tmp_path):
+    program = (
+        "import sys; sys.modules['flwr'] = None; import fedbotorch.cli as c; c.main()"
+    )
+    command = [sys.executable, "-c", program, "init", "--flower", tmp_path / "f.toml"]
+    subprocess.run(command, check=True)
+    assert (tmp_path / "pyproject.toml").exists()
 
 
 @pytest.mark.filterwarnings("ignore:GitWildMatchPattern")
@@ -82,14 +100,14 @@ def test_no_file_is_overwritten(tmp_path, name):
 def test_a_wrong_run_config_is_refused(change, cause):
     config = run_config(FOLDER, "app.toml") | change
     with pytest.raises(fb.FedBoTorchError, match=f"the run config: .*{cause}"):
-        RunConfig.read({k: v for k, v in config.items() if v is not None})
+        RunConfig({k: v for k, v in config.items() if v is not None})
 
 
 def test_a_key_from_ssh_keygen_is_read_as_flower_reads_it(tmp_path):
     text = (FOLDER / "oslo.pub").read_text()
     (tmp_path / "oslo.pub").write_bytes(f"\ufeff{text.strip()}\r\n\r\n".encode())
     expected = {try_load_public_key(FOLDER / "oslo.pub"): "oslo"}
-    assert sites_by_key(tmp_path, federation_of()) == expected
+    assert sites_by_key(tmp_path, SITES) == expected
 
 
 @pytest.mark.parametrize(
@@ -107,7 +125,7 @@ def test_a_wrong_folder_of_keys_is_refused(tmp_path, files, cause):
     for site, source in files.items():
         shutil.copy(tmp_path / source, keys / f"{site}.pub")
     with pytest.raises(fb.FedBoTorchError, match=cause):
-        sites_by_key(keys, federation_of())
+        sites_by_key(keys, SITES)
 
 
 def content(name, **changes):
@@ -116,37 +134,42 @@ def content(name, **changes):
 
 
 def test_version_1_still_opens():
-    request = wire.Request.inside(content("request.json"))
+    request = records.Request.unpack(content("request.json"))
     assert (request.round, request.site) == (1, "oslo")
     assert fb.Broadcast.from_json(*request.broadcasts).vectors.tolist() == [[0.5, -2]]
-    update = wire.message_inside(content("reply.json"), "update", fb.Update)
+    update = records.unpack_message(content("reply.json"), "update", fb.Update)
     assert update.vector.tolist() == [0.25, 0]
-    assert RunConfig.read(run_config(FOLDER, "app.toml")).keys == Path("/srv/keys")
-    node = NodeConfig.read(parse_config_args([str(FOLDER / "node.toml")]))
-    assert node[:4] == ("oslo", Path("federation.toml"), Path("site.db"), "train:train")
+    assert RunConfig(run_config(FOLDER, "app.toml")).keys == Path("/srv/keys")
+    node = parse_config_args([str(FOLDER / "node.toml")])
+    assert node_path(node, "federation") == Path("federation.toml")
+    site = SiteConfig(node)
+    assert (site.site, site.train) == ("oslo", "train:train")
+    assert site.storage == Path("site.db")
 
 
 def test_the_messages_of_a_secure_sum_still_open():
     def sample(name):
         return content(f"../flower-secure-v1/{name}.json")
 
-    shares = fb.secure.Request.from_json(wire.Request.inside(sample("request")).shares)
-    answer = wire.message_inside(sample("answer"), "answer", fb.secure.Answer)
-    envelope = wire.message_inside(sample("envelope"), "update", fb.secure.Envelope)
+    shares = fb.secure.Request.from_json(
+        records.Request.unpack(sample("request")).shares
+    )
+    answer = records.unpack_message(sample("answer"), "answer", fb.secure.Answer)
+    envelope = records.unpack_message(sample("envelope"), "update", fb.secure.Envelope)
     assert (shares.holder, answer.holder, answer.round) == ("bank", "bank", 1)
     assert envelope.shares[0] in [share.sealed for share in shares.shares]
-    assert wire.text_inside(sample("unopened"), "unopened") == "graz"
-    assert "only once" in wire.text_inside(sample("spent"), "spent")
+    assert records.unpack_text(sample("unopened"), "unopened") == "graz"
+    assert "only once" in records.unpack_text(sample("spent"), "spent")
 
 
 def test_a_request_of_a_later_version_is_refused():
     with pytest.raises(fb.FedBoTorchError, match="upgrade fedbotorch"):
-        wire.Request.inside(content("request.json", version=2))
+        records.Request.unpack(content("request.json", version=2))
 
 
 def test_a_missing_extra_names_the_install_command(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(fb.FedBoTorchError, match=r"pip install .*\[flower\]"):
-        importlib.reload(flower)
+        _ = flower.server_app
     result = CliRunner().invoke(cli.app, ["flower", "demo"])
     assert "[flower]" in result.output

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import fedbotorch as fb
-from fedbotorch.integrations.flower.processes import supervised
+from fedbotorch.integrations.flower.processes import Supervisor
 from tests.manual import blocks
 
 HOST = "127.0.0.1"
@@ -73,18 +73,18 @@ class Reader:
         (line,) = (each for each in script.splitlines() if each.startswith(first_words))
         return line
 
-    def start(self, folder, script, *, is_service=True):
+    def start(self, folder, script, *, service=True):
         environment = {"PATH": PATH, "HOME": str(folder), "OMP_NUM_THREADS": "1"}
         command = ["sh", "-ec", self.text("sh", "export FLWR") + script]
         log = folder / f"{len(self.started)}.log"
-        process = self.processes.start(command, log, environment, is_service=is_service)
-        self.started.append(psutil.Process(process._popen.pid))
+        process = self.processes.start(command, log, environment, service=service)
+        self.started.append(psutil.Process(process.pid))
         return process
 
     def run(self, folder, script):
-        process = self.start(folder, script, is_service=False)
-        self.processes.wait(lambda: process.status is not None, script, 900)
-        assert process.status == 0, process.output
+        process = self.start(folder, script, service=False)
+        self.processes.wait(process.has_ended, script)
+        assert process.returncode == 0, process.output
         return process.output
 
     def family(self):
@@ -103,7 +103,7 @@ class Reader:
         return found
 
     def await_port(self, port):
-        self.processes.wait(lambda: (HOST, port) in self.listeners(), "a port", 900)
+        self.processes.wait(lambda: (HOST, port) in self.listeners(), "a port")
 
     def status_of(self, port, path):
         trust = ssl.create_default_context(cafile=self.operator / "link.pem")
@@ -119,7 +119,7 @@ class Reader:
 
 @contextmanager
 def reading(operator):
-    with supervised() as processes:
+    with Supervisor() as processes:
         reader = Reader(processes, operator)
         try:
             yield reader

@@ -1,5 +1,6 @@
 """A real SuperLink and SuperNodes. Each test is one deployment, as they are costly."""
 
+import re
 import shutil
 import socket
 import socketserver
@@ -11,10 +12,10 @@ from select import select
 import pytest
 
 import fedbotorch as fb
-from fedbotorch.integrations.flower import wire
+from fedbotorch.integrations.flower import records
+from fedbotorch.integrations.flower.config import write_app
 from fedbotorch.integrations.flower.keys import write_node_key
-from fedbotorch.integrations.flower.loopback import HOST, loopback
-from fedbotorch.integrations.flower_app import write_app
+from fedbotorch.integrations.flower.local import HOST, LocalDeployment, write_toml
 from tests.integrations.flower import training
 from tests.integrations.flower.helpers import (
     SEED,
@@ -48,33 +49,57 @@ def begin(federation, root):
     return fb.Server(federation, storage=root / "operator" / "server.db")
 
 
+class Plaintext(LocalDeployment):
+    """A deployment without TLS or keys, whose nodes connect to `relay_port`."""
+
+    relay_port = None
+
+    def __init__(self, operator):
+        super().__init__(operator)
+        link = {"address": f"{HOST}:{self.port}", "insecure": True}
+        write_toml(operator / ".flwr" / "config.toml", {"superlink": {"local": link}})
+
+    def launch(self, folder, line, *arguments):
+        line = re.sub(r"--(ssl-|root-|auth-|database)\S* \S+", "", line)
+        line = line.replace("--enable-supernode-auth", "")
+        line = re.sub(r"(?<=--superlink )\S+", f"{HOST}:{self.relay_port}", line)
+        insecure = [] if line.startswith("flwr ") else ["--insecure"]
+        return super().launch(folder, line, *insecure, *arguments)
+
+
+def start_run(flower, overrides):
+    write_toml(path := flower.operator / "overrides.toml", overrides)
+    return flower.start_run("--run-config", str(path))
+
+
 def complete(flower, overrides):
-    run = flower.start_run(overrides)
-    flower.wait(lambda: run.status is not None, "the run to end")
+    run = start_run(flower, overrides)
+    flower.wait(run.has_ended, "the run to end")
     return run.output
 
 
 def wait_for(flower, run, condition, what):
-    flower.wait(lambda: condition() or run.status is not None, what)
+    flower.wait(lambda: condition() or run.has_ended(), what)
     assert condition(), run.output
 
 
 def has_connected(flower, node):
     """Flower ends a node that it does not admit."""
-    flower.wait(lambda: "SuperNode ID" in node.output or node.status, "a node")
-    if node.status:
+    flower.wait(lambda: "SuperNode ID" in node.output or node.poll(), "a node")
+    if node.poll():
         node.kill()
-    return not node.status
+    return not node.poll()
 
 
 def test_with_tls_and_keys_through_kills(root):
-    with loopback(root / "operator", secure=True) as flower:
-        nodes = {}
+    with LocalDeployment(root / "operator") as flower:
+        link, nodes = flower.start_link(), {}
         for site in SITES:
-            flower.register(root / site, site)
+            public = flower.register(root / site)
+            shutil.copy(public, root / "operator" / "keys" / f"{site}.pub")
             nodes[site] = flower.start_node(root / site, {"site": site, **NODE})
         check_the_simulators_result_beside_a_stranger(flower, root)
-        check_kills_of_the_link_and_of_a_node(flower, root, nodes["graz"])
+        check_kills_of_the_link_and_of_a_node(flower, root, link, nodes["graz"])
 
 
 def check_the_simulators_result_beside_a_stranger(flower, root):
@@ -83,7 +108,7 @@ def check_the_simulators_result_beside_a_stranger(flower, root):
     write_node_key(folder / "node-key")
     assert not has_connected(flower, flower.start_node(folder, as_oslo))
     # Now the SuperLink admits its key, but the roster still lacks it.
-    flower.register(folder, None)
+    flower.register(folder)
     stranger = flower.start_node(folder, as_oslo)
     assert has_connected(flower, stranger)
     log = complete(flower, SEEDED)
@@ -94,21 +119,21 @@ def check_the_simulators_result_beside_a_stranger(flower, root):
     stranger.kill()
 
 
-def check_kills_of_the_link_and_of_a_node(flower, root, graz):
+def check_kills_of_the_link_and_of_a_node(flower, root, link, graz):
     # Round 1 has one trial, so a short deadline. The trials after it have a long one.
     server = begin(federation := federation_of(trials=36, schedule=(5, 6)), root)
     ledger = fb.Ledger(root / "operator" / "ledger.db", delta=1e-5)
     config = {**SEEDED, "ledger": str(ledger.path)}
     (root / "graz" / "hold").write_text("6")
-    run = flower.start_run(config)
+    run = start_run(flower, config)
     wait_for(flower, run, (root / "graz" / "held").exists, "graz's sixth trial")
     wait_for(flower, run, lambda: len(server.submitted(1)) == 2, "two updates")
     (first,) = server.broadcasts
 
-    flower.kill_link()
-    run.kill()
+    for process in [*link, run]:
+        process.kill()
     flower.start_link()
-    run = flower.start_run({**config, "hours-per-trial": 20 / 3600})
+    run = start_run(flower, {**config, "hours-per-trial": 20 / 3600})
     wait_for(flower, run, lambda: "Round 1 is open" in run.output, "the new run")
     graz.kill()
     wait_for(flower, run, lambda: len(server.broadcasts) == 2, "round 1")
@@ -117,9 +142,9 @@ def check_kills_of_the_link_and_of_a_node(flower, root, graz):
     # The SuperLink admits a key again only once it has given up on the killed node.
     config = {"site": "graz", **NODE}
     while not has_connected(flower, flower.start_node(root / "graz", config)):
-        assert run.status is None, run.output
+        assert not run.has_ended(), run.output
         threading.Event().wait(5)
-    flower.wait(lambda: run.status is not None, "the run to end")
+    flower.wait(run.has_ended, "the run to end")
     assert "3 of 3 sites have finished" in run.output
     assert_as_simulated(federation, root, absent={"graz": [1]})
     assert server.broadcasts[0] == first
@@ -154,12 +179,13 @@ def tap(port):
 
 def test_nothing_but_the_update_reaches_the_server(root):
     with (
-        loopback(root / "operator", secure=False) as flower,
+        Plaintext(root / "operator") as flower,
         tap(flower.port) as (port, streams),
     ):
+        flower.relay_port = port
+        flower.start_link()
         nodes = [
-            flower.start_node(root / site, {"site": site, **NODE}, port=port)
-            for site in SITES
+            flower.start_node(root / site, {"site": site, **NODE}) for site in SITES
         ]
         check_refusals(flower, root, nodes)
         begin(federation := federation_of(trials=8, schedule=(5, 6)), root)
@@ -169,7 +195,7 @@ def test_nothing_but_the_update_reaches_the_server(root):
 
     # The tap sees what the sites mean to send, and the sites do hold the markers.
     received = b"\n".join(streams)
-    assert wire.FAILED.reason.encode() in received
+    assert records.FAILED.reason.encode() in received
     for site, node in zip(SITES, nodes, strict=True):
         tuner = fb.Tuner(federation, site, storage=root / site / "site.db")
         assert all(tuner.update(r).to_json().encode() in received for r in (0, 1))
@@ -197,9 +223,9 @@ def check_refusals(flower, root, nodes):
     (root / "graz" / "train.py").write_text(f"raise OSError('{IN_EXCEPTION}')")
     log = complete(flower, {"keys": "none"})
     assert "no site sent an update for round 0" in log
-    assert wire.OTHER_FEDERATION.reason in log
+    assert records.OTHER_FEDERATION.reason in log
     for site, node in zip(["oslo", "lyon"], nodes, strict=False):
-        assert wire.OTHER_FEDERATION.reason in node.output
+        assert records.OTHER_FEDERATION.reason in node.output
         assert not (root / site / "calls").exists()
     assert f"OSError: {IN_EXCEPTION}" in nodes[2].output
     assert server.epsilon == 0

@@ -6,7 +6,6 @@ import pytest
 
 import fedbotorch as fb
 from fedbotorch.secure import protocol
-from fedbotorch.secure.holder import store_of
 from tests.integrations.flower.helpers import SITES
 from tests.integrations.flower.test_apps import connect, training  # noqa: F401
 from tests.secure.parties import KEYS, secure_sum
@@ -27,8 +26,9 @@ def network(connect):  # noqa: F811
         key.save(network.root / name / "secret")
         node.config["key"] = str(key.path)
         if name in HOLDERS:
-            store = store_of(key, network.root / name / "holder.db")
-            node.config["holder-storage"] = str(store.path)
+            store = network.root / name / "holder.db"
+            fb.secure.Holder(network.federation, name, key, storage=store)
+            node.config["holder-storage"] = str(store)
     return network
 
 
