@@ -68,7 +68,7 @@ def init(
 ) -> None:
     """Write a commented federation file to edit."""
     from fedbotorch.federation import template
-    from fedbotorch.integrations.flower_app import write_app
+    from fedbotorch.integrations.flower.config import write_app
 
     if holders is not None and secure is None:
         raise ArgumentError("--holders needs --secure, the folder of public keys")
