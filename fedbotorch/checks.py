@@ -1,4 +1,4 @@
-"""Argument checks. Each returns a plain Python value or names what is wrong."""
+"""Argument checks. Each returns a plain Python value, or raises `ArgumentError`."""
 
 import difflib
 import importlib.util
@@ -40,7 +40,7 @@ def refuse(name: str, requirement: str, value: object) -> NoReturn:
     raise ArgumentError(f"{name} must be {requirement}, got {reprlib.repr(value)}")
 
 
-def plain(value: Any) -> Any:
+def unwrap(value: Any) -> Any:
     """Unwrap a NumPy scalar or a tensor with no dimensions."""
     return value.item() if getattr(value, "ndim", None) == 0 else value
 
@@ -48,7 +48,7 @@ def plain(value: Any) -> Any:
 def integer(
     name: str, value: Any, low: float = -math.inf, high: float = math.inf
 ) -> int:
-    value = plain(value)
+    value = unwrap(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         refuse(name, "an integer", value)
     value = int(value)
@@ -60,7 +60,7 @@ def integer(
 
 
 def finite(name: str, value: Any) -> float:
-    value = plain(value)
+    value = unwrap(value)
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not is_number or not -1e308 <= value <= 1e308:
         refuse(name, "a finite number", value)
@@ -88,14 +88,14 @@ def instance(name: str, value: T, kind: type) -> T:
 
 
 def secret(name: str, value: T, kind: type) -> T:
-    """`instance`, for a value that may hold an update's numbers, and is not shown."""
+    """Check a type as `instance` does, but keep the value out of the error."""
     if not isinstance(value, kind):
         instance(name, type(value), kind)
     return value
 
 
 def text(name: str, value: Any) -> str:
-    """A string that can be saved: half of a surrogate pair cannot."""
+    """Accept a non-empty string with no lone surrogate, which could not be saved."""
     if not isinstance(value, str) or not value or _SURROGATE.search(value):
         refuse(name, "a non-empty string", value)
     return value
@@ -115,7 +115,7 @@ def all_finite(name: str, values: Any) -> None:
 
 
 def tensor(name: str, value: Any, shape: tuple[int, ...]) -> Any:
-    """A finite tensor of exactly this shape, as float64."""
+    """Accept a finite tensor of exactly this shape, and return it as float64."""
     if not hasattr(value, "isfinite") or value.shape != shape:
         refuse(name, f"a tensor of shape {shape}", getattr(value, "shape", value))
     all_finite(name, value)
@@ -124,22 +124,21 @@ def tensor(name: str, value: Any, shape: tuple[int, ...]) -> Any:
 
 def ordered(name: str, value: Any) -> list[Any]:
     """Accept any iterable whose order is the same on every machine."""
-    if isinstance(value, str | bytes | Set | Mapping) or not isinstance(
-        plain(value), Iterable
-    ):
+    is_iterable = isinstance(unwrap(value), Iterable)
+    if not is_iterable or isinstance(value, str | bytes | Set | Mapping):
         refuse(name, "a list", value)
-    return [plain(item) for item in value]
+    return [unwrap(item) for item in value]
 
 
 def nearest_hint(value: object, known: Iterable[str]) -> str:
-    """The end of a message that offers the known name nearest to `value`, if any."""
+    """Return "; did you mean ...?" with the known name nearest to `value`, or ""."""
     by_lowercase = {name.lower(): name for name in islice(known, _MAX_COMPARED)}
     nearest = difflib.get_close_matches(str(value)[:200].lower(), by_lowercase, n=1)
     return f"; did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""
 
 
 def composed(name: object) -> str:
-    """The same for names that differ only in how their accents are stored."""
+    """Normalise a name to NFC, so that equal accents are stored alike."""
     return unicodedata.normalize("NFC", name) if isinstance(name, str) else ""
 
 
@@ -147,19 +146,17 @@ def one_of(name: str, value: object, known: Collection[str]) -> str:
     if isinstance(value, str) and value in known:
         return value
     hint = nearest_hint(value, known)
-    if twins := [
-        n for n in islice(known, _MAX_COMPARED) if composed(n) == composed(value)
-    ]:
+    twins = [n for n in islice(known, _MAX_COMPARED) if composed(n) == composed(value)]
+    if twins:
         hint = f"; that is {value!a}, and the one that looks like it is {twins[0]!a}"
-    listed = ", ".join(map(repr, list(known)[:10])) + (
-        ", ..." if len(known) > 10 else ""
-    )
+    more = ", ..." if len(known) > 10 else ""
+    listed = ", ".join(map(repr, islice(known, 10))) + more
     raise ArgumentError(
         f"{name} must be one of {listed}, got {reprlib.repr(value)}{hint}"
     )
 
 
-def settle(frozen: object, **fields: object) -> None:
+def assign(frozen: object, **fields: object) -> None:
     """Store checked values on a frozen dataclass."""
     for name, value in fields.items():
         object.__setattr__(frozen, name, value)

@@ -1,20 +1,20 @@
-"""The library computes on the CPU, whatever default device its host program has set."""
+"""Keeps the library on the CPU, whatever default device its caller has set."""
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
 
 T = TypeVar("T", bound=Callable[..., Any])
-_hosts: ContextVar[torch.device | None] = ContextVar("hosts_device", default=None)
+_caller: ContextVar[torch.device | None] = ContextVar("caller_device", default=None)
 
 
 def on_cpu(entry: T) -> T:
-    """For a function that users call, or a class with all that they call on it."""
+    """Make the CPU the default device in a function, or in a class's public members."""
     if not inspect.isclass(entry):
         return _wrapped(entry)
     for name, member in list(vars(entry).items()):
@@ -31,9 +31,9 @@ def on_cpu(entry: T) -> T:
     return entry
 
 
-def hosts_device() -> AbstractContextManager[Any]:
-    """Around a call of the user's own code, from inside `on_cpu`."""
-    return _hosts.get() or nullcontext()
+def caller_device() -> AbstractContextManager[Any]:
+    """Restore the caller's default device while `on_cpu` code calls the user's."""
+    return _caller.get() or nullcontext()
 
 
 def _wrapped(function: Any) -> Any:
@@ -42,17 +42,11 @@ def _wrapped(function: Any) -> Any:
         # A device's context slows every operation, so it is entered only where needed.
         if (device := torch.get_default_device()).type == "cpu":
             return function(*args, **kwargs)
-        with _in_place_of(device):
-            return function(*args, **kwargs)
+        token = _caller.set(device)
+        try:
+            with torch.device("cpu"):
+                return function(*args, **kwargs)
+        finally:
+            _caller.reset(token)
 
     return entry
-
-
-@contextmanager
-def _in_place_of(device: torch.device) -> Iterator[None]:
-    token = _hosts.set(device)
-    try:
-        with torch.device("cpu"):
-            yield
-    finally:
-        _hosts.reset(token)

@@ -4,7 +4,7 @@ from typing import Self
 
 
 class FedBoTorchError(Exception):
-    """The base of every refusal by this library."""
+    """The base class of every error that this library raises."""
 
 
 class ArgumentError(FedBoTorchError, ValueError):
@@ -16,17 +16,17 @@ class FormatError(ArgumentError):
 
 
 class UnopenedShare(FormatError):
-    """A share that its `site` signed, and that does not open."""
+    """A share that its `site` signed, but that cannot be decrypted."""
 
     site: str
 
 
 class AnsweredError(FedBoTorchError):
-    """A round that a holder has answered, for other envelopes."""
+    """A holder has already answered this round, for other envelopes."""
 
 
 class TooFewUpdates(FedBoTorchError):
-    """A round that has fewer updates than its operator asked for."""
+    """A round has fewer updates than its operator asked for."""
 
 
 class StorageError(FedBoTorchError):

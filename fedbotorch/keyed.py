@@ -1,4 +1,4 @@
-"""Keyed random draws, with no state.
+"""Stateless random draws, each determined by a key.
 
 A draw is the SHAKE-256 output of its key. That stream is the same in every library
 version, is cheap to key, and is unpredictable when the key holds a secret.
@@ -37,7 +37,7 @@ def normal(key: Key, *shape: int) -> Tensor:
 
 
 def sobol(key: Key, count: int, dim: int) -> Tensor:
-    """A randomly shifted Sobol sequence, `count x dim`."""
+    """Return a randomly shifted Sobol sequence, `count x dim`."""
     return (_plain_sobol(count, dim) + uniform(key, dim)) % 1
 
 
@@ -48,19 +48,19 @@ def _plain_sobol(count: int, dim: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Draws:
-    """Draws for a batch: each member's depend on the key and its own name alone."""
+    """Random draws for a batch. A member's depend only on the key and its name."""
 
     key: Key
     names: Sequence[int | str]
 
     def uniform(self, purpose: str, *shape: int) -> Tensor:
-        """Returns `len(names) x *shape`."""
+        """Return uniform draws, `len(names) x *shape`."""
         return _uniform_rows([(*self.key, purpose, name) for name in self.names], shape)
 
     def normal(self, purpose: str, *shape: int) -> Tensor:
-        """Returns `len(names) x *shape`."""
+        """Return standard normal draws, `len(names) x *shape`."""
         return torch.special.ndtri(self.uniform(purpose, *shape))
 
     def shared(self, purpose: str) -> Key:
-        """The key of a draw that the whole batch has in common."""
+        """Return the key of a draw that the whole batch has in common."""
         return (*self.key, purpose)

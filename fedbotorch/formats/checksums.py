@@ -1,4 +1,4 @@
-"""A store's checksum: the sum of its rows' hashes, so a write updates it at once.
+"""A store's checksum. It is the sum of the rows' hashes, so writes update it cheaply.
 
 It finds damage, and edits by other programs. It does not stop a forger.
 """
@@ -6,10 +6,12 @@ It finds damage, and edits by other programs. It does not stop a forger.
 import hashlib
 import json
 import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 STEP = "CREATE TABLE checksum (total BLOB NOT NULL)"
-"""The step of a `Layout` from which its stores have one."""
+"""The migration step that gives a store its checksum."""
 _BYTES = 32
 _TABLES = """
     SELECT m.name, group_concat('{0}."' || c.name || '"')
@@ -19,49 +21,41 @@ _TABLES = """
 
 
 def holds(db: sqlite3.Connection) -> bool:
-    return db.execute("SELECT total FROM checksum").fetchall() == [(_of_all(db),)]
+    return db.execute("SELECT total FROM checksum").fetchall() == [(_compute(db),)]
 
 
 def renew(db: sqlite3.Connection) -> None:
     db.execute("DELETE FROM checksum")
-    db.execute("INSERT INTO checksum VALUES (?)", (_of_all(db),))
+    db.execute("INSERT INTO checksum VALUES (?)", (_compute(db),))
 
 
-class Changes:
-    """Follows one connection's writes, by triggers that only it has."""
-
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db, self._change = db, 0
-        db.create_function("tally", -1, self._tally)
-        for table, columns in db.execute(_TABLES).fetchall():
-            added = f"SELECT tally(1, '{table}', {columns.format('NEW')});"
-            removed = f"SELECT tally(-1, '{table}', {columns.format('OLD')});"
-            bodies = {"INSERT": added, "DELETE": removed, "UPDATE": added + removed}
-            for event, body in bodies.items():
-                db.execute(
-                    f"CREATE TEMP TRIGGER {table}_{event} AFTER {event} ON {table} "
-                    f"BEGIN {body} END"
-                )
-
-    def save(self) -> None:
-        if self._change:
-            (total,) = self._db.execute("SELECT total FROM checksum").fetchone()
-            new = _packed(int.from_bytes(total) + self._change)
-            self._db.execute("UPDATE checksum SET total = ?", (new,))
-
-    def _tally(self, sign: int, *row: Any) -> None:
-        self._change += sign * _hash(*row)
+@contextmanager
+def updating(db: sqlite3.Connection) -> Iterator[None]:
+    """Update the checksum for the block's writes, which temporary triggers report."""
+    changes: list[int] = []
+    db.create_function("tally", -1, lambda sign, *r: changes.append(sign * _hash(*r)))
+    for table, columns in db.execute(_TABLES).fetchall():
+        added = f"SELECT tally(1, '{table}', {columns.format('NEW')});"
+        removed = f"SELECT tally(-1, '{table}', {columns.format('OLD')});"
+        bodies = {"INSERT": added, "DELETE": removed, "UPDATE": added + removed}
+        for event, body in bodies.items():
+            db.execute(
+                f"CREATE TEMP TRIGGER {table}_{event} AFTER {event} ON {table} "
+                f"BEGIN {body} END"
+            )
+    yield
+    if change := sum(changes):
+        (total,) = db.execute("SELECT total FROM checksum").fetchone()
+        new = _packed(int.from_bytes(total) + change)
+        db.execute("UPDATE checksum SET total = ?", (new,))
 
 
-def _of_all(db: sqlite3.Connection) -> bytes:
-    total = sum(
-        _hash(*row)
-        for row in db.execute("SELECT type, name, sql FROM sqlite_master").fetchall()
-    )
+def _compute(db: sqlite3.Connection) -> bytes:
+    schema = db.execute("SELECT type, name, sql FROM sqlite_master")
+    total = sum(_hash(*row) for row in schema)
     for table, _ in db.execute(_TABLES).fetchall():
-        total += sum(
-            _hash(table, *row) for row in db.execute(f'SELECT * FROM "{table}"')
-        )
+        rows = db.execute(f'SELECT * FROM "{table}"')
+        total += sum(_hash(table, *row) for row in rows)
     return _packed(total)
 
 

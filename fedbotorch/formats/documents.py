@@ -1,17 +1,19 @@
-"""JSON and TOML documents, within the limit on nesting."""
+"""Reads text, JSON and TOML, within the limits on size and nesting."""
 
 import inspect
 import json
+import os
 import re
 import reprlib
 import tomllib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from fedbotorch import checks as check
-from fedbotorch.errors import FormatError
-from fedbotorch.formats.text import as_text
+from fedbotorch.errors import ArgumentError, FormatError
 
 T = TypeVar("T")
 
@@ -21,16 +23,54 @@ _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{check.MAX_NESTING}}}")
 # Python reads such an integer in any base but ten, and then cannot print it.
 _LONG_INTEGER = re.compile(r"\b0[xob]\w{1000}")
+# Finding a signature takes longer than reading a small message.
+_signature = lru_cache(maxsize=64)(inspect.signature)
+
+
+@contextmanager
+def prefix_errors(place: object) -> Iterator[None]:
+    """Prefix any `ArgumentError` from the block with `place`, such as a path."""
+    try:
+        yield
+    except ArgumentError as error:
+        raise FormatError(f"{place}: {error}") from None
+
+
+def read_text(path: str | os.PathLike[str], limit: int = check.MAX_FILE_BYTES) -> str:
+    """Return the text of a file of at most `limit` bytes."""
+    path = check.path("path", path)
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise FormatError(f"cannot read {path}: {error.strerror}") from None
+    with prefix_errors(path):
+        return as_text(content, limit)
+
+
+def as_text(content: str | bytes, limit: int) -> str:
+    """Decode UTF-8, or the UTF-16 that Windows tools write, and drop a BOM."""
+    if not isinstance(content, str | bytes):
+        check.refuse("text", "a str or bytes", content)
+    if len(content) > limit:
+        raise FormatError(f"it is larger than the limit of {limit // 10**6} MB")
+    if isinstance(content, str):
+        content = content.encode(errors="backslashreplace")
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise FormatError(f"line {line} is not UTF-8; save the file as UTF-8") from None
 
 
 def parse_json(text: str | bytes, limit: int) -> dict[str, Any]:
-    """The object in at most `limit` bytes of JSON."""
+    """Parse a JSON object of at most `limit` bytes."""
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     return _parsed("JSON", decoder.decode, as_text(text, limit))
 
 
 def parse_toml(text: str | bytes, limit: int) -> dict[str, Any]:
-    """The table in at most `limit` bytes of TOML."""
+    """Parse a TOML table of at most `limit` bytes."""
     text = as_text(text, limit)
     if _DEEP_KEY.search(text):
         raise FormatError(_TOO_DEEP)
@@ -59,7 +99,7 @@ def keywords_for(build: Callable[..., object], table: object) -> dict[str, Any]:
     """
     if not isinstance(table, dict):
         raise FormatError(f"expected keys with values, got {reprlib.repr(table)}")
-    parameters = inspect.signature(build).parameters
+    parameters = _signature(build).parameters
     for key in table:
         check.one_of("each key", key, parameters)
     required = [name for name, each in parameters.items() if each.default is each.empty]

@@ -1,4 +1,4 @@
-"""Tables on their way out: to a CSV file, pandas, a terminal or a notebook."""
+"""Exports tables to a CSV file, pandas, a terminal or a notebook."""
 
 import csv
 import html
@@ -13,7 +13,7 @@ from fedbotorch.errors import StorageError
 if TYPE_CHECKING:
     import pandas as pd
 
-# Apostrophes before it count too, so that adding one can be undone.
+# A formula after apostrophes matches too, so that escaping can always be undone.
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 
@@ -26,8 +26,8 @@ def write_csv(
             "w", newline="", encoding="utf-8", errors="backslashreplace"
         ) as file:
             writer = csv.writer(file)
-            writer.writerow(map(_as_text, header))
-            writer.writerows(map(_as_text, row) for row in rows)
+            writer.writerow(map(_escape_formula, header))
+            writer.writerows(map(_escape_formula, row) for row in rows)
     except OSError as error:
         raise StorageError(f"cannot write {path}: {error.strerror}") from None
 
@@ -53,7 +53,7 @@ def text_table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def html_table(rows: Sequence[Sequence[str]]) -> str:
-    """The first row is the header."""
+    """Format rows as an HTML table, with the first row as its header."""
 
     def line(tag: str, row: Sequence[str]) -> str:
         cells = "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in row)
@@ -63,11 +63,11 @@ def html_table(rows: Sequence[Sequence[str]]) -> str:
     return f"<table><thead>{line('th', rows[0])}</thead><tbody>{body}</tbody></table>"
 
 
-def _as_text(value: Any) -> Any:
+def _escape_formula(value: Any) -> Any:
     """Keep a spreadsheet from running a name as a formula."""
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def unprotected(text: str) -> str:
-    """A cell without the apostrophe that `write_csv` may have put before it."""
+    """Remove the apostrophe that `write_csv` may have put before a cell."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text

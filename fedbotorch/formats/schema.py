@@ -1,17 +1,9 @@
-"""The keys and types of a document. Import it late: pydantic takes time to load."""
+"""A strict pydantic base class. Import it lazily, since pydantic is slow to load."""
 
 import reprlib
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    GetPydanticSchema,
-    ValidationError,
-    model_validator,
-)
-from pydantic_core.core_schema import custom_error_schema
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from fedbotorch import checks as check
 from fedbotorch.errors import FormatError
@@ -21,22 +13,10 @@ T = TypeVar("T")
 ListOf = Annotated[list[T], Field(fail_fast=True)]
 
 
-def worded(requirement: str) -> GetPydanticSchema:
-    """An annotation: refuse any other value once, as "... must be `requirement`"."""
-    message = f"must be {requirement}"
-    return GetPydanticSchema(
-        lambda kind, schema_of: custom_error_schema(
-            schema_of(kind), "worded", custom_error_message=message
-        )
-    )
-
-
 class Schema(BaseModel):
     """A table with exactly these keys, whose values are never converted."""
 
     model_config = ConfigDict(strict=True, defer_build=True)
-    # Whether its values must stay out of errors.
-    is_secret: ClassVar[bool] = False
 
     @model_validator(mode="before")
     @classmethod
@@ -52,15 +32,15 @@ class Schema(BaseModel):
         try:
             return cls.model_validate(table)
         except ValidationError as error:
-            raise FormatError(_described(error.errors()[0], cls.is_secret)) from None
+            raise FormatError(_described(error.errors()[0])) from None
 
     def given(self) -> dict[str, Any]:
-        """The keys and values, less the optional ones that are None."""
+        """Return the keys and values, without the optional ones that are None."""
         fields = type(self).model_fields
         return {k: v for k, v in self if v is not None or fields[k].is_required()}
 
 
-def _described(error: Any, is_secret: bool) -> str:
+def _described(error: Any) -> str:
     parts = (f"[{p}]" if isinstance(p, int) else f".{p[:40]}" for p in error["loc"])
     place = "".join(parts).removeprefix(".")
     if error["type"] == "missing":
@@ -71,6 +51,4 @@ def _described(error: Any, is_secret: bool) -> str:
         most, found = error["ctx"]["max_length"], len(error["input"])
         return f"the number of {place} must be at most {most:,}, got {found}"
     requirement = error["msg"].replace("Input should", "must", 1)
-    found = error["input"]
-    shown = f"a {type(found).__name__}" if is_secret else reprlib.repr(found)
-    return f"{place} {requirement}, got {shown}"
+    return f"{place} {requirement}, got {reprlib.repr(error['input'])}"

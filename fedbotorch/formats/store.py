@@ -1,12 +1,13 @@
-"""SQLite files that say what they are, migrate, notice damage, and survive a kill."""
+"""SQLite stores with a kind, a format version, migrations and a checksum."""
 
 import json
 import os
 import sqlite3
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,37 +16,31 @@ from typing import Any
 from fedbotorch import checks as check
 from fedbotorch.errors import StorageError
 from fedbotorch.formats import checksums
-from fedbotorch.formats.connection import (
-    begin,
-    connected,
-    copied,
-    damaged,
-    is_read_only,
-    patiently,
-    translating,
-)
 
 PathLike = str | os.PathLike[str]
 Database = sqlite3.Connection
 Step = str | Callable[[Database], None]
-"""Statements with semicolons between them, or a function. Neither may commit."""
+"""A migration: SQL statements separated by semicolons, or a function. Never commit."""
 
 # SQLite's application ids, "FBTt", "FBTs", "FBTl", "FBTa" and "FBTh".
-_KINDS = {
-    0x46425474: "tuner store",
-    0x46425473: "server store",
-    0x4642546C: "ledger",
-    0x46425461: "agent store",
-    0x46425468: "holder store",
+_IDS = {
+    "tuner store": 0x46425474,
+    "server store": 0x46425473,
+    "ledger": 0x4642546C,
+    "agent store": 0x46425461,
+    "holder store": 0x46425468,
 }
-_IDS = {kind: number for number, kind in _KINDS.items()}
 _READ, _WRITE = "BEGIN", "BEGIN IMMEDIATE"
 _FACTS = "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
+# A worker holds the lock while it chooses a point, and others may be in the queue.
+_LOCK_TIMEOUT_SECONDS = 600
+# SQLite ignores Ctrl-C while it waits, so it waits only this long at a time.
+_WAIT_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A kind of store, and the numbered steps that make its tables.
+    """A kind of store, and the migration steps that make its tables.
 
     Step n takes a store from version n - 1 to version n. A new store goes through all
     of them, as an old one does, so a released step never changes: add another.
@@ -63,7 +58,7 @@ class Layout:
 
 
 class Store:
-    """A store in a file, or in memory if `path` is None. Begin with `opening`.
+    """A store in a file, or in memory if `path` is None. Call `opening` first.
 
     A file is open only during a transaction, so threads and forks share nothing, and
     there is nothing to close.
@@ -72,96 +67,99 @@ class Store:
     def __init__(self, path: PathLike | None, layout: Layout) -> None:
         self.path = None if path is None else check.path("storage", path).resolve()
         self._layout, self._lock = layout, threading.RLock()
-        self._sound: tuple[int, ...] | None = None
+        # The file's `_stamp` when it was last known to be undamaged.
+        self._verified: tuple[int, ...] | None = None
         if self.path is None:
             self._memory = sqlite3.connect(
                 ":memory:", isolation_level=None, check_same_thread=False
             )
             weakref.finalize(self, self._memory.close)
-        else:
-            _check_place(self.path)
+            return
+        with _storage_errors(self):
+            if not (folder := self.path.parent).is_dir():
+                raise StorageError(f"cannot make {self}: there is no folder {folder}")
+            # SQLite would take a file of one byte for an empty one, and overwrite it.
+            if self.path.is_file() and self.path.stat().st_size == 1:
+                raise StorageError(f"{self} is not a store that fedbotorch made")
 
     def __str__(self) -> str:
         return str(self.path or "the store in memory")
 
     @property
     def is_read_only(self) -> bool:
-        return self.path is not None and is_read_only(self.path)
+        if self.path is None or not self.path.is_file():
+            return False
+        # A write needs the folder too, for its journal.
+        return not all(os.access(p, os.W_OK) for p in (self.path, self.path.parent))
 
-    @contextmanager
-    def opening(self) -> Iterator[Database]:
-        """`writing`, after a missing store is made or an older one migrated.
+    def opening(self) -> AbstractContextManager[Database]:
+        """Begin a write transaction that first creates or migrates the store.
 
-        All of that is one transaction with the block. So a kill leaves the file as it
-        was, and so does a block that finds it to be someone else's. If the file is
-        read-only, what the block writes is dropped.
+        A crash leaves the file as it was, and so does a block that raises because the
+        store is someone else's. If the file is read-only, the writes are dropped.
         """
-        with self._transaction(_WRITE, is_opening=True) as db:
-            yield db
+        return self._transaction(_WRITE, is_opening=True)
 
     def reading(self) -> AbstractContextManager[Database]:
-        """One consistent view."""
+        """Begin a read transaction, which sees one consistent state."""
         return self._transaction(_READ)
 
     def writing(self) -> AbstractContextManager[Database]:
-        """The only writer. All of it is on disk when the block ends, or none is."""
+        """Begin the only write transaction. It reaches the disk whole or not at all."""
         return self._transaction(_WRITE)
 
     @contextmanager
-    def _transaction(
-        self, statement: str, is_opening: bool = False
-    ) -> Iterator[Database]:
-        is_copy = self.is_read_only
-        with self._lock, translating(self), self._connection(is_copy, is_opening) as db:
+    def _transaction(self, begin: str, is_opening: bool = False) -> Iterator[Database]:
+        path, layout, is_copy = self.path, self._layout, self.is_read_only
+        is_summed = path and begin == _WRITE and layout.has_checksum(layout.version)
+        connection: AbstractContextManager[Database]
+        if path is None:
+            connection = nullcontext(self._memory)
+        elif is_copy:
+            connection = _copy_in_memory(path)
+        else:
+            connection = _connect(path, "rwc" if is_opening else "rw")
+        with self._lock, _storage_errors(self), connection as db:
             # An interrupt can land before the clean-up of the last transaction.
             db.rollback()
             try:
-                begin(db, statement)
+                _begin(db, begin)
                 self._prepare(db, may_migrate=is_opening or is_copy)
-                changes, before = self._changes(db, statement), db.total_changes
-                yield db
+                with checksums.updating(db) if is_summed else nullcontext():
+                    before = db.total_changes
+                    yield db
                 if is_copy and not is_opening and db.total_changes > before:
                     raise StorageError(
                         f"cannot write {self}: it or its folder is read-only"
                     )
-                if changes:
-                    changes.save()
-                patiently(db, "ROLLBACK" if statement == _READ else "COMMIT")
-                self._sound = self._stamp()
+                _execute(db, "ROLLBACK" if begin == _READ else "COMMIT")
+                self._verified = self._stamp()
             finally:
                 db.rollback()
 
-    def _connection(
-        self, is_copy: bool, is_opening: bool
-    ) -> AbstractContextManager[Database]:
-        if self.path is None:
-            return nullcontext(self._memory)
-        if is_copy:
-            return copied(self.path)
-        return connected(self.path, "rwc" if is_opening else "rw")
-
-    def _changes(self, db: Database, statement: str) -> checksums.Changes | None:
-        is_kept = self.path and self._layout.has_checksum(self._layout.version)
-        return checksums.Changes(db) if is_kept and statement != _READ else None
-
     def _prepare(self, db: Database, may_migrate: bool) -> None:
-        """Refuse what is damaged or someone else's, and bring the rest up to date."""
-        layout = self._layout
-        if may_migrate and _is_blank(db):
-            self._create(db)
-            version = 0
+        """Create a blank store, verify any other, and run the missing migrations."""
+        layout, version = self._layout, 0
+        if not (may_migrate and _is_blank(db)):
+            version = self._verify(db)
         else:
-            version = self._version(db)
-            # Reading all of it is slow, so a file is checked only when it has changed.
-            if self._stamp() != self._sound:
-                self._check(db, version)
+            if self.path is not None and not self.is_read_only:
+                # It will hold scores or updates, which are what the noise protects.
+                self.path.chmod(0o600)
+            db.execute(f"PRAGMA application_id = {_IDS[layout.kind]}")
+            db.execute(_FACTS)
         if version == layout.version:
             return
         # A backup may have replaced the file since it was opened.
         if not may_migrate:
             raise StorageError(f"{self} was replaced by an older file; open it again")
         for number, step in enumerate(layout.steps[version:], version + 1):
-            _take(step, db)
+            if callable(step):
+                step(db)
+            else:
+                # `executescript` would commit first.
+                for statement in step.split(";"):
+                    db.execute(statement)
             db.execute(f"PRAGMA user_version = {number}")
         if layout.has_checksum(layout.version):
             checksums.renew(db)
@@ -172,25 +170,8 @@ class Store:
         found = self.path.stat()
         return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
-    def _check(self, db: Database, version: int) -> None:
-        assert self.path is not None
-        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-        if self.path.stat().st_size < db.execute(query).fetchone()[0]:
-            raise damaged(self, "its end is missing")
-        if db.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
-            raise damaged(self, "SQLite finds its tables inconsistent")
-        if self._layout.has_checksum(version) and not checksums.holds(db):
-            raise damaged(self, "its content does not match its checksum")
-
-    def _create(self, db: Database) -> None:
-        if self.path is not None and not self.is_read_only:
-            # It will hold scores or updates, which are what the noise protects.
-            self.path.chmod(0o600)
-        db.execute(f"PRAGMA application_id = {_IDS[self._layout.kind]}")
-        db.execute(_FACTS)
-
-    def _version(self, db: Database) -> int:
-        """The file's, unless this release cannot read it."""
+    def _verify(self, db: Database) -> int:
+        """Return the format version. Refuse a damaged, newer or other kind of store."""
         if (kind := _kind(db, self)) != self._layout.kind:
             raise StorageError(f"{self} is a {kind}, not a {self._layout.kind}")
         (version,) = db.execute("PRAGMA user_version").fetchone()
@@ -200,33 +181,43 @@ class Store:
                 f"version {self._layout.version}; upgrade fedbotorch"
             )
         if version < 1:
-            raise damaged(self, f"its format version is {version}")
+            raise _damaged(self, f"its format version is {version}")
+        # Reading all of it is slow, so a file is checked only when it has changed.
+        if self.path is None or self._stamp() == self._verified:
+            return version
+        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        if self.path.stat().st_size < db.execute(query).fetchone()[0]:
+            raise _damaged(self, "its end is missing")
+        if db.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
+            raise _damaged(self, "SQLite finds its tables inconsistent")
+        if self._layout.has_checksum(version) and not checksums.holds(db):
+            raise _damaged(self, "its content does not match its checksum")
         return version
 
 
 def kind_of(path: PathLike) -> str:
-    """What an existing file is, such as "tuner store" or "ledger"."""
+    """Return the kind of an existing store, such as "tuner store" or "ledger"."""
     path = check.path("path", path)
     if not path.exists():
         raise StorageError(f"{path} does not exist")
-    with translating(path), connected(path.resolve(), "rw") as db:
+    with _storage_errors(path), _connect(path.resolve(), "rw") as db:
         return _kind(db, path)
 
 
 def existing(path: PathLike, layout: Layout) -> Store:
-    """A store whose file must be there already."""
+    """Return the store at `path`, which must exist already."""
     kind_of(path)
     return Store(path, layout)
 
 
 def fact(db: Database, name: str) -> Any:
-    """A value from the table of facts that every store has, or None."""
+    """Return a value from the key-value table that every store has, or None."""
     row = db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
     return row and json.loads(row[0])
 
 
 def set_facts(db: Database, **facts: Any) -> None:
-    """Storing a value that is there already is no write."""
+    """Store values in the key-value table. An unchanged value causes no write."""
     db.executemany(
         "INSERT INTO facts (name, value) VALUES (?, ?) ON CONFLICT DO UPDATE "
         "SET value = excluded.value WHERE value != excluded.value",
@@ -235,17 +226,8 @@ def set_facts(db: Database, **facts: Any) -> None:
 
 
 def now() -> str:
-    """The time in UTC, in ISO 8601."""
+    """Return the time in UTC, in ISO 8601."""
     return datetime.now(UTC).isoformat(timespec="seconds")
-
-
-def _take(step: Step, db: Database) -> None:
-    if callable(step):
-        step(db)
-        return
-    # `executescript` would commit first.
-    for statement in step.split(";"):
-        db.execute(statement)
 
 
 def _is_blank(db: Database) -> bool:
@@ -253,17 +235,65 @@ def _is_blank(db: Database) -> bool:
     return not number and not db.execute("SELECT 1 FROM sqlite_master").fetchone()
 
 
-def _check_place(path: Path) -> None:
-    with translating(path):
-        if not path.parent.is_dir():
-            raise StorageError(f"cannot make {path}: there is no folder {path.parent}")
-        # SQLite would take a file of one byte for an empty one, and overwrite it.
-        if path.is_file() and path.stat().st_size == 1:
-            raise StorageError(f"{path} is not a store that fedbotorch made")
-
-
 def _kind(db: Database, place: object) -> str:
-    (number,) = patiently(db, "PRAGMA application_id").fetchone()
-    if number not in _KINDS:
-        raise StorageError(f"{place} is not a store that fedbotorch made")
-    return _KINDS[number]
+    (found,) = _execute(db, "PRAGMA application_id").fetchone()
+    for kind, number in _IDS.items():
+        if number == found:
+            return kind
+    raise StorageError(f"{place} is not a store that fedbotorch made")
+
+
+@contextmanager
+def _connect(path: Path, mode: str) -> Iterator[Database]:
+    address = f"{path.as_uri()}?mode={mode}"
+    db = sqlite3.connect(address, _WAIT_SECONDS, isolation_level=None, uri=True)
+    with closing(db):
+        # EXTRA also syncs the folder, so that a power cut cannot undo a commit.
+        _execute(db, "PRAGMA synchronous = EXTRA")
+        _execute(db, "PRAGMA fullfsync = ON")
+        _execute(db, "PRAGMA secure_delete = ON")
+        # The checksum's triggers need no file, and must see the rows that are replaced.
+        _execute(db, "PRAGMA temp_store = MEMORY")
+        _execute(db, "PRAGMA recursive_triggers = ON")
+        yield db
+
+
+@contextmanager
+def _copy_in_memory(path: Path) -> Iterator[Database]:
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as copy:
+        with _connect(path, "ro") as db:
+            _begin(db, _READ)
+            db.backup(copy)
+        yield copy
+
+
+def _begin(db: Database, statement: str) -> None:
+    """Begin a transaction and take its lock, so that no later statement waits."""
+    _execute(db, statement)
+    _execute(db, "SELECT 1 FROM sqlite_master").fetchall()
+
+
+def _execute(db: Database, statement: str) -> sqlite3.Cursor:
+    """Run a statement, and retry it while another process holds the lock."""
+    deadline = time.monotonic() + _LOCK_TIMEOUT_SECONDS
+    while True:
+        try:
+            return db.execute(statement)
+        except sqlite3.OperationalError as error:
+            is_busy = error.sqlite_errorname == "SQLITE_BUSY"
+            if not is_busy or time.monotonic() > deadline:
+                raise
+
+
+@contextmanager
+def _storage_errors(place: object) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise StorageError(f"cannot use {place}: {error}") from error
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise _damaged(place, "it holds text that cannot be read") from error
+
+
+def _damaged(place: object, how: str) -> StorageError:
+    return StorageError(f"{place} is damaged: {how}. Restore it from a backup")

@@ -1,4 +1,4 @@
-"""CSV files as people type them and spreadsheets save them."""
+"""Reads CSV files and numbers, as people type them and spreadsheets save them."""
 
 import csv
 import io
@@ -14,13 +14,16 @@ from dataclasses import dataclass
 
 from fedbotorch import checks as check
 from fedbotorch.errors import FormatError
+from fedbotorch.formats.documents import prefix_errors, read_text
 from fedbotorch.formats.export import unprotected
-from fedbotorch.formats.numbers import decimal_mark_of, parse_number
-from fedbotorch.formats.text import naming, read_text
 
 Spellings = Mapping[str, Sequence[str]]
 """For each column, the names that a header may give it, the preferred first."""
 
+_DECIMAL = re.compile(r"[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?")
+# 1,234 or 1.234 may be a decimal, or have a thousands separator.
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'’\s])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _SPLIT_DECIMAL = re.compile(r"[+-]?\d+,\d+(?:[eE][+-]?\d+)?")
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 100
@@ -34,20 +37,42 @@ class Row:
     Attributes:
         place: The file and the line, for messages.
         cells: The text under each column that was asked for, stripped.
-        decimal_mark: The file's, or "" if it leaves that open.
+        decimal_mark: The file's decimal mark, or "" if it mixes both.
     """
 
     place: str
     cells: dict[str, str]
     decimal_mark: str
 
-    def naming(self) -> AbstractContextManager[None]:
-        """Put this row's file and line before any refusal from inside."""
-        return naming(self.place)
+    def prefix_errors(self) -> AbstractContextManager[None]:
+        """Prefix any `ArgumentError` from the block with this row's file and line."""
+        return prefix_errors(self.place)
 
     def number(self, column: str) -> float:
-        """The cell as a number, which may be NaN or infinite. Call it in `naming`."""
+        """Parse the cell as a number, which may be NaN or infinite."""
         return parse_number(column, self.cells[column], self.decimal_mark)
+
+
+def parse_number(name: str, text: str, decimal_marks: str = ".,") -> float:
+    """Parse a number with a decimal point or comma. It may be NaN or infinite.
+
+    Args:
+        decimal_marks: The marks with which 1,234 or 1.234 is read as a decimal. With
+            any other mark such a number is refused.
+    """
+    digits = text.replace("−", "-")
+    if ambiguous := _AMBIGUOUS.fullmatch(digits):
+        if ambiguous[1] not in decimal_marks:
+            raise FormatError(
+                f"{name} is {digits!r}, which may be a decimal or a whole number; "
+                "use one decimal mark in the file, and no thousands separator"
+            )
+    elif grouped := _GROUPED.fullmatch(digits):
+        digits = digits.replace(grouped[1], "")
+    try:
+        return float(digits.replace(",", "."))
+    except ValueError:
+        check.refuse(name, "a number", text)
 
 
 def read_table(
@@ -57,33 +82,33 @@ def read_table(
     optional: Spellings | None = None,
     max_rows: int = sys.maxsize,
 ) -> Iterator[Row]:
-    """The rows under the first line that names all of `columns`.
+    """Yield the rows under the first line that names all of `columns`.
 
     Case and spacing in the header do not matter. Other columns, the lines above the
-    header and empty rows are passed over.
+    header and empty rows are skipped.
 
     Args:
         optional: Columns that a row has only if the header names them.
     """
     text = read_text(path)
     spelled = columns if isinstance(columns, Mapping) else {c: [c] for c in columns}
-    with naming(path):
+    with prefix_errors(path):
         delimiter, header_line, header = _header(text, spelled)
-        places = _places(spelled, optional or {}, header, header_line)
+        indices = _column_indices(spelled, optional or {}, header, header_line)
     width = max(index for index, name in enumerate(header) if name) + 1
-    last = max(places[column] for column in spelled)
+    last = max(indices[column] for column in spelled)
 
     def is_misaligned(cells: list[str]) -> bool:
         if len(cells) <= last or any(cells[width:]):
             return True
-        # A decimal comma would move the later cells along, an empty one off the end.
+        # An unquoted decimal comma splits a cell, even if the extra cell is empty.
         pairs = map(",".join, itertools.pairwise(cells[: last + 2]))
         is_long = delimiter == "," and len(cells) > len(header)
         return is_long and any(map(_SPLIT_DECIMAL.fullmatch, pairs))
 
     def body() -> Iterator[tuple[int, dict[str, str]]]:
         count = itertools.count(1)
-        with naming(path):
+        with prefix_errors(path):
             for line, cells in _records(text, delimiter):
                 if line <= header_line or not any(cells) or cells == header:
                     continue
@@ -96,18 +121,14 @@ def read_table(
                     raise FormatError(
                         f"it has more than the limit of {max_rows:,} rows"
                     )
-                yield (
-                    line,
-                    {c: cells[at] for c, at in places.items() if at < len(cells)},
-                )
+                yield line, {c: cells[i] for c, i in indices.items() if i < len(cells)}
 
-    # Without a clear case, commas between cells suggest points within them.
-    mark = _decimal_mark(body(), default="," if delimiter == ";" else ".")
+    mark = _decimal_mark((c for _, row in body() for c in row.values()), delimiter)
     return (Row(f"{path}, line {line}", cells, mark) for line, cells in body())
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each record, with the number of its first line."""
+    """Yield each record with the number of its first line."""
     lines = io.StringIO(text, newline="")
     # Unless strict, a quote that is never closed swallows the rows after it.
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -123,7 +144,7 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def folded(text: str) -> str:
-    """Text without its case, its outer spaces, or its way of composing accents."""
+    """Normalise case, outer spaces and accents, so that texts can be compared."""
     return unicodedata.normalize("NFKC", text).strip().casefold()
 
 
@@ -132,7 +153,7 @@ def _key(name: str) -> str:
 
 
 def _header(text: str, columns: Spellings) -> tuple[str, int, list[str]]:
-    """The delimiter, and the line and cells that name the most of `columns`."""
+    """Return the delimiter, line number and cells of the best match for `columns`."""
     wanted = [set(map(_key, spellings)) for spellings in columns.values()]
     most, nearest = 0, (",", 1, list[str]())
     for delimiter in _DELIMITERS:
@@ -150,7 +171,7 @@ def _header(text: str, columns: Spellings) -> tuple[str, int, list[str]]:
     return nearest
 
 
-def _places(
+def _column_indices(
     columns: Spellings, optional: Spellings, header: list[str], line: int
 ) -> dict[str, int]:
     names, owners = list(map(unprotected, header)), dict[int, str]()
@@ -164,24 +185,26 @@ def _places(
                 f"the header on line {line} has one column for {owner!r} and {column!r}"
             )
     for column, spellings in optional.items():
-        for place in [
-            p for s in spellings for p in _matches([s], names) if p not in owners
-        ][:1]:
-            owners[place] = column
-    return {column: place for place, column in owners.items()}
+        matches = (index for each in spellings for index in _matches([each], names))
+        if free := [index for index in matches if index not in owners]:
+            owners[free[0]] = column
+    return {column: index for index, column in owners.items()}
 
 
 def _matches(spellings: Sequence[str], header: list[str]) -> list[int]:
-    """The places of the first spelling that the header has, exactly or else nearly."""
+    """Return the indices of the first spelling in the header, exact or else loose."""
     for form in (str, _key):
         names = list(map(form, header))
         for spelling in map(form, spellings):
             if spelling in names:
-                return [place for place, name in enumerate(names) if name == spelling]
+                return [index for index, name in enumerate(names) if name == spelling]
     return []
 
 
-def _decimal_mark(rows: Iterator[tuple[int, dict[str, str]]], default: str) -> str:
-    cells = (cell for _, row in rows for cell in row.values())
-    marks = set(filter(None, map(decimal_mark_of, cells)))
+def _decimal_mark(cells: Iterator[str], delimiter: str) -> str:
+    """Return the decimal mark of the unambiguous cells, or "" if they disagree."""
+    decimals = filter(None, map(_DECIMAL.fullmatch, cells))
+    marks = {match[1] for match in decimals if not _AMBIGUOUS.fullmatch(match[0])}
+    # Spreadsheets that write decimal commas separate their cells with semicolons.
+    default = "," if delimiter == ";" else "."
     return "" if len(marks) > 1 else next(iter(marks), default)

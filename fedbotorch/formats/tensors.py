@@ -1,4 +1,4 @@
-"""Tensors as a store holds them."""
+"""Converts tensors to and from the bytes that a store holds."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from fedbotorch.errors import StorageError
 
 
 def pack(values: Tensor | Sequence[float]) -> bytes:
-    """Little-endian float64, exactly."""
+    """Return the values as little-endian float64, with no rounding."""
     on_host = values.cpu().numpy() if isinstance(values, Tensor) else values
     return np.asarray(on_host, dtype="<f8").tobytes()
 

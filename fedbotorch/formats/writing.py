@@ -1,4 +1,4 @@
-"""Writing a file: it appears whole or not at all, and replaces none unasked."""
+"""Writes files atomically, and overwrites one only when forced to."""
 
 import os
 import secrets
@@ -27,8 +27,8 @@ def check_target(path: Path | None, text: str | None = None, *, force: bool) -> 
     Call it before a step that cannot be undone.
 
     Args:
-        text: What will be written, if known. A file that holds just that is no loss,
-            so a command can be run again.
+        text: What will be written, if known. A file with exactly this text may be
+            overwritten, so that a command can be run again.
     """
     if path is None:
         return
@@ -49,7 +49,7 @@ def check_target(path: Path | None, text: str | None = None, *, force: bool) -> 
 
 
 def write(path: Path, text: str, *, force: bool, secret: bool = False) -> None:
-    """Only its owner can read a `secret` file."""
+    """Write `text` atomically. Only its owner can read a `secret` file."""
     check_target(path, text, force=force)
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".fedbotorch-{secrets.token_hex(8)}")

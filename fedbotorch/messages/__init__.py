@@ -1,7 +1,4 @@
-"""What passes between the parties: JSON, never pickle.
-
-torch and pydantic load only when a message is read.
-"""
+"""The JSON messages between the parties. Only reading a tensor imports torch."""
 
 from fedbotorch.messages.base import Message, digest_of, read_message, text_of
 from fedbotorch.messages.plain import Broadcast, SimulatedBroadcast, Update

@@ -1,40 +1,36 @@
-"""The messages of a secure sum. Holders are always in the order of their names."""
+"""The messages of a secure sum. Holders are always sorted by name."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
 
 from fedbotorch import checks as check
-from fedbotorch.messages.base import Message
+from fedbotorch.messages.base import Message, Record
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Envelope(Message):
-    """A site's update for a round, split and sealed. Anyone may see it.
+    """A site's update, split into one encrypted share per holder. Anyone may see it.
 
     Attributes:
         site: The sender's name on the roster.
         round: The round, from 0.
-        fingerprint: Its federation's.
+        fingerprint: The federation's fingerprint.
     """
 
     _KIND = "envelope"
 
     site: str
-    shares: tuple[bytes, ...] = field(repr=False)
+    shares: tuple[bytes, ...] = field(
+        repr=False, metadata={"max_length": check.MAX_HOLDERS}
+    )
     signature: bytes = field(repr=False)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check_kinds(self, site=str, signature=bytes)
-        check.settle(self, shares=each_of("shares", self.shares, bytes))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Share:
-    """What one holder gets of an envelope.
+class Share(Record):
+    """The part of an envelope that goes to one holder.
 
     Attributes:
-        hashes: Those of all the envelope's shares, which `signature` covers.
+        hashes: The hashes of all the envelope's shares, which `signature` covers.
     """
 
     site: str
@@ -42,34 +38,23 @@ class Share:
     hashes: bytes
     signature: bytes
 
-    def __post_init__(self) -> None:
-        _check_kinds(self, site=str, sealed=bytes, hashes=bytes, signature=bytes)
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Request(Message):
     """What the server sends to one holder: its share of each envelope of a round.
 
     Attributes:
-        holder: Whom it is for.
+        holder: The recipient's name.
         round: The round, from 0.
-        fingerprint: Its federation's.
+        fingerprint: The federation's fingerprint.
     """
 
     _KIND = "request"
 
     holder: str
-    shares: tuple[Share, ...] = field(repr=False)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check_kinds(self, holder=str)
-        check.settle(self, shares=each_of("shares", self.shares, Share))
-
-    @classmethod
-    def _of(cls, content: dict[str, Any]) -> Self:
-        shares = tuple(Share(**each.given()) for each in content.pop("shares"))
-        return cls(shares=shares, **content)
+    shares: tuple[Share, ...] = field(
+        repr=False, metadata={"max_length": check.MAX_SECURE_SITES}
+    )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -79,7 +64,7 @@ class Answer(Message):
     Attributes:
         holder: The sender's name.
         round: The round, from 0.
-        fingerprint: Its federation's.
+        fingerprint: The federation's fingerprint.
     """
 
     _KIND = "answer"
@@ -88,17 +73,3 @@ class Answer(Message):
     listing: bytes = field(repr=False)
     total: bytes = field(repr=False)
     signature: bytes = field(repr=False)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check_kinds(self, holder=str, listing=bytes, total=bytes, signature=bytes)
-
-
-def each_of(name: str, items: object, kind: type) -> tuple[Any, ...]:
-    listed = check.ordered(name, items)
-    return tuple(check.secret(f"each of {name}", item, kind) for item in listed)
-
-
-def _check_kinds(message: object, **kinds: type) -> None:
-    for name, kind in kinds.items():
-        check.instance(name, getattr(message, name), kind)

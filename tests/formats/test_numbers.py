@@ -1,7 +1,7 @@
 import pytest
 
 import fedbotorch as fb
-from fedbotorch.formats.numbers import parse_number
+from fedbotorch.formats.table import parse_number
 
 
 @pytest.mark.parametrize(
