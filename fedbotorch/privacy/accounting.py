@@ -1,7 +1,7 @@
-"""Between noise and ε for the Gaussian mechanism.
+"""Converts between the noise and the ε of the Gaussian mechanism.
 
 Releases with no subsampling have a closed form. All other bounds come from Opacus,
-which takes seconds to import, so that waits until it is needed.
+which takes seconds to import, so it is imported only when needed.
 """
 
 import logging
@@ -25,7 +25,7 @@ _FAR = 40.0
 # The closed form is a difference of close numbers. This share of δ covers its rounding.
 _ROUNDING = 1e-7
 
-# Runs of like releases: their noise multiplier, their sample rate, and how many.
+# Groups of identical releases, as (noise multiplier, sample rate, count).
 History = tuple[tuple[float, float, int], ...]
 
 
@@ -37,12 +37,12 @@ def epsilon(
     *,
     accountant: str = "rdp",
 ) -> float:
-    """The ε that `rounds` releases cost. It is never negative.
+    """Return the ε that `rounds` releases cost. It is never negative.
 
     Args:
         noise_multiplier: The noise's standard deviation over the sensitivity.
         sample_rate: The chance that a site's update is used in a round.
-        rounds: The number of releases. None cost 0.
+        rounds: The number of releases. Zero releases cost 0.
         delta: The δ of the (ε, δ) guarantee.
         accountant: `"rdp"` (Rényi DP), `"exact"` (the true ε at a sample rate of 1,
             and `"rdp"` at any other), `"prv"` (nearly exact at any rate, and slower)
@@ -67,7 +67,7 @@ def noise_multiplier(
     *,
     accountant: str = "rdp",
 ) -> float:
-    """The least noise, to 0.01%, with which `rounds` releases cost at most `epsilon`.
+    """Return the least noise, to 0.01%, that keeps `rounds` releases within `epsilon`.
 
     The other arguments are those of `fedbotorch.privacy.epsilon`.
     """
@@ -88,7 +88,7 @@ def _checked(
 
 @lru_cache(maxsize=1024)
 def composed(history: History, delta: float, accountant: str) -> float:
-    """The ε of all the releases in `history` together."""
+    """Return the ε of all the releases in `history` together."""
     if not history:
         return 0.0
     if min(noise for noise, _, _ in history) < _MIN_NOISE:
@@ -128,7 +128,7 @@ def _calibrate(
     noise = brentq(
         lambda z: math.log1p(cost(z)) - math.log1p(target), low, high, rtol=2e-5
     )
-    # The root may lie on either side, and only one keeps the promise.
+    # The root may lie on either side, and only one is within the budget.
     while cost(noise) > target:
         noise *= 1 + 4e-5
     return float(noise)
@@ -136,7 +136,7 @@ def _calibrate(
 
 @cache
 def _opacus() -> ModuleType:
-    """Its accountants. A bare import would give the root logger a handler."""
+    """Import Opacus's accountants, and keep it from adding a root logging handler."""
     placeholder = logging.NullHandler()
     logging.root.addHandler(placeholder)
     try:
@@ -176,16 +176,16 @@ def _rdp(history: History, delta: float) -> float:
 
 
 def _prv(history: History, delta: float) -> float:
-    """The PRV bound, or the RDP bound where that is lower or PRV has no answer."""
+    """Return the PRV bound, or the RDP bound if that is lower or PRV has no answer."""
     ceiling = _rdp(history, delta)
     if ceiling <= 0:
         return ceiling
     error = min(0.01, ceiling / 50)
     # Opacus's grid spans a little more than ±ε, and it takes exp() of each point.
-    reach = _rdp(history, delta / 4000) + 3
+    extent = _rdp(history, delta / 4000) + 3
     rounds = sum(rounds for _, _, rounds in history)
     mesh = error / math.sqrt(rounds * math.log(12_000 / delta) / 2)
-    if reach > 300 or 2 * reach / mesh > _MAX_PRV_GRID:
+    if extent > 300 or 2 * extent / mesh > _MAX_PRV_GRID:
         return ceiling
     accountant = _opacus().PRVAccountant()
     accountant.history = list(history)
@@ -197,8 +197,9 @@ def _prv(history: History, delta: float) -> float:
 
 
 def _exact(history: History, delta: float) -> float:
-    """Releases with no subsampling are one Gaussian mechanism, of sensitivity μ.
+    """Return the true ε of releases with no subsampling, and otherwise the RDP bound.
 
+    Together they are one Gaussian mechanism of sensitivity μ.
     Its δ is Φ(−t) − exp(ε)·Φ(−t − μ), at ε = μ·(t + μ/2) (Balle and Wang, 2018).
     """
     from scipy.optimize import brentq
@@ -210,8 +211,8 @@ def _exact(history: History, delta: float) -> float:
 
     def excess(t: float) -> float:
         # In this form exp(ε) cannot overflow.
-        hidden = math.exp(-t * t / 2) * erfcx((t + mu) / math.sqrt(2)) / 2
-        return ndtr(-t) - hidden - delta * (1 - _ROUNDING)
+        second_term = math.exp(-t * t / 2) * erfcx((t + mu) / math.sqrt(2)) / 2
+        return ndtr(-t) - second_term - delta * (1 - _ROUNDING)
 
     if excess(lowest := max(-mu / 2, -_FAR)) <= 0:
         return 0.0

@@ -1,4 +1,4 @@
-"""The privacy that a federation agrees on, and the rules for stating its cost."""
+"""A federation's privacy budget, and the ε that its releases cost."""
 
 import math
 from collections import Counter
@@ -10,7 +10,7 @@ from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.privacy import accounting
 
-# What `init`, `budget`, the demos and the benchmarks take unless told otherwise.
+# The defaults of `init`, `budget`, the demos and the benchmarks.
 EPSILON, DELTA = 3.0, 1e-5
 # Replacing a site's updates moves a release twice as far as zeroing them can.
 REPLACEMENT = 2.0
@@ -28,8 +28,8 @@ class Privacy:
         delta: The chance that the bound fails. Keep it far below 1 / sites.
         noise_multiplier: Fixes the noise instead. The cost is then reported.
         accountant: `"exact"`, `"rdp"`, `"prv"` or `"moments"`; see
-            `fedbotorch.privacy.epsilon`. If you name none, a federation takes its
-            method's own: `"exact"` for the shared GP, and `"rdp"` for all others.
+            `fedbotorch.privacy.epsilon`. The default depends on the method: it is
+            `"exact"` for the shared GP, and `"rdp"` for all others.
         neighbours: `"replace"` states ε for replacing a site's data by any other,
             which takes twice the noise. By default, `"zero"` or None, it is for
             replacing a site's updates by zeros.
@@ -55,30 +55,30 @@ class Privacy:
                 "noise_multiplier (the noise). For no privacy, pass privacy=None"
             )
         given = "epsilon" if self.noise_multiplier is None else "noise_multiplier"
-        check.settle(self, **{given: check.positive(given, getattr(self, given))})
-        check.settle(self, delta=check.fraction("delta", self.delta))
+        check.assign(self, **{given: check.positive(given, getattr(self, given))})
+        check.assign(self, delta=check.fraction("delta", self.delta))
         if self.accountant is not None:
             check.one_of("accountant", self.accountant, accounting.ACCOUNTANTS)
         if self.neighbours is not None:
             named = check.one_of("neighbours", self.neighbours, ("zero", "replace"))
-            check.settle(self, neighbours=None if named == "zero" else named)
+            check.assign(self, neighbours=None if named == "zero" else named)
 
 
-def reach(privacy: Privacy | None) -> float:
-    """How far apart its neighbours can be, where zeroing a site's updates is 1."""
+def sensitivity_factor(privacy: Privacy | None) -> float:
+    """Return 2 if ε is stated for replacing a site's data, and 1 for zeroing it."""
     return REPLACEMENT if privacy and privacy.neighbours else 1.0
 
 
-def replacement(privacy: Privacy | None) -> float:
-    """The `sensitivity` for which `spent` gives the ε of replacing a site's data."""
-    return REPLACEMENT / reach(privacy)
+def replacement_sensitivity(privacy: Privacy | None) -> float:
+    """Return the `sensitivity` at which `spent` gives the ε of replacing a site."""
+    return REPLACEMENT / sensitivity_factor(privacy)
 
 
 @dataclass(frozen=True)
 class Charge:
     """The cost of one release. A noise multiplier of 0 is no privacy.
 
-    The multiplier is over the most that neighbours differ, by the campaign's notion.
+    The multiplier is relative to the sensitivity under the campaign's `neighbours`.
     """
 
     noise_multiplier: float
@@ -86,11 +86,11 @@ class Charge:
 
 
 def calibrate(privacy: Privacy, sample_rate: float, rounds: int) -> float:
-    """The noise multiplier that `privacy` asks of `rounds` releases."""
+    """Return the noise multiplier that `privacy` requires for `rounds` releases."""
     if privacy.epsilon is None:
         assert privacy.noise_multiplier is not None
         return privacy.noise_multiplier
-    return reach(privacy) * accounting.noise_multiplier(
+    return sensitivity_factor(privacy) * accounting.noise_multiplier(
         privacy.epsilon,
         sample_rate,
         rounds,
@@ -102,9 +102,9 @@ def calibrate(privacy: Privacy, sample_rate: float, rounds: int) -> float:
 def spent(
     privacy: Privacy | None, charges: Sequence[Charge], *, sensitivity: float = 1.0
 ) -> float:
-    """The ε of one campaign's charges.
+    """Return the ε of one campaign's charges.
 
-    `sensitivity` is relative to that of its own neighbours: see `replacement`.
+    `sensitivity` multiplies the sensitivity that the charges were recorded for.
     """
     if not charges:
         return 0.0
@@ -121,7 +121,7 @@ def compose(
     *,
     sensitivity: float = 1.0,
 ) -> float:
-    """The ε of any charges together."""
+    """Return the ε of any charges together."""
     history = sorted(
         (charge.noise_multiplier / sensitivity, charge.sample_rate, count)
         for charge, count in Counter(charges).items()
@@ -129,8 +129,8 @@ def compose(
     return accounting.composed(tuple(history), delta, accountant)
 
 
-def weakness_of(delta: float, sites: int) -> str | None:
-    """What to tell whoever relies on a δ that is too large for this many sites."""
+def delta_warning(delta: float, sites: int) -> str | None:
+    """Return a warning if δ is too large for this many sites, and otherwise None."""
     if delta <= (ceiling := min(_MAX_DELTA, 1 / sites)):
         return None
     return (
@@ -141,6 +141,6 @@ def weakness_of(delta: float, sites: int) -> str | None:
 
 
 def upper_bound(epsilon: float, digits: int = 3) -> str:
-    """Rounded up, so that a guarantee is never overstated."""
+    """Format ε rounded up, so that a guarantee is never overstated."""
     rounded = Context(digits, ROUND_CEILING).create_decimal(repr(float(epsilon)))
     return "∞" if math.isinf(epsilon) else f"{float(rounded):g}"

@@ -1,4 +1,4 @@
-"""The Gaussian mechanism in integers, which no rounding of floats can betray."""
+"""The discrete Gaussian mechanism, whose integers leak nothing through rounding."""
 
 import math
 import threading
@@ -8,23 +8,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# The steps of the grid in one sensitivity.
+# The number of grid steps per unit of sensitivity.
 STEPS = 2**20
 # Leaves room for the rounding of a clipped update's norm.
-_SHORT = 1 - 2**-30
-# With this much more variance, in steps, discrete noise can be had from the continuous
-# noise that is accounted for, and so can a sum of such noises (Peikert, 2010).
+_SHRINK = 1 - 2**-30
+# With this extra deviation, in steps, discrete noise (or a sum of such noises) is a
+# post-processing of the continuous noise that ε is computed for (Peikert, 2010).
 _SMOOTHING = 2.0
-_features = threading.Lock()
+_features_lock = threading.Lock()
 
 
 def on_grid(steps: Tensor) -> Tensor:
-    """Rounded toward zero, so that no vector grows."""
-    return (steps * _SHORT).trunc().long()
+    """Round toward zero, so that no vector grows."""
+    return (steps * _SHRINK).trunc().long()
 
 
 def noise(std: float, count: int) -> Tensor:
-    """Exact discrete Gaussian draws from the operating system's entropy, in int64."""
+    """Draw exact discrete Gaussian noise, in int64, from the system's entropy."""
     return torch.tensor(_sampler(math.hypot(std, _SMOOTHING))([0] * count))
 
 
@@ -32,7 +32,7 @@ def noise(std: float, count: int) -> Tensor:
 def _sampler(scale: float) -> Any:
     from opendp import domains, measurements, metrics, mod
 
-    with _features:
+    with _features_lock:
         # OpenDP's flags are global, and the host program may rely on its own.
         missing = {"contrib"} - mod.GLOBAL_FEATURES
         mod.enable_features(*missing)

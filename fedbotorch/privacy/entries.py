@@ -6,8 +6,8 @@ from typing import NamedTuple
 from fedbotorch.formats.store import Database
 from fedbotorch.privacy.budget import Charge
 
-# Part of released steps. In a secure sum, `vectors` is a site's envelope in JSON, and
-# empty for the server.
+# This is a released migration step, so it must not change. In a secure sum, `vectors`
+# is a site's envelope in JSON, and empty for the server.
 TABLE = """
     CREATE TABLE releases (
         campaign TEXT NOT NULL, round INTEGER NOT NULL, name TEXT,
@@ -21,9 +21,9 @@ class Entry(NamedTuple):
     """A release without its vectors. All of it may be shown to a reviewer.
 
     Attributes:
-        campaign: The random name of the server's store. One federation that is run
-            twice is two campaigns. A site's is the fingerprint and its name.
-        name: The federation's, as is `fingerprint`.
+        campaign: The random id of the server's store, so a federation that is run twice
+            is two campaigns. At a site, it is the fingerprint and the site's name.
+        name: The federation's name.
         noise_multiplier: 0 without privacy, when `accountant` is None.
         insecure: Whether the noise came from a seed.
         time: In UTC, in ISO 8601.
@@ -41,12 +41,12 @@ class Entry(NamedTuple):
 
     @property
     def nominal_charge(self) -> Charge:
-        """What its noise would cost if it were secret."""
+        """The cost that the release would have if its noise were secret."""
         return Charge(self.noise_multiplier, self.sample_rate)
 
     @property
     def charge(self) -> Charge:
-        """Whoever guesses a seed can remove its noise, so that counts as none."""
+        """The true cost. Seeded noise counts as none, since a seed can be guessed."""
         return Charge(0.0, 1.0) if self.insecure else self.nominal_charge
 
 
@@ -55,12 +55,10 @@ def campaign_label(name: str | None, fingerprint: str) -> str:
 
 
 def entries_in(db: Database) -> list[Entry]:
-    """In the order in which they were written."""
-    rows = db.execute(f"SELECT {', '.join(Entry._fields)} FROM releases ORDER BY rowid")
-    return [
-        entry._replace(insecure=bool(entry.insecure))
-        for entry in map(Entry._make, rows)
-    ]
+    """Return the entries in the order in which they were written."""
+    query = f"SELECT {', '.join(Entry._fields)} FROM releases ORDER BY rowid"
+    entries = map(Entry._make, db.execute(query))
+    return [entry._replace(insecure=bool(entry.insecure)) for entry in entries]
 
 
 def vectors_in(db: Database, campaign: str, round_: int) -> bytes | None:
@@ -70,14 +68,14 @@ def vectors_in(db: Database, campaign: str, round_: int) -> bytes | None:
 
 
 def write(db: Database, entry: Entry, vectors: bytes) -> None:
-    """The charge and the broadcast are one row, so neither exists without the other."""
+    """Write the charge and the broadcast as one row, so that neither exists alone."""
     db.execute(
         f"INSERT INTO releases VALUES ({'?, ' * len(entry)} ?)", (*entry, vectors)
     )
 
 
 def reconcile(campaign: str, store: Database, ledger: Database) -> None:
-    """Give a store and its ledger each the releases that only the other has.
+    """Copy to a store and to its ledger the releases that only the other has.
 
     Where they differ in a round, it was released twice, and the ledger gets both.
     """
@@ -88,9 +86,9 @@ def reconcile(campaign: str, store: Database, ledger: Database) -> None:
         if round_ not in known:
             write(ledger, entry, vectors)
         elif vectors != known[round_][1]:
-            twin = f"{campaign}+{hashlib.sha256(vectors).hexdigest()[:16]}"
-            if vectors_in(ledger, twin, round_) is None:
-                write(ledger, entry._replace(campaign=twin), vectors)
+            duplicate = f"{campaign}+{hashlib.sha256(vectors).hexdigest()[:16]}"
+            if vectors_in(ledger, duplicate, round_) is None:
+                write(ledger, entry._replace(campaign=duplicate), vectors)
 
 
 def _rounds(campaign: str, db: Database) -> dict[int, tuple[Entry, bytes]]:

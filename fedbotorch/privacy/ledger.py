@@ -1,8 +1,12 @@
-"""The privacy that all campaigns on the same data have spent."""
+"""The ledger of all campaigns on the same data, and how a store is charged to it.
 
+A store keeps a link to its ledger, so that leaving it out later cannot lift the cap.
+"""
+
+import os
 import secrets
 from bisect import bisect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +33,12 @@ from fedbotorch.privacy.entries import (
 )
 
 LAYOUT = Layout("ledger", steps=(TABLE, checksums.STEP))
+Link = dict[str, Any]
+"""A ledger's `id`, its `path` or None, and any path `relative` to the store."""
+
+
+class MissingLedger(StorageError):
+    """A store's ledger is no longer at its recorded path."""
 
 
 class Ledger:
@@ -85,12 +95,12 @@ class Ledger:
 
     @property
     def path(self) -> Path | None:
-        """Its file, or None."""
+        """The ledger's file, or None if it is in memory."""
         return self._store.path
 
     @property
     def id(self) -> str:
-        """A random name, which its copies share."""
+        """A random id, which copies of the ledger's file share."""
         return self._id
 
     @property
@@ -120,30 +130,27 @@ class Ledger:
         return type(self), (self.path,)
 
     def entries(self) -> list[Entry]:
-        """The releases of every campaign, oldest first."""
+        """Return the releases of every campaign, oldest first."""
         with self._store.reading() as db:
             return entries_in(db)
 
     def cost(self, entries: Sequence[Entry], *, sensitivity: float = 1.0) -> float:
-        """The ε of some releases together, at this ledger's δ."""
+        """Return the ε of some releases together, at this ledger's δ."""
+        # Use an accountant that is at least as tight as each campaign's own.
+        used = {entry.accountant for entry in entries}
+        accountant = "prv" if used & {"exact", "prv"} else "rdp"
+        if "exact" in used and all(entry.sample_rate == 1 for entry in entries):
+            accountant = "exact"
         charges = [entry.charge for entry in entries]
-        accountant = _common_accountant(entries)
         return compose(charges, self._delta, accountant, sensitivity=sensitivity)
 
     def reconcile(self, campaign: str, server: Database) -> None:
-        """Give a server's store and the ledger what only the other has recorded."""
+        """Copy to a store and to the ledger the releases that only the other has."""
         with self._store.writing() as db:
             reconcile(campaign, server, db)
 
-    def absorb(self, copy: "Ledger") -> None:
-        """Take in what only a copy of this ledger has recorded."""
-        campaigns = dict.fromkeys(entry.campaign for entry in copy.entries())
-        with copy._store.writing() as other, self._store.writing() as db:
-            for campaign in campaigns:
-                reconcile(campaign, other, db)
-
     def shortfall(self, planned: Sequence[Entry]) -> str | None:
-        """In words, if the cap cannot pay for all of a campaign's rounds."""
+        """Return a warning if the cap cannot pay for all of a campaign's rounds."""
         if (cap := self._epsilon) is None:
             return None
         made = self.entries()
@@ -159,42 +166,99 @@ class Ledger:
             "to come. The others will be refused"
         )
 
-    def pay(
-        self,
-        campaign: str,
-        round_: int,
-        server: Database,
-        release: Callable[[], tuple[Entry, bytes]],
-    ) -> None:
-        """Charge for `release()` and put it in a server's store, unless either has it.
-
-        The ledger commits first. After a kill between the two commits, the next call
-        finds the charge and the broadcast here.
-        """
-        with self._store.writing() as db:
-            reconcile(campaign, server, db)
-            if vectors_in(db, campaign, round_) is None:
-                entry, vectors = release()
-                self._check_affords(db, entry)
-                write(db, entry, vectors)
-                write(server, entry, vectors)
-
-    def _check_affords(self, db: Database, entry: Entry) -> None:
-        if self._epsilon is None:
-            return
+    def _check_cap(self, db: Database, entry: Entry) -> None:
+        cap = self._epsilon
         cause = ", as its noise comes from an insecure seed" if entry.insecure else ""
-        if (cost := self.cost([*entries_in(db), entry])) > self._epsilon:
+        if cap is not None and (cost := self.cost([*entries_in(db), entry])) > cap:
             raise BudgetError(
                 f"round {entry.round} would bring the ledger's epsilon to "
-                f"{upper_bound(cost)}"
-                f"{cause}, past its cap of {self._epsilon:g}. Nothing was released; "
-                "the sites can go on alone"
+                f"{upper_bound(cost)}{cause}, past its cap of {cap:g}. Nothing was "
+                "released; the sites can go on alone"
             )
 
 
-def _common_accountant(entries: Sequence[Entry]) -> str:
-    """One by which no campaign costs more than it does by its own."""
-    used = {entry.accountant for entry in entries}
-    if "exact" in used and all(entry.sample_rate == 1 for entry in entries):
-        return "exact"
-    return "prv" if used & {"exact", "prv"} else "rdp"
+def release_once(
+    store: Store,
+    db: Database,
+    given: Ledger | None,
+    campaign: str,
+    round_: int,
+    release: Callable[[], tuple[Entry, bytes]],
+) -> bytes:
+    """Return a round's stored release. If there is none, make, charge and store one.
+
+    The ledger commits before the store does. After a crash between the two commits,
+    the next call finds the charge and the broadcast in the ledger.
+    """
+    if ledger := linked_ledger(store, db, given):
+        with ledger._store.writing() as ledger_db:
+            reconcile(campaign, db, ledger_db)
+            if vectors_in(ledger_db, campaign, round_) is None:
+                entry, vectors = release()
+                ledger._check_cap(ledger_db, entry)
+                write(ledger_db, entry, vectors)
+                write(db, entry, vectors)
+    elif vectors_in(db, campaign, round_) is None:
+        write(db, *release())
+    content = vectors_in(db, campaign, round_)
+    assert content is not None
+    return content
+
+
+def linked_ledger(store: Store, db: Database, given: Ledger | None) -> Ledger | None:
+    """Return the ledger that a store is charged to, if any, and save its link."""
+    folder = store.path and store.path.parent
+    ledger, link = resolve_ledger(store, fact(db, "ledger"), given, folder)
+    if link is not None and not store.is_read_only:
+        set_facts(db, ledger=link)
+    return ledger
+
+
+def resolve_ledger(
+    owner: object, link: Link | None, given: Ledger | None, folder: Path | None = None
+) -> tuple[Ledger | None, Link | None]:
+    """Return the ledger of a store or study that holds `link`, and its new link."""
+    ledger = given
+    if link is not None and ledger is None:
+        if link["path"] is None:
+            raise MissingLedger(
+                f"{owner} is charged to a ledger that was in memory. Give a ledger, "
+                "which is then charged for the earlier rounds too"
+            )
+        if (ledger := next(_find(link, folder), None)) is None:
+            raise MissingLedger(
+                f"{owner} is charged to the ledger {link['path']}, which cannot be "
+                "opened or is another. If it has moved, give it as the ledger"
+            )
+    elif link is not None and ledger is not None and link["path"] is not None:
+        if ledger.id != link["id"]:
+            raise StorageError(
+                f"{owner} is charged to the ledger that was at {link['path']}, and "
+                f"{ledger.path or 'the one in memory'} is another"
+            )
+        if str(ledger.path) != link["path"]:
+            _merge_old_copy(link, ledger)
+    if ledger is None:
+        return None, None
+    path = ledger.path
+    is_near = path and folder and path.anchor == folder.anchor
+    relative = {"relative": os.path.relpath(str(path), folder)} if is_near else {}
+    return ledger, {"id": ledger.id, "path": path and str(path), **relative}
+
+
+def _merge_old_copy(link: Link, ledger: Ledger) -> None:
+    """If a ledger was copied and not moved, record what only the old file has."""
+    old = next(_find(link, None), None)
+    if old is not None and not os.path.samefile(str(old.path), str(ledger.path)):
+        with old._store.writing() as old_db, ledger._store.writing() as db:
+            for campaign in dict.fromkeys(e.campaign for e in entries_in(old_db)):
+                reconcile(campaign, old_db, db)
+
+
+def _find(link: Link, folder: Path | None) -> Iterator[Ledger]:
+    """Try the recorded path first, so that a copied store charges the same file."""
+    paths = [old := Path(link["path"])]
+    if folder is not None:
+        paths += [folder / link.get("relative", old.name), folder / old.name]
+    ledgers = (Ledger(path) for path in paths if path.is_file())
+    return (ledger for ledger in ledgers if ledger.id == link["id"])

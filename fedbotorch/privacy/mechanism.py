@@ -1,4 +1,4 @@
-"""The subsampled Gaussian mechanism: the one way from sites' updates to a broadcast."""
+"""The subsampled Gaussian mechanism, which turns sites' updates into a broadcast."""
 
 import math
 import secrets
@@ -46,7 +46,7 @@ class Aggregation:
 
     @property
     def sensitivity(self) -> float:
-        """The most that one site can move all P vectors, in Euclidean norm."""
+        """The L2 sensitivity of all P vectors together to one site."""
         largest = torch.linalg.vector_norm(self.weights, math.inf).item()
         return self.clip_norm * largest / self.sample_rate
 
@@ -55,7 +55,7 @@ class Release(NamedTuple):
     """A broadcast's vectors with their cost.
 
     Attributes:
-        vectors: `P x M`, safe to publish at the price of `charge`.
+        vectors: `P x M`, safe to publish at the privacy cost of `charge`.
         clipped: The share of the roster above the clip norm. It is not private.
     """
 
@@ -111,12 +111,12 @@ def release(
 
 
 def finite(updates: Tensor) -> Tensor:
-    """In float64, with zeros in place of each update that is not finite."""
+    """Convert to float64, and replace each update that is not finite by zeros."""
     return updates.double().where(updates.isfinite().all(-1, keepdim=True), 0.0)
 
 
 def clip(updates: Tensor, norm: float) -> tuple[Tensor, Tensor]:
-    """Finite updates, `... x M`, cut to `norm`, and which of them were longer."""
+    """Clip finite updates, `... x M`, to `norm`. Also return which were clipped."""
     # Dividing by the largest entry keeps the squares from overflowing or vanishing.
     peak = updates.abs().amax(-1, keepdim=True)
     direction = updates / peak.where(peak > 0, 1.0)
@@ -132,13 +132,13 @@ def _blocks(updates: Rows, size: int) -> Iterator[tuple[slice, Tensor]]:
 
 
 def _sum_on_grid(updates: Tensor, weights: Tensor) -> Tensor:
-    """`weights @ updates`, with each term rounded before the sum."""
+    """Compute `weights @ updates`, with each term rounded before the sum."""
     parts = weights.split(max(1, _BLOCK_NUMBERS // updates.numel()))
     return torch.cat([discrete.on_grid(w[..., None] * updates).sum(1) for w in parts])
 
 
 def _with_seeded_noise(total: Tensor, std: float, seed: keyed.Key) -> Tensor:
-    """Rounded, so that a batch's arithmetic and a single site's give one broadcast."""
+    """Add noise and round, so that batched and single-site runs broadcast the same."""
     noised = total + std * keyed.normal((*seed, "noise"), *total.shape)
     grid = 2.0 ** round(math.log2(std / _GRID_STEPS))
     # Adding 0.0 drops the sign of a zero.

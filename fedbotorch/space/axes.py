@@ -23,11 +23,11 @@ from fedbotorch.space.parameters import (
 class Axis(ABC):
     width: int = 1
     size: float = math.inf
-    """How many values there are."""
+    """The number of values that the parameter can take."""
 
     @abstractmethod
     def checked(self, name: str, value: Any) -> Any:
-        """Return `value` in its declared type, or refuse it under `name`."""
+        """Return `value` in its declared type, or raise an error about `name`."""
 
     @abstractmethod
     def encode(self, values: list[Any]) -> Tensor:
@@ -41,11 +41,11 @@ class Axis(ABC):
 class DiscreteAxis(Axis):
     @abstractmethod
     def index(self, columns: Tensor) -> Tensor:
-        """Map `... x width` to the number of the nearest value, `...`."""
+        """Map `... x width` to the index of the nearest value, `...`."""
 
     @abstractmethod
     def place(self, index: Tensor) -> Tensor:
-        """Map numbers of values, `...`, to `... x width`."""
+        """Map indices of values, `...`, to `... x width`."""
 
 
 class _Scale:
@@ -76,7 +76,7 @@ class ContinuousAxis(Axis):
         return float(value)
 
     def between(self, low: float, high: float) -> list[float]:
-        """Its lowest and highest values in a range, or none."""
+        """Return the lowest and highest valid values in a range, or an empty list."""
         low, high = max(low, self.low), min(high, self.high)
         return [float(low), float(high)] if low <= high else []
 
@@ -116,7 +116,7 @@ class SteppedAxis(DiscreteAxis):
         return self.kind(value)
 
     def between(self, low: float, high: float) -> list[float]:
-        """Its lowest and highest values in a range, or none."""
+        """Return the lowest and highest valid values in a range, or an empty list."""
         first = max(0, math.ceil((low - self.low) / self.step - 1e-9))
         last = min(self.size - 1, math.floor((high - self.low) / self.step + 1e-9))
         return [self._value(first), self._value(int(last))] if first <= last else []
@@ -145,7 +145,7 @@ class ChoiceAxis(DiscreteAxis):
         self._numbers = {option_key(o): i for i, o in enumerate(self.options)}
 
     def checked(self, name: str, value: Any) -> Option:
-        value = check.plain(value)
+        value = check.unwrap(value)
         if not isinstance(value, Option) or option_key(value) not in self._numbers:
             check.refuse(name, f"one of {list(self.options)}", value)
         return self.options[self.number(value)]

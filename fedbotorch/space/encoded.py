@@ -1,8 +1,9 @@
-"""A search space as the algorithms see it: valid points of the unit cube."""
+"""The encoding of a search space in the unit cube, which the algorithms work on."""
 
 import copy
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Self
 
 import torch
@@ -11,22 +12,26 @@ from torch import Tensor
 from fedbotorch import keyed
 from fedbotorch.space.axes import Axis, ChoiceAxis, DiscreteAxis
 
-# Batches agree only up to rounding, which a grid on continuous columns absorbs.
+# Continuous columns are rounded to this grid, so that batching changes no result.
 RESOLUTION = 2.0**-20
-# Grids up to this size are listed. It is above the limit on trials, so that any
-# grid that a site could exhaust is.
+# Discrete spaces up to this size are enumerated. It is above the limit on trials, so
+# that it covers every space that a site could exhaust.
 _MAX_LISTED = 2_048
 _CHUNK = 2**18
+_REFERENCE_POINTS = 2_048
+
+Needs = dict[str, set[int]]
+"""A condition: for each of some choices, the indices of the options that satisfy it."""
 
 
 class EncodedSpace:
     """The valid points of the unit cube.
 
-    A parameter that does not exist at a point rests there: a number at 0.5, and a
-    choice with no indicator set. So settings that differ in nothing else are one point.
+    An inactive conditional parameter has a fixed encoding: 0.5 for a number, and all
+    zeros for a choice. So settings that differ only in inactive ones are one point.
 
     Args:
-        needs: For each parameter, the options that it needs of others, all by number.
+        needs: For each conditional parameter, the option indices that activate it.
 
     Attributes:
         dim: The number of columns, `d`.
@@ -36,48 +41,33 @@ class EncodedSpace:
         points: Every valid point, `c x d`, or None where there are too many.
     """
 
-    # For `g` conditions, the indicators that meet each, `d x g`, and who needs it.
+    # For `g` conditions: the indicator columns that satisfy each, `d x g`, and the
+    # columns that depend on each, `g x d`.
     _gates: tuple[Tensor, Tensor] | None = None
-    # The lower and upper corners, if this is a part of a space.
+    # The lower and upper corners, if this is a subspace.
     _box: tuple[Tensor, Tensor] | None = None
 
     def __init__(
         self,
-        axes: Sequence[Axis],
-        points: Tensor | None = None,
-        needs: Sequence[Mapping[int, set[int]]] = (),
+        axes: Mapping[str, Axis],
+        points: Tensor | None,
+        needs: Mapping[str, Needs],
     ) -> None:
-        widths = [axis.width for axis in axes]
+        widths = [axis.width for axis in axes.values()]
         edges = [0, *itertools.accumulate(widths)]
         self.dim = edges[-1]
         self.columns = [slice(*pair) for pair in itertools.pairwise(edges)]
         self.owner = torch.repeat_interleave(torch.tensor(widths))
-        ordered = [not isinstance(axis, ChoiceAxis) for axis in axes]
+        ordered = [not isinstance(axis, ChoiceAxis) for axis in axes.values()]
         self.numeric = torch.tensor(ordered)[self.owner]
-        self._discrete = [
-            (axis, columns)
-            for axis, columns in zip(axes, self.columns, strict=True)
-            if isinstance(axis, DiscreteAxis)
-        ]
-        if any(needs):
-            self._gates = self._gates_for(needs)
+        pairs = zip(axes.values(), self.columns, strict=True)
+        self._discrete = [(a, c) for a, c in pairs if isinstance(a, DiscreteAxis)]
+        if needs:
+            columns = dict(zip(axes, self.columns, strict=True))
+            self._gates = _condition_matrices(needs, columns, self.dim)
         self.points = self._grid() if points is None else points
         multipliers = keyed.uniform(("identity",), self.dim) * 2.0**52
         self._multipliers = multipliers.long() * 2 + 1
-
-    def _gates_for(
-        self, needs: Sequence[Mapping[int, set[int]]]
-    ) -> tuple[Tensor, Tensor]:
-        conditions = [
-            (child, [self.columns[parent].start + option for option in options])
-            for child, own in enumerate(needs)
-            for parent, options in own.items()
-        ]
-        meeting = torch.zeros(self.dim, len(conditions), dtype=torch.float64)
-        needing = torch.zeros_like(meeting)
-        for number, (child, indicators) in enumerate(conditions):
-            meeting[indicators, number] = needing[self.columns[child], number] = 1
-        return meeting, needing.T
 
     def _grid(self) -> Tensor | None:
         if len(self._discrete) < len(self.columns):
@@ -91,29 +81,29 @@ class EncodedSpace:
             grid = grid.repeat_interleave(counts, 0)
             values = torch.cat([torch.arange(count) for count in counts.tolist()])
             grid[:, columns] = axis.place(values)
-        return self._at_rest(grid)
+        return self._fill_inactive(grid)
 
     @property
     def is_conditional(self) -> bool:
         return self._gates is not None
 
     def active(self, X: Tensor) -> Tensor:
-        """1.0 in the columns of the parameters that exist at `... x d`, else 0.0.
+        """Return 1.0 in the columns of the active parameters of `... x d`, else 0.0.
 
-        Between the options of a choice it is continuous.
+        The result is continuous in the indicators, so gradients can pass through it.
         """
         if self._gates is None:
             return torch.ones_like(X)
         meeting, needing = (each.to(X) for each in self._gates)
         return (1 - (1 - X @ meeting).relu() @ needing).relu()
 
-    def _at_rest(self, X: Tensor) -> Tensor:
+    def _fill_inactive(self, X: Tensor) -> Tensor:
         if self._gates is None:
             return X
         return X.where(self.active(X) > 0, self.numeric / 2)
 
     def within(self, lower: Tensor, upper: Tensor) -> Self:
-        """The part between two corners, `d`, whose numbers are valid values.
+        """Return the subspace between two corners, `d`, which encode valid values.
 
         An option is left out by an upper corner of 0.
         """
@@ -124,7 +114,7 @@ class EncodedSpace:
         return part
 
     def holds(self, X: Tensor) -> Tensor:
-        """Which of the whole domain's points, `... x d`, lie in this part, as `...`."""
+        """Return which valid points, `... x d`, lie in this subspace, as `...`."""
         lower, upper = self._box or (0, 1)
 
         def hold(X: Tensor) -> Tensor:
@@ -134,7 +124,7 @@ class EncodedSpace:
         return _in_chunks(hold, X)
 
     def spread(self, draws: Tensor) -> Tensor:
-        """From uniform draws in the cube, `... x d`, to uniform points as of `snap`."""
+        """Scale uniform draws, `... x d`, from the cube to this subspace. Snap them."""
         return self.snap(draws if self._box is None else torch.lerp(*self._box, draws))
 
     def snap(self, X: Tensor) -> Tensor:
@@ -150,37 +140,49 @@ class EncodedSpace:
             snapped = snapped.clamp_(*self._box)
         for axis, columns in self._discrete:
             snapped[..., columns] = axis.place(axis.index(X[..., columns]))
-        return self._at_rest(snapped)
+        return self._fill_inactive(snapped)
 
     def closest(self, X: Tensor) -> Tensor:
-        """The valid point nearest to each row of `n x d`."""
+        """Return the valid point nearest to each row of `n x d`."""
         return self.snap(X) if self.points is None else self.points[self.nearest(X)]
 
     def nearest(self, X: Tensor) -> Tensor:
-        """The index in `points` nearest to each row of `n x d`."""
+        """Return the index in `points` nearest to each row of `n x d`."""
         assert self.points is not None
         X = self.snap(X) if self.is_conditional else X
         rows = max(1, 2**22 // len(self.points))
         return torch.cat([distances(x, self.points).argmin(-1) for x in X.split(rows)])
 
     def is_among(self, X: Tensor, tried: Tensor) -> Tensor:
-        """Which rows of `[b x] c x d` are rows of `b x n x d`, as `b x c`."""
-        wanted = self._identity(X).expand(len(tried), -1).contiguous()
+        """Return which rows of `[b x] c x d` are rows of `b x n x d`, as `b x c`."""
+        wanted = self._hash(X).expand(len(tried), -1).contiguous()
         if tried.shape[-2] == 0:
             return torch.zeros_like(wanted, dtype=torch.bool)
-        known = self._identity(tried).sort().values
+        known = self._hash(tried).sort().values
         slots = torch.searchsorted(known, wanted).clamp_max(known.shape[-1] - 1)
         return known.gather(-1, slots) == wanted
 
-    def _identity(self, X: Tensor) -> Tensor:
+    def _hash(self, X: Tensor) -> Tensor:
         # One integer hash for a point makes the look-up a sorted search.
         return _in_chunks(
             lambda X: (X * 2.0**40).round_().long().mul_(self._multipliers).sum(-1), X
         )
 
 
+def _condition_matrices(
+    needs: Mapping[str, Needs], columns: Mapping[str, slice], dim: int
+) -> tuple[Tensor, Tensor]:
+    conditions = [(child, *each) for child in needs for each in needs[child].items()]
+    meeting = torch.zeros(dim, len(conditions), dtype=torch.float64)
+    needing = torch.zeros_like(meeting)
+    for index, (child, parent, options) in enumerate(conditions):
+        meeting[columns[parent]][list(options), index] = 1
+        needing[columns[child], index] = 1
+    return meeting, needing.T
+
+
 def _in_chunks(reduce: Callable[[Tensor], Tensor], X: Tensor) -> Tensor:
-    """From `... x c x d` to `... x c`, with no copy of a whole long list."""
+    """Reduce `... x c x d` to `... x c` in chunks, to bound the memory used."""
     if X.numel() <= _CHUNK:
         return reduce(X)
     rows = max(1, _CHUNK * X.shape[-2] // X.numel())
@@ -188,5 +190,29 @@ def _in_chunks(reduce: Callable[[Tensor], Tensor], X: Tensor) -> Tensor:
 
 
 def distances(X: Tensor, Y: Tensor) -> Tensor:
-    """Euclidean distances from exact differences, so that equal rows give 0."""
+    """Compute Euclidean distances from exact differences, so that equal rows give 0."""
     return torch.cdist(X, Y, compute_mode="donot_use_mm_for_euclid_dist")
+
+
+def reference_points(domain: EncodedSpace) -> Tensor:
+    """Return a fixed sample of valid points, `c x d`, the same on every machine."""
+    points = domain.points
+    if points is None:
+        return domain.snap(keyed.sobol(("reference",), _REFERENCE_POINTS, domain.dim))
+    if len(points) <= _REFERENCE_POINTS:
+        return points
+    order = keyed.uniform(("reference",), len(points)).argsort()
+    return points[order[:_REFERENCE_POINTS]]
+
+
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)
+def graded_columns(domain: EncodedSpace) -> Tensor:
+    """Return 1.0 for each of the `d` columns with more than two values, else 0.0."""
+    return (torch.tensor(levels(domain, reference_points(domain))) > 2).double()
+
+
+def levels(domain: EncodedSpace, points: Tensor) -> list[int]:
+    """Count the values that each column takes in `c x d` points, where it is active."""
+    pairs = zip(points.T, domain.active(points).T > 0, strict=True)
+    return [len(column[is_active].unique()) for column, is_active in pairs]

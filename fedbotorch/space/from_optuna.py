@@ -1,26 +1,20 @@
-"""The parameters of an Optuna study."""
+"""Reads the parameters of an Optuna study. Import it lazily: Optuna is an extra."""
 
 import logging
-from typing import TYPE_CHECKING
+
+from optuna import Study, distributions
+from optuna.search_space import intersection_search_space
+from optuna.trial import TrialState
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.space.parameters import Choice, Float, Int, Parameter
 
-if TYPE_CHECKING:
-    from optuna import Study
-    from optuna.distributions import BaseDistribution
-
 logger = logging.getLogger("fedbotorch.optuna")
 
 
-def parameters_of(study: "Study") -> dict[str, Parameter]:
-    """Those that vary, and that every complete trial asked for alike, by name."""
-    check.extra("optuna", "optuna", "SearchSpace.from_optuna")
-    from optuna import Study
-    from optuna.search_space import intersection_search_space
-    from optuna.trial import TrialState
-
+def parameters_of(study: Study) -> dict[str, Parameter]:
+    """Return the parameters that vary and are the same in every complete trial."""
     check.instance("study", study, Study)
     trials = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
     if not trials:
@@ -38,9 +32,7 @@ def parameters_of(study: "Study") -> dict[str, Parameter]:
     return {name: _parameter(name, common[name]) for name in names}
 
 
-def _parameter(name: str, distribution: "BaseDistribution") -> Parameter:
-    from optuna import distributions
-
+def _parameter(name: str, distribution: distributions.BaseDistribution) -> Parameter:
     try:
         match distribution:
             case distributions.CategoricalDistribution(choices=choices):

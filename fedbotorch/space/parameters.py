@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
@@ -21,8 +22,8 @@ class Float:
     Args:
         log: Search on a log scale, which needs `low > 0`.
         step: Allow only `low`, `low + step`, and so on up to `high`.
-        when: The options of earlier `Choice`s under which it exists, such as
-            `{"optimizer": ["sgd"]}`. Otherwise a setting lacks it.
+        when: Makes the parameter conditional on options of earlier `Choice`s, such as
+            `{"optimizer": ["sgd"]}`. Under other options it is absent from a setting.
 
     Examples:
         >>> space = fb.SearchSpace({"lr": fb.Float(1e-4, 1.0, log=True)})
@@ -38,14 +39,9 @@ class Float:
     when: Condition | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
-        check.settle(
-            self,
-            low=check.finite("low", self.low),
-            high=check.finite("high", self.high),
-            step=None if self.step is None else check.positive("step", self.step),
-            when=_checked_condition(self.when),
-        )
-        _check_range(self)
+        low, high = check.finite("low", self.low), check.finite("high", self.high)
+        step = None if self.step is None else check.positive("step", self.step)
+        _set_range(self, low, high, step)
 
 
 @dataclass(frozen=True)
@@ -70,14 +66,9 @@ class Int:
     when: Condition | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
-        check.settle(
-            self,
-            low=check.integer("low", self.low, -_MAX_STEPS, _MAX_STEPS),
-            high=check.integer("high", self.high, -_MAX_STEPS, _MAX_STEPS),
-            step=check.integer("step", self.step, 1),
-            when=_checked_condition(self.when),
-        )
-        _check_range(self)
+        low = check.integer("low", self.low, -_MAX_STEPS, _MAX_STEPS)
+        high = check.integer("high", self.high, -_MAX_STEPS, _MAX_STEPS)
+        _set_range(self, low, high, check.integer("step", self.step, 1))
 
 
 @dataclass(frozen=True)
@@ -114,7 +105,7 @@ class Choice:
             if option_key(option) in seen:
                 raise ArgumentError(f"options holds {option!r} twice")
             seen.add(option_key(option))
-        check.settle(self, options=options, when=_checked_condition(self.when))
+        check.assign(self, options=options, when=_checked_condition(self.when))
 
 
 Parameter = Float | Int | Choice
@@ -126,7 +117,7 @@ def option_key(option: Option) -> tuple[bool, Option]:
 
 
 def _checked_condition(when: object) -> Condition | None:
-    """One option stands for a list of it. The space checks the names and options."""
+    """Wrap each single option in a tuple. The space checks the names and options."""
     if when is None:
         return None
     if not isinstance(when, Mapping):
@@ -139,8 +130,9 @@ def _checked_condition(when: object) -> Condition | None:
     } or None
 
 
-def _check_range(parameter: Float | Int) -> None:
-    low, high, step = parameter.low, parameter.high, parameter.step
+def _set_range(parameter: Float | Int, low: float, high: float, step: Any) -> None:
+    when = _checked_condition(parameter.when)
+    check.assign(parameter, low=low, high=high, step=step, when=when)
     check.instance("log", parameter.log, bool)
     if low >= high:
         check.refuse("low", f"below high ({high})", low)

@@ -1,4 +1,4 @@
-"""Named parameters, and the way between their values and the unit cube."""
+"""Named parameters, and the conversion of their values to and from the unit cube."""
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -10,10 +10,8 @@ from torch import Tensor
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError
-from fedbotorch.space import conditions
 from fedbotorch.space.axes import Axis, ChoiceAxis, axis_of
-from fedbotorch.space.encoded import EncodedSpace
-from fedbotorch.space.from_optuna import parameters_of
+from fedbotorch.space.encoded import EncodedSpace, Needs
 from fedbotorch.space.parameters import Parameter, option_key
 
 Params = dict[str, Any]
@@ -40,8 +38,8 @@ class SearchSpace:
         {'x': 2.0, 'act': 'a'}
     """
 
-    # Only for the parameters that have a condition.
-    needs: Mapping[str, conditions.Needs] = MappingProxyType({})
+    # The condition of each conditional parameter, with those of its parents.
+    needs: Mapping[str, Needs] = MappingProxyType({})
 
     def __init__(
         self,
@@ -51,26 +49,25 @@ class SearchSpace:
     ) -> None:
         self._parameters = _checked_parameters(parameters)
         self._axes = {name: axis_of(p) for name, p in self._parameters.items()}
-        axes = list(self._axes.values())
         check.integer(
-            "the number of columns that parameters take (a Choice has one an option)",
-            sum(axis.width for axis in axes),
+            "the number of columns that parameters take (one per option of a Choice)",
+            sum(axis.width for axis in self._axes.values()),
             high=check.MAX_COLUMNS,
         )
-        needs = conditions.resolved(self._parameters, self._axes)
-        self.needs = {name: own for name, own in needs.items() if own}
+        self.needs = _resolve_conditions(self._parameters, self._axes)
         self._candidates = None if candidates is None else self._unique(candidates)
         points = None if self._candidates is None else self._encode(self._candidates)
-        numbers = {name: number for number, name in enumerate(self._axes)}
-        by_number = [{numbers[k]: v for k, v in own.items()} for own in needs.values()]
-        self._domain = EncodedSpace(axes, points, by_number)
+        self._domain = EncodedSpace(self._axes, points, self.needs)
 
     @classmethod
     def from_optuna(cls, study: Any) -> Self:
-        """The parameters that all of an Optuna study's complete trials asked for alike.
+        """Make a space of the parameters that all of a study's complete trials share.
 
         They are sorted by name. Constant and conditional ones are left out.
         """
+        check.extra("optuna", "optuna", "SearchSpace.from_optuna")
+        from fedbotorch.space.from_optuna import parameters_of
+
         return cls(parameters_of(study))
 
     @property
@@ -100,7 +97,7 @@ class SearchSpace:
 
     @property
     def axes(self) -> Mapping[str, Axis]:
-        """Each parameter's map to its columns."""
+        """For each parameter, the map between its values and its columns."""
         return self._axes
 
     def encode(self, params: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> Tensor:
@@ -111,7 +108,7 @@ class SearchSpace:
         return self._encode([self.checked(f"params[{i}]", row) for i, row in rows])
 
     def encode_partial(self, params: Params) -> Tensor:
-        """`encode` for what `partial` gave. What it lacks counts as inactive."""
+        """Encode a result of `partial`. Missing parameters count as inactive."""
         return self._encode([params])[0]
 
     def decode(self, X: Tensor) -> Any:
@@ -127,11 +124,10 @@ class SearchSpace:
         return settings[0] if X.ndim == 1 else settings
 
     def _encode(self, rows: Sequence[Params]) -> Tensor:
-        """A parameter that a row lacks rests, as `EncodedSpace` describes."""
-        X = torch.zeros(
-            len(rows), sum(a.width for a in self._axes.values()), dtype=torch.float64
-        )
-        blocks = X.split([axis.width for axis in self._axes.values()], -1)
+        """Encode checked settings. Missing parameters count as inactive."""
+        widths = [axis.width for axis in self._axes.values()]
+        X = torch.zeros(len(rows), sum(widths), dtype=torch.float64)
+        blocks = X.split(widths, -1)
         for (name, axis), block in zip(self._axes.items(), blocks, strict=True):
             having = [number for number, row in enumerate(rows) if name in row]
             values = [rows[number][name] for number in having]
@@ -144,13 +140,10 @@ class SearchSpace:
     def _decode(self, X: Tensor) -> list[Params]:
         if self._candidates is not None:
             return [dict(self._candidates[i]) for i in self._domain.nearest(X).tolist()]
-        by_parameter = [
-            axis.decode(X[:, columns])
-            for axis, columns in zip(
-                self._axes.values(), self._domain.columns, strict=True
-            )
-        ]
-        rows = zip(*by_parameter, strict=True)
+        pairs = zip(self._axes.values(), self._domain.columns, strict=True)
+        rows = zip(
+            *(axis.decode(X[:, columns]) for axis, columns in pairs), strict=True
+        )
         settings = [dict(zip(self._axes, row, strict=True)) for row in rows]
         if not self.needs:
             return settings
@@ -160,20 +153,23 @@ class SearchSpace:
         ]
 
     def exists(self, name: str, params: Params) -> bool:
-        """Whether checked `params`, which may be partial, leave room for `name`."""
-        return not conditions.is_ruled_out(self.needs.get(name, {}), params, self._axes)
+        """Return whether `name` can be active, given some checked `params`."""
+        axes: Mapping[str, Any] = self._axes
+        return all(
+            parent not in params or axes[parent].number(params[parent]) in options
+            for parent, options in self.needs.get(name, {}).items()
+        )
 
     def checked(self, label: str, params: object) -> Params:
-        """A valid setting in its declared types. A refusal calls it `label`."""
+        """Validate a setting and convert its types. Errors call it `label`."""
         given = self.partial(label, params)
-        if missing := [
-            n for n in self._axes if n not in given and self.exists(n, given)
-        ]:
+        missing = [n for n in self._axes if n not in given and self.exists(n, given)]
+        if missing:
             raise ArgumentError(f"{label} lacks the parameters {missing}")
         return given
 
     def partial(self, label: str, params: object) -> Params:
-        """As `checked`, for a setting that may lack some parameters."""
+        """Validate a setting as `checked` does, but allow missing parameters."""
         if not isinstance(params, Mapping):
             check.refuse(label, "a dict from parameter names to values", params)
         if params.keys() != self._axes.keys():
@@ -205,3 +201,34 @@ def _checked_parameters(parameters: object) -> dict[str, Parameter]:
         if not isinstance(parameter, Parameter):
             check.refuse(f"parameters[{name!r}]", "a Float, Int or Choice", parameter)
     return dict(parameters)
+
+
+def _resolve_conditions(
+    parameters: Mapping[str, Parameter], axes: Mapping[str, Axis]
+) -> dict[str, Needs]:
+    """Check each `when`, and combine it with the conditions of its parents."""
+    needs: dict[str, Needs] = {}
+    for name, parameter in parameters.items():
+        label, own = f"the condition of {name!r}", Needs()
+        for parent, options in (parameter.when or {}).items():
+            check.one_of(f"each key in {label}", parent, parameters)
+            if parent not in needs:
+                raise ArgumentError(
+                    f"{label} names {parent!r}, which must come earlier in parameters"
+                )
+            if not isinstance(axis := axes[parent], ChoiceAxis):
+                raise ArgumentError(f"{label} names {parent!r}, which is no Choice")
+            label_each = f"each option of {parent!r} in {label}"
+            numbers = {axis.number(axis.checked(label_each, o)) for o in options}
+            own = intersect(own, needs[parent] | {parent: numbers})
+        if impossible := [parent for parent, numbers in own.items() if not numbers]:
+            raise ArgumentError(
+                f"{label} can never hold: no option of {impossible[0]!r} meets it"
+            )
+        needs[name] = own
+    return {name: own for name, own in needs.items() if own}
+
+
+def intersect(one: Needs, other: Needs) -> Needs:
+    """Return the condition that holds where both conditions do."""
+    return one | {name: one.get(name, each) & each for name, each in other.items()}

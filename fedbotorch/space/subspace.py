@@ -1,4 +1,4 @@
-"""The settings of a space that keep to some values, options or ranges."""
+"""Restrictions of a search space to some values, options or ranges."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -7,21 +7,19 @@ from torch import Tensor
 
 from fedbotorch.errors import ArgumentError
 from fedbotorch.space.axes import ChoiceAxis
-from fedbotorch.space.conditions import Needs, joined
-from fedbotorch.space.encoded import RESOLUTION
-from fedbotorch.space.search_space import Params, SearchSpace
+from fedbotorch.space.encoded import RESOLUTION, Needs
+from fedbotorch.space.search_space import Params, SearchSpace, intersect
 
 
 class Subspace:
-    """Where a search is confined.
+    """The part of a search space to which a search is restricted.
 
     Args:
         allowed: For some parameters, valid values: a choice's options, or the ends of a
-            number's range. They bind only where the parameter exists.
+            number's range. They apply only where the parameter is active.
 
     Attributes:
-        domain: Its points.
-        allowed: As given.
+        domain: The valid points of the subspace.
     """
 
     def __init__(
@@ -38,11 +36,11 @@ class Subspace:
         self._corners, self.domain = (lower, upper), space.domain.within(lower, upper)
 
     @classmethod
-    def fixing(cls, space: SearchSpace, label: str, params: Params) -> Self:
-        """The settings that have all of the checked `params`, or a refusal."""
+    def from_params(cls, space: SearchSpace, label: str, params: Params) -> Self:
+        """Return the subspace that fixes the checked `params`. It may not be empty."""
         needs = Needs()
         for name in params:
-            needs = joined(needs, space.needs.get(name, {}))
+            needs = intersect(needs, space.needs.get(name, {}))
         allowed = {name: [value] for name, value in params.items()}
         for name, numbers in needs.items():
             if not numbers:
@@ -57,7 +55,7 @@ class Subspace:
         return part
 
     def inside(self, other: Self) -> "Subspace | None":
-        """What it has in common with `other`, if that allows all that it names."""
+        """Return the intersection with `other`, or None if this is not within it."""
         common = Subspace(self._space, other.allowed | self.allowed)
         (low, high), (floor, ceiling) = common._corners, other._corners
         fits = (low >= floor - RESOLUTION) & (high <= ceiling + RESOLUTION)
@@ -68,7 +66,7 @@ class Subspace:
         return self.domain.points is not None and len(self.domain.points) == 0
 
     def decode(self, X: Tensor) -> list[Params]:
-        """The settings at `n x d` of its points. Rounding moves no value out of it."""
+        """Decode `n x d` points, and clamp values that rounding moved out of range."""
         settings = self._space.decode(X)
         for params in settings:
             for name in self._ranges.keys() & params.keys():
