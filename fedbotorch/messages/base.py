@@ -1,7 +1,7 @@
 """The base class of the messages, and their conversion to and from JSON.
 
 A message's dataclass is its only schema. The types of its fields say how each value is
-checked, written and read. No error shows a wrong value, which might be an update.
+checked, written and read. Errors show the type of a wrong value, not its numbers.
 """
 
 import base64

@@ -48,10 +48,7 @@ class EncodedSpace:
     _box: tuple[Tensor, Tensor] | None = None
 
     def __init__(
-        self,
-        axes: Mapping[str, Axis],
-        points: Tensor | None,
-        needs: Mapping[str, Needs],
+        self, axes: dict[str, Axis], points: Tensor | None, needs: Mapping[str, Needs]
     ) -> None:
         widths = [axis.width for axis in axes.values()]
         edges = [0, *itertools.accumulate(widths)]
@@ -124,7 +121,7 @@ class EncodedSpace:
         return _in_chunks(hold, X)
 
     def spread(self, draws: Tensor) -> Tensor:
-        """Scale uniform draws, `... x d`, from the cube to this subspace. Snap them."""
+        """Map uniform draws, `... x d`, to this subspace, and snap them."""
         return self.snap(draws if self._box is None else torch.lerp(*self._box, draws))
 
     def snap(self, X: Tensor) -> Tensor:

@@ -141,9 +141,8 @@ class SearchSpace:
         if self._candidates is not None:
             return [dict(self._candidates[i]) for i in self._domain.nearest(X).tolist()]
         pairs = zip(self._axes.values(), self._domain.columns, strict=True)
-        rows = zip(
-            *(axis.decode(X[:, columns]) for axis, columns in pairs), strict=True
-        )
+        by_parameter = [axis.decode(X[:, columns]) for axis, columns in pairs]
+        rows = zip(*by_parameter, strict=True)
         settings = [dict(zip(self._axes, row, strict=True)) for row in rows]
         if not self.needs:
             return settings
