@@ -63,6 +63,13 @@ class _Trial:
         return call("Trial", (), dict.fromkeys(["id", "params", "value", "state"]))
 
 
+class _Accountant:
+    """Makes a plain str of an accountant that the user had left to the method."""
+
+    def __new__(cls, name: str) -> Any:
+        return str(name)
+
+
 def _study_site(federation: Any, site: str, prior: Any) -> Any:
     """The sampler has the federation and the site too, so only the prior is kept."""
     return prior
@@ -96,6 +103,8 @@ _MOVED = {
     "models.adapted:AdaptedPrior": "models.means:AdaptedPrior",
     "models.prior:Prior": "sharing.shared_prior.decoding:Prior",
     "models.prior:PriorMean": "models.means:PriorMean",
+    "privacy.budget:Privacy": "Privacy",
+    "privacy.budget:_Unnamed": "pickles._Accountant",
     "sealing.keys:Key": "secure.Key",
     "sealing.terms:SecureSum": "secure.SecureSum",
     "space.domain:Domain": "space.encoded:EncodedSpace",

@@ -8,8 +8,7 @@ from torch import Tensor
 from fedbotorch.models.base import Surface
 from fedbotorch.models.gp import SharedPriorGP
 from fedbotorch.models.guided import GuidedGP
-from fedbotorch.space.encoded import EncodedSpace
-from fedbotorch.space.extent import graded_columns
+from fedbotorch.space.encoded import EncodedSpace, graded_columns
 
 # The loss in log improvement for each column at its bound, beyond the free ones.
 _CORNER_COST, _FREE_COLUMNS = 0.4, 2

@@ -6,8 +6,7 @@ from torch.nn.functional import pad
 
 from fedbotorch.acquisition.search import maximize
 from fedbotorch.models.base import Surface
-from fedbotorch.space.encoded import EncodedSpace, distances
-from fedbotorch.space.extent import reference_points
+from fedbotorch.space.encoded import EncodedSpace, distances, reference_points
 
 # In a space too large to list, a further point lies at least this far from the better
 # ones. Otherwise all would be the best one, moved by a hair.

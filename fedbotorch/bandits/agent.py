@@ -17,7 +17,7 @@ from fedbotorch.bandits.settings import GOSSIPING, MAX_ARMS, Settings, Topology,
 from fedbotorch.bandits.storage import LAYOUT, AgentStore
 from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError, BudgetError, StorageError
-from fedbotorch.formats import naming
+from fedbotorch.formats import prefix_errors
 
 
 @on_cpu
@@ -145,7 +145,7 @@ class Agent:
         that is not from `sender`, the name that the transport authenticated. A message
         which shows that this agent's storage was lost or rolled back stops the agent.
         """
-        with naming("cannot take the message"):
+        with prefix_errors("cannot take the message"):
             decoded = messages.decode(self._fingerprint, message)
             number = self._neighbour("its sender", decoded.sender)
             if sender is not None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from fedbotorch.bandits.settings import Labels
 from fedbotorch.devices import on_cpu
 from fedbotorch.formats.export import counted, data_frame, text_table, write_csv
-from fedbotorch.privacy.budget import upper_bound
+from fedbotorch.privacy.guarantee import upper_bound
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from fedbotorch import checks as check
 from fedbotorch.bandits.settings import MAX_AGENTS, MAX_ARMS, labels
-from fedbotorch.devices import hosts_device, on_cpu
+from fedbotorch.devices import caller_device, on_cpu
 from fedbotorch.errors import ArgumentError
-from fedbotorch.formats import naming, read_table
+from fedbotorch.formats import prefix_errors, read_table
 from fedbotorch.privacy.laplace import UNITS, to_units
 
 Names = int | Sequence[str]
@@ -87,13 +87,13 @@ class Rewards:
         """Call `from_rows` on a file with the columns site, arm and reward."""
         rows = []
         for row in read_table(path, ("site", "arm", "reward")):
-            with row.naming():
+            with row.prefix_errors():
                 for column in ("site", "arm"):
                     if not row.cells[column]:
                         raise ArgumentError(f"{column} is empty")
                 reward = checked_reward("reward", row.number("reward"))
             rows.append((row.cells["site"], row.cells["arm"], reward))
-        with naming(path):
+        with prefix_errors(path):
             return cls.from_rows(rows)
 
     @classmethod
@@ -173,13 +173,13 @@ class _Called(Rewards):
     def _pull(self, cell: int) -> float:
         site, arm = self.sites[cell // len(self.arms)], self.arms[cell % len(self.arms)]
         name = f"the reward of site {site!r} and arm {arm!r}"
-        with hosts_device():
+        with caller_device():
             return checked_reward(name, self.function(site, arm))
 
 
 def checked_reward(name: str, value: Any) -> float:
     """Refuse a reward outside [0, 1], since it would void the privacy guarantee."""
-    value = check.plain(value)
+    value = check.unwrap(value)
     reward = float(value) if isinstance(value, bool) else check.finite(name, value)
     if not 0 <= reward <= 1:
         check.refuse(name, "in [0, 1]", value)

@@ -25,7 +25,7 @@ Labels = tuple[int, ...] | tuple[str, ...]
 
 def labels(name: str, value: Any, most: int) -> Labels:
     """Return a list's distinct names, or the numbers from 0 for a count."""
-    if isinstance(check.plain(value), int):
+    if isinstance(check.unwrap(value), int):
         return tuple(range(check.integer(name, value, 1, most)))
     names = [
         check.instance(f"each of {name}", each, str)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fedbotorch.bandits import Rewards
 from fedbotorch.bench.problems.arrays import read_arrays
 from fedbotorch.errors import ArgumentError
-from fedbotorch.formats import naming
+from fedbotorch.formats import prefix_errors
 
 # Hidden units (0 is a linear model) and learning rates.
 _MODELS = [(0, 0.001), (0, 0.1), (16, 0.003), (16, 0.03), (128, 0.01), (128, 0.3)]
@@ -79,5 +79,5 @@ def _read(path: Path, *names: str) -> list[np.ndarray]:
 
 
 def _logged(path: Path, *columns: np.ndarray) -> Rewards:
-    with naming(path):
+    with prefix_errors(path):
         return Rewards.from_rows(zip(*(c.tolist() for c in columns), strict=True))

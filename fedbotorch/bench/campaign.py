@@ -17,7 +17,7 @@ from fedbotorch.bench.peers import suggest_by_botorch
 from fedbotorch.bench.problems.campaign import DEFAULT, EPOCHS, SITES, SPACE, Trainer
 from fedbotorch.bench.problems.training import Split
 from fedbotorch.planning.runs import over_seeds
-from fedbotorch.privacy.budget import DELTA, EPSILON
+from fedbotorch.privacy.guarantee import DELTA, EPSILON
 from fedbotorch.secure.terms import stand_in
 from fedbotorch.simulation.run import Progress
 

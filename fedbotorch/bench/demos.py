@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import fedbotorch as fb
 from fedbotorch.bench.problems.digits import digits
-from fedbotorch.privacy.budget import DELTA, EPSILON
+from fedbotorch.privacy.guarantee import DELTA, EPSILON
 from fedbotorch.secure import Key, SecureSum
 
 # Each round over Flower starts a process at every site, so there are few.

@@ -8,7 +8,7 @@ from fedbotorch import checks as check
 from fedbotorch.bench.comparison import Contender, Entry
 from fedbotorch.bench.peers import PEERS
 from fedbotorch.bench.pooled import Pooled
-from fedbotorch.privacy.budget import DELTA, Privacy
+from fedbotorch.privacy.guarantee import DELTA, Privacy
 from fedbotorch.sharing.registry import METHODS
 
 _PRUNERS = ("optuna-halving", "optuna-hyperband")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedbotorch.cli import output
 from fedbotorch.cli.options import check_plot
-from fedbotorch.privacy.budget import upper_bound
+from fedbotorch.privacy.guarantee import upper_bound
 
 if TYPE_CHECKING:
     from fedbotorch.bench.comparison import Contender, Curves, Problem

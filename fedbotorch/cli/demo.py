@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from fedbotorch.cli import bench_output, output
-from fedbotorch.privacy.budget import DELTA, EPSILON, Privacy, upper_bound
+from fedbotorch.privacy.guarantee import DELTA, EPSILON, Privacy, upper_bound
 
 
 def demo(

@@ -10,7 +10,7 @@ from fedbotorch import checks as check
 from fedbotorch.cli import output
 from fedbotorch.errors import FedBoTorchError
 from fedbotorch.formats.export import cell
-from fedbotorch.privacy.budget import DELTA, upper_bound
+from fedbotorch.privacy.guarantee import DELTA, upper_bound
 
 if TYPE_CHECKING:
     from fedbotorch.server import Server

@@ -12,8 +12,8 @@ import typer
 
 from fedbotorch.cli import output
 from fedbotorch.errors import ArgumentError
-from fedbotorch.formats.numbers import parse_number
-from fedbotorch.privacy.budget import upper_bound
+from fedbotorch.formats.table import parse_number
+from fedbotorch.privacy.guarantee import upper_bound
 
 if TYPE_CHECKING:
     from fedbotorch.bandits import Agent

@@ -11,7 +11,7 @@ from fedbotorch.cli import files, output
 from fedbotorch.cli.options import Workers, split
 from fedbotorch.errors import ArgumentError
 from fedbotorch.formats import writing
-from fedbotorch.privacy.budget import DELTA, EPSILON, upper_bound
+from fedbotorch.privacy.guarantee import DELTA, EPSILON, upper_bound
 
 Sites = Annotated[int | None, typer.Option(help="The number of sites.")]
 Epsilon = Annotated[

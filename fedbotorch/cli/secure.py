@@ -8,7 +8,7 @@ import typer
 import fedbotorch as fb
 from fedbotorch.cli import files, output
 from fedbotorch.errors import ArgumentError
-from fedbotorch.formats import naming, writing
+from fedbotorch.formats import prefix_errors, writing
 from fedbotorch.messages import Request, read_message, text_of
 
 app = typer.Typer(
@@ -68,7 +68,7 @@ def answer(
     files.check_store(store, "holder init")
     holder = fb.secure.Holder.open(fb.Federation.load(federation), store)
     asked = read_message(request, Request)
-    with naming(request):
+    with prefix_errors(request):
         given = holder.answer(asked)
     files.write(out, text_of(given), force=force)
     output.note(f"Round {asked.round} is answered. Envelopes: {len(asked.shares)}.")

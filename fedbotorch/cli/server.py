@@ -10,10 +10,10 @@ import typer
 import fedbotorch as fb
 from fedbotorch.cli import exits, files, output
 from fedbotorch.errors import ArgumentError, FormatError
-from fedbotorch.formats import naming, writing
+from fedbotorch.formats import prefix_errors, writing
 from fedbotorch.messages import Answer, read_message, text_of
-from fedbotorch.privacy.budget import upper_bound
 from fedbotorch.privacy.entries import campaign_label
+from fedbotorch.privacy.guarantee import upper_bound
 
 app = typer.Typer(
     help="Collect the sites' updates, and release them with noise.",
@@ -209,7 +209,7 @@ def _submit(server: "fb.Server", path: Path) -> dict[str, Any]:
     try:
         update = read_message(path, server.takes)
         outcome |= {"site": update.site, "round": update.round}
-        with naming(path):
+        with prefix_errors(path):
             (reason,) = server.collect(update.round, [update])
         reason = reason and f"{path}: {reason}"
     except FormatError as error:

@@ -9,7 +9,7 @@ import fedbotorch as fb
 from fedbotorch import checks as check
 from fedbotorch.cli import exits, files, output, site_views
 from fedbotorch.errors import BudgetError
-from fedbotorch.formats import naming, parse_json, writing
+from fedbotorch.formats import parse_json, prefix_errors, writing
 from fedbotorch.messages import Broadcast, read_message, text_of
 from fedbotorch.tuner.storage import SQLiteStorage
 
@@ -97,7 +97,7 @@ def enqueue(
     ],
 ) -> None:
     """Store a setting for ask to hand out next."""
-    with naming("JSON"):
+    with prefix_errors("JSON"):
         setting = parse_json(params, check.MAX_MESSAGE_BYTES)
     tuner = _open(store)
     tuner.enqueue(setting)
@@ -207,7 +207,7 @@ def receive(store: Store, broadcasts: files.Inputs) -> None:
     tuner = _open(store)
     for path in files.listed(broadcasts):
         broadcast = read_message(path, Broadcast)
-        with naming(path):
+        with prefix_errors(path):
             tuner.receive(broadcast)
     held = ", ".join(str(broadcast.round) for broadcast in tuner.broadcasts)
     output.note(f"Rounds received so far: {held or 'none'}.")

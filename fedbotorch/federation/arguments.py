@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
-from fedbotorch.privacy.budget import Privacy
+from fedbotorch.privacy.guarantee import Privacy
 from fedbotorch.sharing import Sharing
 from fedbotorch.space import SearchSpace
 from fedbotorch.space.search_space import Params
@@ -26,7 +26,7 @@ _ROUNDING = 1e-6
 
 
 def checked_sites(sites: int | Sequence[str]) -> tuple[str, ...]:
-    if isinstance(check.plain(sites), int | float):
+    if isinstance(check.unwrap(sites), int | float):
         return tuple(map(str, range(check.integer("sites", sites, 1, check.MAX_SITES))))
     names = check.ordered("sites", sites)
     check.integer("the number of sites", len(names), 1, check.MAX_SITES)
@@ -65,7 +65,7 @@ def checked_fixed_params(space: SearchSpace, label: str, params: Any) -> Params:
     """Check a setting that may be partial. Some point of the space must have it."""
     checked = space.partial(label, params)
     check.integer(f"the number of parameters in {label}", len(checked), 1)
-    Subspace.fixing(space, label, checked)
+    Subspace.from_params(space, label, checked)
     return checked
 
 

@@ -11,9 +11,15 @@ from typing import Any
 from fedbotorch import checks as check
 from fedbotorch.errors import FormatError
 from fedbotorch.federation.migrations import migrated
-from fedbotorch.formats import check_format, naming, parse_json, parse_toml, read_text
+from fedbotorch.formats import (
+    check_format,
+    parse_json,
+    parse_toml,
+    prefix_errors,
+    read_text,
+)
 from fedbotorch.formats.documents import from_table
-from fedbotorch.privacy.budget import Privacy
+from fedbotorch.privacy.guarantee import Privacy
 from fedbotorch.secure.terms import SecureSum
 from fedbotorch.sharing import Sharing, registry
 from fedbotorch.space import Choice, Float, Int, SearchSpace
@@ -37,7 +43,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     text = read_text(path)
     # JSON opens under any name, as from a pipe. No TOML starts with a brace.
     is_json = Path(path).suffix.lower() == ".json" or text.lstrip().startswith("{")
-    with naming(path):
+    with prefix_errors(path):
         parse = parse_json if is_json else parse_toml
         return to_arguments(parse(text, check.MAX_FILE_BYTES))
 
@@ -59,7 +65,7 @@ def to_arguments(document: Document) -> dict[str, Any]:
         )
     arguments = _stated({key: file.get(key) for key in _PLAIN})
     for key, build in [("privacy", Privacy), ("secure", SecureSum)]:
-        with naming(key):
+        with prefix_errors(key):
             is_absent = file.get(key) is None or (key, file[key]) == ("privacy", "none")
             arguments[key] = None if is_absent else from_table(build, file[key])
     return arguments | {
@@ -165,7 +171,7 @@ def _parameters(file: Document) -> dict[str, Any]:
     tables, parameters = check.ordered("parameters", file["parameters"]), {}
     check.integer("the number of parameters", len(tables), high=check.MAX_PARAMETERS)
     for number, table in enumerate(tables):
-        with naming(f"parameters[{number}]"):
+        with prefix_errors(f"parameters[{number}]"):
             fields = dict(check.instance("each parameter", table, dict))
             kind = _TYPES[check.one_of("type", fields.pop("type", None), _TYPES)]
             if (name := check.text("name", fields.pop("name", None))) in parameters:

@@ -32,16 +32,16 @@ from fedbotorch.federation.arguments import (
 from fedbotorch.federation.migrations import earlier_readings
 from fedbotorch.federation.rounds import Round
 from fedbotorch.federation.schedule import RoundSchedule
-from fedbotorch.formats import as_text, naming, parse_json
+from fedbotorch.formats import as_text, parse_json, prefix_errors
 from fedbotorch.messages import Broadcast, SimulatedBroadcast, Update
 from fedbotorch.models.means import AdaptedPrior, PriorMean
 from fedbotorch.optimizers import PublicContext, SiteBatch
-from fedbotorch.privacy.budget import (
+from fedbotorch.privacy.guarantee import (
     Privacy,
     calibrate,
-    replacement,
+    delta_warning,
+    replacement_sensitivity,
     spent,
-    weakness_of,
 )
 from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.secure.protocol import check_federation
@@ -143,7 +143,7 @@ class Federation:
         self.initial, self.schedule = self._schedule.initial, self._schedule.costs
         shape = checked_shape(self.method, space)
         self.rounds = [Round(self, n, at, shape) for n, at in enumerate(self.schedule)]
-        weakness = weakness_of(privacy.delta, len(self.sites)) if privacy else None
+        weakness = delta_warning(privacy.delta, len(self.sites)) if privacy else None
         if weakness and self.rounds:
             warnings.warn(weakness, PrivacyWarning, stacklevel=3)
         self.noise_multiplier = self.calibrated_noise()
@@ -161,18 +161,18 @@ class Federation:
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a federation file in TOML or JSON."""
         arguments = document.read(path)
-        with naming(path):
+        with prefix_errors(path):
             return cls(**arguments)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         """Read what `to_json` wrote. Anything else gets a `FedBoTorchError`."""
-        with naming("cannot read the federation"):
+        with prefix_errors("cannot read the federation"):
             return cls(**document.to_arguments(parse_json(text, check.MAX_FILE_BYTES)))
 
     def to_json(self) -> str:
         """Return a federation file in JSON, with every setting spelled out."""
-        with naming("cannot write the federation"):
+        with prefix_errors("cannot write the federation"):
             return as_text(json.dumps(self.to_document()), check.MAX_FILE_BYTES)
 
     def to_document(self) -> document.Document:
@@ -201,7 +201,9 @@ class Federation:
     @cached_property
     def starts(self) -> list[Subspace]:
         """The part of the space that each entry of `start` allows."""
-        return [Subspace.fixing(self.space, "start", each) for each in self.start or ()]
+        return [
+            Subspace.from_params(self.space, "start", each) for each in self.start or ()
+        ]
 
     @cached_property
     def context(self) -> PublicContext:
@@ -234,7 +236,7 @@ class Federation:
 
     def replacement_cost(self, releases: int | None = None) -> float:
         """Return `cost` for replacing one site's data by any other data."""
-        return self.cost(releases, sensitivity=replacement(self.privacy))
+        return self.cost(releases, sensitivity=replacement_sensitivity(self.privacy))
 
     def warn_if_unaffordable(self, ledger: Ledger, campaign: str) -> None:
         """Log a warning if a ledger's cap cannot pay for all the rounds."""

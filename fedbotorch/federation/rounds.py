@@ -12,8 +12,8 @@ from fedbotorch.formats.store import now
 from fedbotorch.messages import Broadcast, Update
 from fedbotorch.optimizers import SiteBatch
 from fedbotorch.privacy import mechanism
-from fedbotorch.privacy.budget import Charge, reach
 from fedbotorch.privacy.entries import Entry
+from fedbotorch.privacy.guarantee import Charge, sensitivity_factor
 from fedbotorch.secure.protocol import SecureRound
 
 if TYPE_CHECKING:
@@ -110,4 +110,4 @@ class Round:
 
     def _charge(self, noise: float) -> Charge:
         rate = self.federation.method.sample_rate if noise else 1.0
-        return Charge(noise / reach(self.federation.privacy), rate)
+        return Charge(noise / sensitivity_factor(self.federation.privacy), rate)

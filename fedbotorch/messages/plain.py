@@ -1,9 +1,10 @@
 """The unencrypted messages: updates and broadcasts."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fedbotorch import checks as check
+from fedbotorch import pickles
 from fedbotorch.messages.base import Message
 from fedbotorch.messages.sealed import Answer
 
@@ -55,7 +56,15 @@ class Broadcast(Message):
     answers: tuple[Answer, ...] = field(
         default=(), repr=False, metadata={"max_length": check.MAX_HOLDERS}
     )
+    _NAME = "Broadcast"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self.fingerprint is None:
+            return super().__reduce_ex__(protocol)
+        return pickles.as_call(f"{self._NAME}.from_json", self.to_json())
 
 
 class SimulatedBroadcast(Broadcast):
     """A broadcast from a simulated secure sum, which carries no holders' answers."""
+
+    _NAME = "messages.SimulatedBroadcast"

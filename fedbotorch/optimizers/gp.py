@@ -16,7 +16,7 @@ from fedbotorch.optimizers.batch import SiteBatch
 from fedbotorch.optimizers.outputs import OutputModels
 from fedbotorch.optimizers.search import best_point
 from fedbotorch.optimizers.surrogates import score_model
-from fedbotorch.space.extent import graded_columns
+from fedbotorch.space.encoded import graded_columns
 
 
 @dataclass(frozen=True, kw_only=True)

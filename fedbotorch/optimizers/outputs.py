@@ -14,7 +14,7 @@ from fedbotorch.models.merit import centred, softened
 from fedbotorch.models.scores import warped
 from fedbotorch.optimizers.batch import SiteBatch
 from fedbotorch.optimizers.surrogates import fitted, impute_failures, with_pending
-from fedbotorch.space.extent import graded_columns
+from fedbotorch.space.encoded import graded_columns
 
 # A margin that is not known enters as a slight breach, with this noise variance.
 _UNKNOWN, _UNKNOWN_NOISE_VAR = -0.01, 1e3

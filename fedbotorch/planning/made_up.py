@@ -9,7 +9,7 @@ from torch import Tensor
 from fedbotorch import keyed
 from fedbotorch.acquisition.search import maximize
 from fedbotorch.space import SearchSpace
-from fedbotorch.space.extent import reference_points
+from fedbotorch.space.encoded import reference_points
 from fedbotorch.space.search_space import Params
 
 # A function is a weighted sum of this many cosines, or random Fourier features.

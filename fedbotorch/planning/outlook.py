@@ -10,8 +10,8 @@ import fedbotorch as fb
 from fedbotorch import checks as check
 from fedbotorch.federation import document
 from fedbotorch.federation.arguments import checked_sites
-from fedbotorch.formats import naming
-from fedbotorch.privacy.budget import DELTA, EPSILON
+from fedbotorch.formats import prefix_errors
+from fedbotorch.privacy.guarantee import DELTA, EPSILON
 from fedbotorch.secure.terms import stand_in
 from fedbotorch.sharing import registry
 
@@ -42,7 +42,7 @@ def proposed(
     if (listed and sites is not None) or (secure and not listed):
         terms["sites"] = count = len(checked_sites(terms["sites"]))
         terms["secure"] = stand_in(count, listed)
-    with naming(file) if file else nullcontext():
+    with prefix_errors(file) if file else nullcontext():
         return fb.Federation(**terms)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fedbotorch import checks as check
-from fedbotorch.privacy.budget import upper_bound
+from fedbotorch.privacy.guarantee import upper_bound
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

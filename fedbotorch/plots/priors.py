@@ -11,7 +11,7 @@ from fedbotorch.federation import Federation
 from fedbotorch.messages import Broadcast
 from fedbotorch.plots import drawing
 from fedbotorch.space import Choice, Int, SearchSpace
-from fedbotorch.space.extent import reference_points
+from fedbotorch.space.encoded import reference_points
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

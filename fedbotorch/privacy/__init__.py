@@ -1,6 +1,6 @@
 """Differential privacy for a whole site: the budget, the mechanisms and the ledger."""
 
 from fedbotorch.privacy.accounting import epsilon, noise_multiplier
-from fedbotorch.privacy.budget import Privacy
+from fedbotorch.privacy.guarantee import Privacy
 
 __all__ = ["Privacy", "epsilon", "noise_multiplier"]

@@ -2,6 +2,8 @@
 
 import math
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -30,15 +32,23 @@ def noise(std: float, count: int) -> Tensor:
 
 @lru_cache(maxsize=8)
 def _sampler(scale: float) -> Any:
-    from opendp import domains, measurements, metrics, mod
+    from opendp import domains, measurements, metrics
+
+    with opendp_contrib():
+        integers = domains.vector_domain(domains.atom_domain(T="i64"))
+        return measurements.make_gaussian(integers, metrics.l2_distance(T=float), scale)
+
+
+@contextmanager
+def opendp_contrib() -> Iterator[None]:
+    """Enable OpenDP's "contrib" measurements while one is being made."""
+    from opendp import mod
 
     with _features_lock:
         # OpenDP's flags are global, and the host program may rely on its own.
         missing = {"contrib"} - mod.GLOBAL_FEATURES
         mod.enable_features(*missing)
         try:
-            integers = domains.vector_domain(domains.atom_domain(T="i64"))
-            distance = metrics.l2_distance(T=float)
-            return measurements.make_gaussian(integers, distance, scale)
+            yield
         finally:
             mod.disable_features(*missing)

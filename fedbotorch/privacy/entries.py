@@ -4,7 +4,7 @@ import hashlib
 from typing import NamedTuple
 
 from fedbotorch.formats.store import Database
-from fedbotorch.privacy.budget import Charge
+from fedbotorch.privacy.guarantee import Charge
 
 # This is a released migration step, so it must not change. In a secure sum, `vectors`
 # is a site's envelope in JSON, and empty for the server.

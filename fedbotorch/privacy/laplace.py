@@ -40,17 +40,11 @@ def release(sums: Tensor, epsilon: Fraction, uniforms: Tensor | None) -> Tensor:
 @lru_cache(maxsize=8)
 def _mechanism(scale: Fraction) -> Any:
     """Return OpenDP's exact mechanism for one integer, at no less than `scale`."""
-    from opendp import domains, measurements, metrics, mod
+    from opendp import domains, measurements, metrics
 
-    with discrete._features:
-        # OpenDP's flags are global, and the host program may rely on its own.
-        missing = {"contrib"} - mod.GLOBAL_FEATURES
-        mod.enable_features(*missing)
-        try:
-            space = domains.atom_domain(T="i64"), metrics.absolute_distance(T="i64")
-            return measurements.make_laplace(*space, math.nextafter(scale, math.inf))
-        finally:
-            mod.disable_features(*missing)
+    with discrete.opendp_contrib():
+        space = domains.atom_domain(T="i64"), metrics.absolute_distance(T="i64")
+        return measurements.make_laplace(*space, math.nextafter(scale, math.inf))
 
 
 class TreeCounter:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fedbotorch import checks as check
+from fedbotorch import pickles
 from fedbotorch.errors import BudgetError, StorageError
 from fedbotorch.formats import checksums
 from fedbotorch.formats.store import (
@@ -22,7 +23,6 @@ from fedbotorch.formats.store import (
     fact,
     set_facts,
 )
-from fedbotorch.privacy.budget import compose, upper_bound
 from fedbotorch.privacy.entries import (
     TABLE,
     Entry,
@@ -31,6 +31,7 @@ from fedbotorch.privacy.entries import (
     vectors_in,
     write,
 )
+from fedbotorch.privacy.guarantee import compose, upper_bound
 
 LAYOUT = Layout("ledger", steps=(TABLE, checksums.STEP))
 Link = dict[str, Any]
@@ -127,7 +128,7 @@ class Ledger:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.path is None:
             raise StorageError("a Ledger needs a file to be copied or pickled")
-        return type(self), (self.path,)
+        return pickles.as_call("Ledger", str(self.path))
 
     def entries(self) -> list[Entry]:
         """Return the releases of every campaign, oldest first."""

@@ -12,7 +12,7 @@ from torch import Tensor
 from fedbotorch import checks as check
 from fedbotorch import keyed
 from fedbotorch.privacy import discrete
-from fedbotorch.privacy.budget import Charge
+from fedbotorch.privacy.guarantee import Charge
 
 # Updates are summed this many at a time, so that memory does not grow with the roster.
 _BLOCK, _BLOCK_NUMBERS = 1_024, 2**21

@@ -16,7 +16,7 @@ from fedbotorch import __version__, keyed
 from fedbotorch.federation import Federation
 from fedbotorch.formats.store import now
 from fedbotorch.messages import Message, Update, digest_of, text_of
-from fedbotorch.privacy import budget
+from fedbotorch.privacy import guarantee
 from fedbotorch.privacy.entries import Entry, campaign_label
 from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.secure.keys import Key
@@ -40,7 +40,7 @@ class Release(NamedTuple):
     """A row of the page. `total` is the ε of this release and those before it."""
 
     round: int
-    charge: budget.Charge
+    charge: guarantee.Charge
     total: float
     insecure: bool = False
     campaign: str = ""
@@ -84,7 +84,7 @@ class Page:
             lstrip_blocks=True,
         )
         templates.filters.update(
-            bound=budget.upper_bound, digest=digest_of, text=text_of
+            bound=guarantee.upper_bound, digest=digest_of, text=text_of
         )
         templates.filters["utc"] = lambda time: time[:19].replace("T", " ")
         federation = self.federation
@@ -96,7 +96,7 @@ class Page:
             planned=planned,
             holds=math.isfinite(self.epsilon + planned),
             factor=math.exp(self.epsilon) if self.epsilon < _MAX_EXPONENT else None,
-            weakness=self.delta and budget.weakness_of(self.delta, sites),
+            weakness=self.delta and guarantee.delta_warning(self.delta, sites),
             has_blocks=len(self.releases) > _MAX_TOTALS,
             version=__version__,
             now=now(),
@@ -148,7 +148,7 @@ def _server_page(path: Path) -> Page:
     server = reconciled(path)
     federation, entries = server.federation, server.entries()
     digests = {each.round: digest_of(each) for each in server.broadcasts}
-    sensitivity = budget.replacement(federation.privacy)
+    sensitivity = guarantee.replacement_sensitivity(federation.privacy)
     return replace(
         _campaign_page("server", federation, server.ledger, server.insecure),
         epsilon=server.cost(entries),
@@ -165,7 +165,7 @@ def _ledger_page(path: Path) -> Page:
         subject="all campaigns in a ledger",
         alarms=_ledger_alarms(book),
         epsilon=ledger.cost(entries),
-        replacement_epsilon=ledger.cost(entries, sensitivity=budget.REPLACEMENT),
+        replacement_epsilon=ledger.cost(entries, sensitivity=guarantee.REPLACEMENT),
         delta=ledger.delta,
         releases=_releases(entries, ledger.cost, {}),
         ledger=book,

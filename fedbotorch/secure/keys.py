@@ -23,7 +23,13 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import (
 from fedbotorch import checks as check
 from fedbotorch import pickles
 from fedbotorch.errors import ArgumentError, FormatError
-from fedbotorch.formats import check_format, naming, parse_json, read_text, writing
+from fedbotorch.formats import (
+    check_format,
+    parse_json,
+    prefix_errors,
+    read_text,
+    writing,
+)
 from fedbotorch.formats.store import Database, fact, set_facts
 
 logger = logging.getLogger("fedbotorch.secure")
@@ -77,7 +83,7 @@ class Key:
                 "on a new federation, which lists a new one"
             )
         text = read_text(path, _MAX_FILE_BYTES)
-        with naming(f"{path} is not a secret key from `fedbotorch keys`"):
+        with prefix_errors(f"{path} is not a secret key from `fedbotorch keys`"):
             if text.startswith(_PREFIX):
                 raise FormatError("it is the public one")
             document = parse_json(text, _MAX_FILE_BYTES)

@@ -7,9 +7,8 @@ from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.formats.store import Database, Store, fact
 from fedbotorch.messages import Envelope, Update
-from fedbotorch.privacy.charging import ledger_of, pay_once
 from fedbotorch.privacy.entries import Entry
-from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.privacy.ledger import Ledger, linked_ledger, release_once
 from fedbotorch.secure.keys import Key, remember_key, remembered_key
 
 if TYPE_CHECKING:
@@ -45,26 +44,25 @@ class Outbox:
 
     def ledger(self, db: Database) -> Ledger | None:
         """Return the site's ledger, once it and the store hold the same envelopes."""
-        if ledger := ledger_of(self._store, db, self._ledger):
+        if ledger := linked_ledger(self._store, db, self._ledger):
             ledger.reconcile(self._campaign, db)
         return ledger
 
     def seal(self, db: Database, round_: int, update: Callable[[], Update]) -> Envelope:
         """Return the round's stored envelope. If there is none yet, seal `update()`."""
         planned = self._federation.round(round_)
-        secure, made = planned.secure, []
+        secure = planned.secure
 
         def sealed() -> tuple[Entry, bytes]:
             key = self._key or remembered_key(db) or _lacks_key(self._site)
             secure.terms.check_key("site", self._site, key)
-            made.append(secure.seal(self._site, key, update().vector))
-            return planned.entry(self._campaign), made[0].to_json().encode()
+            envelope = secure.seal(self._site, key, update().vector)
+            return planned.entry(self._campaign), envelope.to_json().encode()
 
-        text = pay_once(
+        text = release_once(
             self._store, db, self._ledger, self._campaign, planned.number, sealed
         )
-        # The first reading of a message takes longer than sealing one.
-        return made[0] if made else Envelope.from_json(text)
+        return Envelope.from_json(text)
 
     def check_own(self, update: Update) -> None:
         """Refuse an update that is not this site's, for one of the rounds."""

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, FedBoTorchError, FormatError, UnopenedShare
-from fedbotorch.formats import naming
+from fedbotorch.formats import prefix_errors
 from fedbotorch.messages import Answer, Broadcast, Envelope, Request, Share
 from fedbotorch.privacy import discrete
 from fedbotorch.privacy.mechanism import clip, finite
@@ -170,7 +170,7 @@ class SecureRound:
 
     def verified(self, broadcast: Broadcast) -> Broadcast:
         """Refuse a broadcast that is not the sum of the holders' signed answers."""
-        with naming(f"cannot accept the broadcast of round {self.number}"):
+        with prefix_errors(f"cannot accept the broadcast of round {self.number}"):
             summed = self.broadcast(broadcast.answers)
             if not summed.vectors.equal(broadcast.vectors.cpu()):
                 raise FormatError("it was altered: it is not the sum of its answers")

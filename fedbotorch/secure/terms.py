@@ -41,7 +41,7 @@ class SecureSum:
         sites = _checked_keys("sites", self.sites, 1, check.MAX_SECURE_SITES)
         holders = _checked_keys("holders", self.holders, 2, check.MAX_HOLDERS)
         colluding = check.integer("colluding", self.colluding, 0, len(holders) - 1)
-        check.settle(self, sites=sites, holders=holders, colluding=colluding)
+        check.assign(self, sites=sites, holders=holders, colluding=colluding)
         for name, public in holders.items():
             try:
                 sealed_to(public, b"", b"")

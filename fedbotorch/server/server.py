@@ -25,12 +25,11 @@ from fedbotorch.formats.store import (
 )
 from fedbotorch.formats.tensors import pack, unpack
 from fedbotorch.messages import Answer, Broadcast, Envelope, Request, Update
-from fedbotorch.messages.sealed import each_of
+from fedbotorch.messages.base import each_of
 from fedbotorch.privacy import entries
-from fedbotorch.privacy.budget import replacement, spent
-from fedbotorch.privacy.charging import MissingLedger, ledger_of, pay_once
 from fedbotorch.privacy.entries import Entry, entries_in, vectors_in
-from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.privacy.guarantee import replacement_sensitivity, spent
+from fedbotorch.privacy.ledger import Ledger, MissingLedger, linked_ledger, release_once
 from fedbotorch.secure import relay
 from fedbotorch.server import inbox
 from fedbotorch.server.inbox import Inbox, LeftOut
@@ -115,7 +114,7 @@ class Server:
     def ledger(self) -> Ledger | None:
         """The ledger that it was given, now or when its storage was last used."""
         with self._store.writing() as db:
-            return ledger_of(self._store, db, self._given)
+            return linked_ledger(self._store, db, self._given)
 
     @property
     def broadcasts(self) -> list[Broadcast]:
@@ -145,7 +144,7 @@ class Server:
         """The ε for replacing one site's data by any other data."""
         charges = [entry.nominal_charge for entry in self.entries()]
         privacy = self._federation.privacy
-        return spent(privacy, charges, sensitivity=replacement(privacy))
+        return spent(privacy, charges, sensitivity=replacement_sensitivity(privacy))
 
     def submit(self, update: Update | Envelope) -> bool:
         """Keep an update until its round is released. Repeating a call is harmless.
@@ -282,7 +281,7 @@ class Server:
         """Copy in the releases that only the ledger has, after a crash or a restore."""
         # A store whose ledger is missing can still be read, though it cannot release.
         with suppress(MissingLedger):
-            if ledger := ledger_of(self._store, db, self._given):
+            if ledger := linked_ledger(self._store, db, self._given):
                 ledger.reconcile(self._campaign, db)
 
     def _check_enough(self, db: Database, round_: Round, fewest: int) -> None:
@@ -318,7 +317,7 @@ class Server:
     def _pay(
         self, db: Database, round_: Round, release: Callable[[], tuple[Entry, bytes]]
     ) -> bytes:
-        return pay_once(
+        return release_once(
             self._store, db, self._given, self._campaign, round_.number, release
         )
 

@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from fedbotorch.errors import StorageError
-from fedbotorch.privacy.budget import replacement, upper_bound
-from fedbotorch.privacy.charging import MissingLedger
 from fedbotorch.privacy.entries import Entry
-from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.privacy.guarantee import replacement_sensitivity, upper_bound
+from fedbotorch.privacy.ledger import Ledger, MissingLedger
 from fedbotorch.server.server import Server
 
 
@@ -32,7 +31,7 @@ def status(server: Server) -> dict[str, Any]:
         "sites": list(federation.sites),
         "epsilon": server.cost(entries),
         "replacement_epsilon": server.cost(
-            entries, sensitivity=replacement(federation.privacy)
+            entries, sensitivity=replacement_sensitivity(federation.privacy)
         ),
         "planned_epsilon": federation.cost(),
         "delta": None if federation.privacy is None else federation.privacy.delta,

@@ -73,7 +73,7 @@ class FederatedTS(Method):
     decay: str = "linear"
 
     def __post_init__(self) -> None:
-        check.settle(
+        check.assign(
             self,
             regions=check.integer("regions", self.regions, 1, _MAX_REGIONS),
             features=check.integer("features", self.features, 1, _MAX_FEATURES),
@@ -82,7 +82,7 @@ class FederatedTS(Method):
         )
         for name in ("lengthscale", "clip_norm"):
             if (value := getattr(self, name)) is not None:
-                check.settle(self, **{name: check.positive(name, value)})
+                check.assign(self, **{name: check.positive(name, value)})
         check.one_of("decay", self.decay, _DECAYS)
 
     @property

@@ -75,7 +75,7 @@ def settings(method: Any) -> dict[str, Any]:
         names = [field.name for field in dataclasses.fields(method) if field.init]
     else:
         names = [name for name in vars(method) if not name.startswith("_")]
-    values = {name: check.plain(getattr(method, name)) for name in names}
+    values = {name: check.unwrap(getattr(method, name)) for name in names}
     return {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in values.items()

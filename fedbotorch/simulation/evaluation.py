@@ -9,7 +9,7 @@ from queue import SimpleQueue
 from typing import Any
 from uuid import uuid4
 
-from fedbotorch.devices import hosts_device
+from fedbotorch.devices import caller_device
 from fedbotorch.simulation.job import Job, Objective, run_job
 from fedbotorch.trials import TrialRecord
 
@@ -36,7 +36,7 @@ def evaluate(
     """
     if executor is None:
         for job in jobs:
-            with hosts_device():
+            with caller_device():
                 reply: Any = run_job(objective, job)
             yield job.site, reply.trial
         return

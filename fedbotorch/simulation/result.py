@@ -17,7 +17,7 @@ from fedbotorch.federation import Federation
 from fedbotorch.formats import export
 from fedbotorch.formats.export import counted
 from fedbotorch.messages import Broadcast
-from fedbotorch.privacy.budget import upper_bound
+from fedbotorch.privacy.guarantee import upper_bound
 from fedbotorch.simulation.tables import best_trials, every_trial
 from fedbotorch.trials import Trial
 

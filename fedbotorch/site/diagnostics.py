@@ -9,7 +9,7 @@ from fedbotorch import keyed
 from fedbotorch.models.gp import SharedPriorGP
 from fedbotorch.models.scores import normal_ranks
 from fedbotorch.space import SearchSpace
-from fedbotorch.space.extent import reference_points
+from fedbotorch.space.encoded import reference_points
 
 # With fewer trials, a correlation or an importance would mean nothing.
 MIN_TRIALS = 3

@@ -190,7 +190,7 @@ def _checked_limits(limits: Limits) -> Limits:
 def _checked_ends(label: str, ends: Any) -> tuple[float | None, float | None]:
     if not isinstance(ends, tuple | list) or len(ends) != 2:
         check.refuse(label, "a pair (low, high), with None for no limit", ends)
-    pairs = zip(map(check.plain, ends), (-math.inf, math.inf), strict=True)
+    pairs = zip(map(check.unwrap, ends), (-math.inf, math.inf), strict=True)
     low, high = (
         None if end in (None, open_) else check.finite(f"each end of {label}", end)
         for end, open_ in pairs

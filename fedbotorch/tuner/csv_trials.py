@@ -76,7 +76,7 @@ def read_trials(
         if state in _UNFINISHED or is_partial:
             skipped[state] += 1
             continue
-        with row.naming():
+        with row.prefix_errors():
             result = None if state in _FAILED else _result(row, objective, columns)
             trials.append((_params(row, space), result))
     if skipped:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from fedbotorch.devices import hosts_device
+from fedbotorch.devices import caller_device
 from fedbotorch.trials import TrialRecord
 from fedbotorch.trials.running import FailureMonitor, run_trial
 from fedbotorch.tuner.storage import SQLiteStorage, as_trials
@@ -77,7 +77,7 @@ def _train(
         with storage.reading():
             return storage.should_stop(progress)
 
-    with hosts_device():
+    with caller_device():
         trial = run_trial(trial, objective, save_and_decide)
     with storage.writing():
         return storage.save(trial) if trial.id in storage.pending else trial

@@ -261,7 +261,7 @@ class Tuner:
             until = check.integer("until", until, 0)
         elif check.finite("until", until) < 0:
             check.refuse("until", "at least 0", until)
-        until, initial = check.plain(until), self.federation.initial
+        until, initial = check.unwrap(until), self.federation.initial
         loop.run(self._storage, self._workers, self._start, objective, until, initial)
 
     def update(self, round_: int) -> Update | Envelope:
@@ -394,7 +394,9 @@ class Tuner:
             )
         queue, broadcasts = storage.queue(), self._mailbox.broadcasts(storage.db)
         first = (
-            Subspace.fixing(space, "the enqueued setting", queue[0]) if queue else None
+            Subspace.from_params(space, "the enqueued setting", queue[0])
+            if queue
+            else None
         )
         (trial,) = self._engine.suggest([storage.history], broadcasts, enqueued=first)
         if trial.source == "enqueued":

@@ -7,7 +7,7 @@ import pytest
 
 import fedbotorch as fb
 from fedbotorch.planning.outlook import CLEAR_GAIN_LIMIT, GAIN_LIMIT, MEASURED_RELEASES
-from fedbotorch.privacy.budget import upper_bound
+from fedbotorch.privacy.guarantee import upper_bound
 from tests.cli.commands import agree, cli, data, in_an_empty_folder, refusal  # noqa: F401
 from tests.helpers import SQUARE
 

@@ -17,7 +17,8 @@ from fedbotorch.formats.store import Layout, Store, kind_of
 from fedbotorch.privacy import ledger
 from fedbotorch.secure import holder
 from fedbotorch.server import server
-from fedbotorch.tuner import rows, tuner
+from fedbotorch.tuner import layout as rows
+from fedbotorch.tuner import tuner
 from tests import parties
 from tests.formats.later_release import STEPS, migrate_until_killed
 from tests.helpers import SAMPLES

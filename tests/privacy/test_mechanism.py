@@ -11,7 +11,7 @@ from scipy import stats
 import fedbotorch as fb
 from fedbotorch import keyed
 from fedbotorch.privacy import discrete
-from fedbotorch.privacy.budget import Charge
+from fedbotorch.privacy.guarantee import Charge
 from fedbotorch.privacy.mechanism import Aggregation, release
 from tests.helpers import PRIVACY, SQUARE
 
@@ -20,7 +20,7 @@ def aggregation(method, sites, round_=0):
     federation = fb.Federation(
         SQUARE, sites, 60, privacy=PRIVACY, method=method, schedule=range(1, 61)
     )
-    return federation.plan.round(round_).aggregation()
+    return federation.round(round_).aggregation()
 
 
 def before_noise(updates, rule):

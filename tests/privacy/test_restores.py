@@ -27,7 +27,7 @@ def server(terms):
 
 
 def update(terms):
-    return terms.plan.round(0).update("a", torch.ones(terms.plan.round(0).shape[1]))
+    return terms.round(0).update("a", torch.ones(terms.round(0).shape[1]))
 
 
 def test_a_round_that_was_released_twice_is_charged_twice(terms, server):

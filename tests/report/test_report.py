@@ -8,7 +8,7 @@ import networkx as nx
 import pytest
 
 import fedbotorch as fb
-from fedbotorch.privacy.budget import upper_bound
+from fedbotorch.privacy.guarantee import upper_bound
 from fedbotorch.secure.terms import stand_in
 from tests.cli.commands import agree, cli, in_an_empty_folder, refusal, send, train  # noqa: F401
 

@@ -7,7 +7,7 @@ import torch
 
 import fedbotorch as fb
 from fedbotorch.sharing import registry
-from tests.helpers import LISTED, MIXED, PRIVACY, run, tried
+from tests.helpers import LISTED, MIXED, PRIVACY, bowl, run, tried
 
 
 class FollowTheCrowd(fb.Method):
@@ -106,3 +106,45 @@ def test_its_mistakes_are_named(overrides, message):
 def test_a_wrong_registration_is_refused(name, method, message):
     with pytest.raises(fb.FedBoTorchError, match=message):
         fb.register_method(name, method)
+
+
+class MeanOfTheBest(fb.Sharing):
+    def broadcast_shape(self, domain):
+        return 1, domain.dim
+
+    def summarise(self, sites, round_):
+        return FollowTheCrowd().summarise(sites, round_)
+
+    def prior(self, campaign, broadcasts):
+        return lambda X: -4 * (X - 0.5 - broadcasts[-1].vectors[0]).norm(dim=-1)
+
+
+@pytest.mark.parametrize("optimizer", [None, fb.GPOptimizer(guided=True)])
+def test_a_prior_of_ones_own_guides_any_optimizer(optimizer):
+    terms = {"sites": 200, "trials": 4, "initial": 3, "privacy": PRIVACY}
+    shared, alone = (
+        run(method, options={"optimizer": optimizer}, **terms)
+        for method in (MeanOfTheBest(), "alone")
+    )
+    assert shared.values[:, -1].mean() < 0.6 * alone.values[:, -1].mean()
+    assert shared.epsilon == fb.privacy.epsilon(1, 1, 1, 1e-5)
+
+
+def test_a_prior_of_ones_own_blends_with_an_earlier_one():
+    result = run(MeanOfTheBest(), trials=6)
+    prior = result.federation.prior(result.broadcasts)
+    tuner = fb.Tuner(result.federation, "0", prior=prior)
+    tuner.receive(result.broadcasts[0])
+    tuner.optimize(lambda params: bowl("0", params))
+    X = tuner.model().train_X
+    assert torch.allclose(tuner.model().prior(X), prior(X))
+    assert (tuner.diagnostics()["trust"], tuner.diagnostics()["agreement"] > 0) == (
+        None,
+        True,
+    )
+
+
+def test_a_suggest_that_would_never_be_called_is_refused():
+    method = type("Mine", (fb.SharedGP,), {"suggest": FollowTheCrowd.suggest})()
+    with pytest.raises(fb.FedBoTorchError, match=r"Move it to an fb\.Optimizer"):
+        run(method)

@@ -211,13 +211,11 @@ def test_an_objective_that_cannot_be_pickled_stops_the_run_and_fails_no_trial():
 
 
 @processes
-def test_a_pool_that_loses_a_worker_stops_with_the_finished_trials(
-    serial, tmp_path
-):
+def test_a_pool_that_loses_a_worker_stops_with_the_finished_trials(serial, tmp_path):
     killer = Killer(tmp_path, ("2", serial.trials["2"][3].params))
     with (
         ProcessPoolExecutor(1, SPAWN) as pool,
-        pytest.raises(fb.FedBoTorchError, match="BrokenProcessPool.*Dask") as caught,
+        pytest.raises(fb.FedBoTorchError, match=r"BrokenProcessPool.*Dask") as caught,
     ):
         simulated(killer, pool)
     assert caught.value.result.trials == {

@@ -7,13 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
-setting = None
-
-
-def set_up(value):
-    global setting
-    setting = value
-
 
 def slope(site, params):
     return (params["x"] - 0.1 * int(site)) ** 2 + params["y"]
@@ -36,10 +29,6 @@ def awkward(site, params):
 
 def always_raises(site, params):
     raise KeyError(site)
-
-
-def returns_its_setting(site, params):
-    return setting
 
 
 @dataclass

@@ -6,12 +6,16 @@ import multiprocessing
 import os
 import random
 import signal
+import subprocess
+import sys
 import time
+from subprocess import PIPE
 
 import pytest
 import torch
 
 import fedbotorch as fb
+from fedbotorch.tuner.workers import Workers
 from tests import training
 from tests.formats.later_release import die_before_statement
 from tests.helpers import bowl
@@ -209,3 +213,25 @@ def test_a_kill_in_mid_training_loses_no_step_and_pays_for_none_twice(start, tmp
     resumed.optimize(training.train)
     (undisturbed := fb.Tuner(terms, "oslo")).optimize(training.train)
     assert resumed.trials == undisturbed.trials
+
+
+@pytest.mark.processes
+def test_a_forked_child_neither_ends_its_parents_worker_nor_keeps_it_alive(tmp_path):
+    program = """
+import os, pathlib, sys
+from fedbotorch.tuner.workers import Workers
+worker = Workers(pathlib.Path(sys.argv[1])).start()
+if os.fork() == 0:
+    sys.exit()
+os.wait()
+if os.fork() == 0:
+    print(worker.name, flush=True)
+sys.stdin.read()
+"""
+    command = [sys.executable, "-c", program, tmp_path / "site.db"]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as parent:
+        name, workers = parent.stdout.readline().strip(), Workers(tmp_path / "site.db")
+        assert workers.alive() == {name}
+        parent.kill()
+        parent.wait()
+        assert workers.alive() == set()

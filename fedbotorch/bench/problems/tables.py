@@ -15,7 +15,7 @@ from fedbotorch import keyed
 from fedbotorch.bench.comparison import Problem
 from fedbotorch.bench.problems.arrays import read_arrays
 from fedbotorch.errors import ArgumentError
-from fedbotorch.formats import naming
+from fedbotorch.formats import prefix_errors
 from fedbotorch.space import Choice, Float, SearchSpace
 from fedbotorch.space.search_space import Params
 
@@ -93,7 +93,7 @@ class Table:
                 f"categories in {path} must have, for each of X's {X.shape[1]} "
                 f"columns, 0 or a count of up to {check.MAX_COLUMNS} options"
             )
-        with naming(path):
+        with prefix_errors(path):
             return cls(X, Y, categories, _conditions_in(path) if conditions else None)
 
     def misleading(self) -> Self:

@@ -93,7 +93,7 @@ def _run_trials(tuner: Tuner, config: SiteConfig, until: float | None) -> None:
             tuner.optimize(config.load_train(), until=until)
     except ObjectiveError:
         logger.exception("Every trial so far has raised. Fix %s.", config.train)
-    trials, goal = tuner.trials, tuner.federation.plan.goal
+    trials, goal = tuner.trials, tuner.federation.objective
     logger.info("%d trials are finished.", len(trials))
     if failed := [trial for trial in trials if trial.state == "failed"]:
         logger.warning("%d failed, the last with %s", len(failed), failed[-1].reason)

@@ -15,7 +15,7 @@ import tomlkit
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, FedBoTorchError
-from fedbotorch.formats import naming, writing
+from fedbotorch.formats import prefix_errors, writing
 
 Config = Mapping[str, Any]
 
@@ -56,7 +56,7 @@ class RunConfig:
     Flower overrides only the keys that an app lists, so "" stands for None.
     """
 
-    @naming("the run config")
+    @prefix_errors("the run config")
     def __init__(self, config: Config) -> None:
         defaults = _template("app.toml").unwrap()["tool"]["flwr"]["app"]["config"]
         for key in config:
@@ -75,7 +75,7 @@ class RunConfig:
 class SiteConfig:
     """A site's settings. Other keys are ignored, as the node may serve other apps."""
 
-    @naming("the node config")
+    @prefix_errors("the node config")
     def __init__(self, config: Config) -> None:
         site = _required(config, "site")
         # A roster that is given as a count has the names "0", "1" and so on.
@@ -93,7 +93,7 @@ class SiteConfig:
         return getattr(_import(module), name)
 
 
-@naming("the node config")
+@prefix_errors("the node config")
 def node_path(config: Config, key: str) -> Path:
     """Return the path that a node config gives for `key`."""
     return _path(config, key)

@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.serialization import (
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, FormatError
-from fedbotorch.formats import naming, read_text
+from fedbotorch.formats import prefix_errors, read_text
 
 
 def sites_by_key(folder: Path, names: Iterable[str]) -> dict[bytes, str]:
@@ -28,7 +28,7 @@ def sites_by_key(folder: Path, names: Iterable[str]) -> dict[bytes, str]:
     known = dict.fromkeys(names)
     for path in sorted(folder.glob("*.pub")):
         text = read_text(path)
-        with naming(path):
+        with prefix_errors(path):
             site = check.one_of("its name", path.stem, known)
             if (owner := sites.setdefault(_public_key(text), site)) != site:
                 raise FormatError(f"it holds the same key as {owner}.pub")

@@ -8,7 +8,7 @@ from flwr.app import ConfigRecord, Error, RecordDict
 from flwr.common.constant import ErrorCode
 
 from fedbotorch.errors import FormatError
-from fedbotorch.formats import check_format, naming
+from fedbotorch.formats import check_format, prefix_errors
 from fedbotorch.formats.schema import ListOf, Schema
 from fedbotorch.messages import Envelope, Message, Update
 
@@ -46,7 +46,7 @@ class Request(Schema):
     shares: str | None = None
 
     @classmethod
-    @naming("cannot read the server's request")
+    @prefix_errors("cannot read the server's request")
     def unpack(cls, content: RecordDict) -> Self:
         record = dict(content.config_records.get(_RECORD, {}))
         check_format(record, _FORMAT, _VERSION)

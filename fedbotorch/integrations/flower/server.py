@@ -159,7 +159,7 @@ class _Run:
             else:
                 answer = records.unpack_message(content, "answer", Answer)
                 check.one_of("its holder", answer.holder, [holder])
-                self.federation.plan.round(round_).secure.check_answer(answer)
+                self.federation.round(round_).secure.check_answer(answer)
                 answers.append(answer)
             return holder
 

@@ -11,7 +11,7 @@ from fedbotorch import checks as check
 from fedbotorch.errors import StorageError
 from fedbotorch.federation import Federation
 from fedbotorch.federation.arguments import BYTES_PER_NUMBER
-from fedbotorch.formats import check_format, naming
+from fedbotorch.formats import check_format, prefix_errors
 from fedbotorch.formats.store import now
 from fedbotorch.integrations.optuna.history import (
     PROPOSAL,
@@ -20,8 +20,7 @@ from fedbotorch.integrations.optuna.history import (
     proposal_in,
 )
 from fedbotorch.messages import Broadcast, Envelope, Update
-from fedbotorch.privacy.charging import remembered
-from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.privacy.ledger import Ledger, resolve_ledger
 from fedbotorch.secure.keys import Key
 from fedbotorch.trials import History, TrialRecord
 from fedbotorch.tuner import Tuner
@@ -102,7 +101,7 @@ class StudyStorage:
     ) -> Envelope:
         """Return a round's envelope, which is charged and recorded when it is made."""
         study = f"study {self._study.study_name!r}"
-        ledger, mark = remembered(study, known := self._notes.get(_LEDGER), ledger)
+        ledger, mark = resolve_ledger(study, known := self._notes.get(_LEDGER), ledger)
         if mark is not None and mark != known:
             self._note(_LEDGER, mark)
         if (name := _ENVELOPE.format(update.round)) not in self._notes:
@@ -154,7 +153,7 @@ class StudyStorage:
         if _PIN not in self._notes:
             header = {"format": _FORMAT, "version": _VERSION}
             self._note(_PIN, header | {"fingerprint": own, "site": site})
-        with naming(f"cannot read {study}"):
+        with prefix_errors(f"cannot read {study}"):
             check_format(pin := self._notes[_PIN], _FORMAT, _VERSION)
         if pin["fingerprint"] != own:
             raise StorageError(

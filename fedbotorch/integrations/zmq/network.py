@@ -13,7 +13,13 @@ from zmq.utils import z85
 
 from fedbotorch import checks as check
 from fedbotorch.errors import FormatError, StorageError
-from fedbotorch.formats import check_format, naming, parse_json, parse_toml, read_text
+from fedbotorch.formats import (
+    check_format,
+    parse_json,
+    parse_toml,
+    prefix_errors,
+    read_text,
+)
 from fedbotorch.formats.schema import ListOf, Schema
 
 _KEY_FORMAT, _KEY_VERSION = "fedbotorch.gossip-key", 1
@@ -39,7 +45,7 @@ class Network(Schema):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Network":
         text = read_text(path)
-        with naming(path):
+        with prefix_errors(path):
             document = parse_toml(text, check.MAX_FILE_BYTES)
             check.integer("version", document.get("version", 1), 1, 1)
             network = cls.read(document)
@@ -85,7 +91,7 @@ def make_key(path: str | os.PathLike[str]) -> str:
 def read_key(path: str | os.PathLike[str]) -> tuple[str, str]:
     """Return the public key and the secret key."""
     text = read_text(path)
-    with naming(f"{path} is not a key from `fedbotorch gossip keys`"):
+    with prefix_errors(f"{path} is not a key from `fedbotorch gossip keys`"):
         document = parse_json(text, check.MAX_FILE_BYTES)
         check_format(document, _KEY_FORMAT, _KEY_VERSION)
         secret = _checked_key("its secret", document.get("secret"))

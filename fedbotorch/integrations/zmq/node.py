@@ -16,7 +16,7 @@ from zmq.auth.thread import ThreadAuthenticator
 from fedbotorch import checks as check
 from fedbotorch.bandits import Agent
 from fedbotorch.errors import ArgumentError
-from fedbotorch.formats import naming
+from fedbotorch.formats import prefix_errors
 from fedbotorch.integrations.zmq.network import Network, read_key
 
 _log = logging.getLogger("fedbotorch.gossip")
@@ -76,7 +76,7 @@ class Node:
             settings = shared.model_dump(exclude={"version", "sites"})
             if shared.epsilon == math.inf:
                 settings["epsilon"] = None
-            with naming(network):
+            with prefix_errors(network):
                 self.agent = Agent(graph, own, storage=storage, **settings)
             thread = threading.Thread(target=self._gossip, daemon=True)
             thread.start()

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fedbotorch.space.encoded import EncodedSpace
-from fedbotorch.space.extent import levels, reference_points
+from fedbotorch.space.encoded import EncodedSpace, levels, reference_points
 
 # A number's effects are its first cosines. They span the middle of a half period, so
 # that they still slope at the bounds.

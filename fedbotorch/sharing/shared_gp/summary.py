@@ -7,7 +7,7 @@ from fedbotorch.models.scores import message_warp, normal_ranks
 from fedbotorch.optimizers.batch import SiteBatch
 from fedbotorch.optimizers.design import initial_point
 from fedbotorch.sharing.shared_gp.features import Features
-from fedbotorch.space.extent import graded_columns
+from fedbotorch.space.encoded import graded_columns
 
 # The weights mix the scores' ranks with this share of their warped values, and stress
 # the best over the worst by this much.

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from fedbotorch.models.scores import message_warp
-from fedbotorch.space.encoded import EncodedSpace
-from fedbotorch.space.extent import graded_columns, reference_points
+from fedbotorch.space.encoded import EncodedSpace, graded_columns, reference_points
 
 _DEGREE = 6
 _MAX_FUNCTIONS = 64

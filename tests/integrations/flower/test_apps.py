@@ -14,7 +14,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 import fedbotorch as fb
 from fedbotorch.integrations.flower import nodes, records
-from fedbotorch.methods.registry import METHODS
+from fedbotorch.sharing.registry import METHODS
 from tests.integrations.flower.grid import HOUR, Network
 from tests.integrations.flower.helpers import (
     SITES,
