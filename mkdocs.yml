@@ -14,6 +14,7 @@ nav:
       - With no trusted server: secure.md
       - BoTorch: botorch.md
       - Optuna: optuna.md
+      - Extending: extending.md
       - Deployment with Flower: deployment.md
       - Bandits: bandits.md
       - Gossip nodes: gossip.md

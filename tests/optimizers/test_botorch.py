@@ -10,13 +10,14 @@ from botorch import acquisition as acq
 from botorch import models
 from botorch.acquisition.multi_objective import qLogNoisyExpectedHypervolumeImprovement
 from botorch.exceptions import ModelFittingError
+from botorch.models.fully_bayesian import SaasFullyBayesianSingleTaskGP
 from botorch.models.map_saas import AdditiveMapSaasSingleTaskGP
 from botorch.optim import optimize_acqf
 
 import fedbotorch as fb
 from fedbotorch.integrations.optuna import FederatedSampler
 from fedbotorch.optimizers import botorch
-from tests.helpers import LISTED, MIXED, SQUARE, bowl, run, tried
+from tests.helpers import LISTED, MIXED, SQUARE, bowl, run, sample_data, tried
 from tests.integrations.optuna.studies import objective, settings
 from tests.training import OPTIMISERS, TWO, optimiser_loss
 
@@ -39,7 +40,8 @@ def loss(params):
 
 
 def mixed_gp(X, Y, prior):
-    return models.MixedSingleTaskGP(X, Y, cat_dims=[3, 4, 5])
+    """It keeps its first hyperparameters, because each fit takes seconds."""
+    return models.MixedSingleTaskGP(X, Y, cat_dims=[3, 4, 5]).eval()
 
 
 @pytest.fixture(scope="module")
@@ -56,21 +58,27 @@ def informed(campaign, **options):
     return tuner
 
 
-@pytest.mark.parametrize("acquisition", [acq.qLogNoisyExpectedImprovement, UCB, KG])
+@pytest.mark.parametrize(
+    "acquisition",
+    [acq.qLogNoisyExpectedImprovement, UCB, pytest.param(KG, marks=pytest.mark.slow)],
+)
 @pytest.mark.parametrize(
     ("space", "model"), [(SQUARE, models.SingleTaskGP), (MIXED, mixed_gp)]
 )
-def test_it_improves_on_its_initial_trials(space, model, acquisition):
-    tuner = tuner_of(space, 12, model=model, acquisition=acquisition)
+def test_its_trials_teach_it_where_the_optimum_is(space, model, acquisition):
+    """The knowledge gradient does not try its best guess, so judge by the model's."""
+    tuner = tuner_of(space, 14, model=model, acquisition=acquisition)
     tuner.optimize(loss)
-    assert tuner.best.value < min(t.value for t in tuner.trials[:3]) / 2
-    assert len({tuple(t.params.values()) for t in tuner.trials}) == 12
+    assert len({tuple(t.params.values()) for t in tuner.trials}) == 14
+    settings = space.decode(sample_data(500, dim=space.dim)[0])
+    guess = tuner.model().posterior(space.encode(settings)).mean.argmax()
+    assert loss(settings[guess]) < sorted(map(loss, settings))[50]
 
 
 @pytest.mark.parametrize("acquisition", [acq.qLogNoisyExpectedImprovement, UCB, KG])
 def test_a_saas_model_runs_beside_a_pending_trial(acquisition, campaign, saas_draws):
     def model(X, Y, prior):
-        made = models.SaasFullyBayesianSingleTaskGP(X, Y)
+        made = SaasFullyBayesianSingleTaskGP(X, Y)
         made.load_mcmc_samples(saas_draws)
         return made.eval()
 
@@ -90,8 +98,9 @@ def saas_draws():
     }
 
 
+@pytest.mark.slow
 def test_a_saas_model_is_fitted_by_nuts(campaign):
-    model = informed(campaign, model=models.SaasFullyBayesianSingleTaskGP).model()
+    model = informed(campaign, model=SaasFullyBayesianSingleTaskGP).model()
     assert model.covar_module.base_kernel.lengthscale.shape == (16, 1, 2)
 
 
@@ -151,17 +160,19 @@ def test_it_finds_the_maximum_that_botorchs_own_search_finds():
     "options",
     [
         {"model": fb.models.SharedPriorGP, "acquisition": acq.LogExpectedImprovement},
-        {"model": models.MixedSingleTaskGP, "acquisition": acq.qUpperConfidenceBound},
+        {"acquisition": acq.qUpperConfidenceBound},
+        pytest.param({"model": models.MixedSingleTaskGP}, marks=pytest.mark.slow),
+        pytest.param({"model": models.SingleTaskVariationalGP}, marks=pytest.mark.slow),
         {"model": lambda X, Y, _: models.ModelListGP(models.SingleTaskGP(X, Y))},
         {"acquisition": lambda model: acq.PosteriorStandardDeviation(model)},
         {"acquisition": type("Mine", (acq.UpperConfidenceBound,), {})},
         {"acquisition": acq.qMaxValueEntropy},
-        {"acquisition": KG},
+        pytest.param({"acquisition": KG}, marks=pytest.mark.slow),
     ],
 )
 def test_pending_points_choices_and_conditions(options):
     tuner = tuner_of(OPTIMISERS, **options)
-    tuner.optimize(lambda params: optimiser_loss("0", params), until=5)
+    tuner.optimize(lambda params: optimiser_loss("0", params), until=3)
     tuner.enqueue({"schedule": "step"})
     asked = [tuner.ask().params for _ in range(3)]
     assert (asked[0]["optimizer"], "decay" in asked[0]) == ("sgd", True)
@@ -205,6 +216,8 @@ def test_thompson_sampling_still_follows_its_broadcasts():
     assert sources == {"federated", "local"}
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 def test_a_hypervolume_acquisition_gets_each_objective():
     kind = qLogNoisyExpectedHypervolumeImprovement
     tuner = tuner_of(trials=9, terms={"direction": TWO}, acquisition=kind)

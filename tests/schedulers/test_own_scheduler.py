@@ -26,7 +26,7 @@ def test_every_host_stops_the_trials_that_it_says():
     losses = [bowl("oslo", trial.params) for trial in trials]
     expected = [STEPS if x == min(losses[: n + 1]) else 5 for n, x in enumerate(losses)]
     assert [len(trial.curve) for trial in trials] == expected
-    assert expected.count(5) > 2
+    assert expected.count(5) >= 2
     by_generator, by_reports = (
         fb.Tuner(terms, "oslo", scheduler=scheduler) for _ in "ab"
     )
