@@ -119,7 +119,9 @@ class BoTorchOptimizer(Optimizer):
             if isinstance(acquisition, OneShotAcquisitionFunction):
                 surface, seeds = _with_fixed_fantasies(site, acquisition, raw)
             if site.prior is not None:
-                surface = _with_prior(site, surface, acquisition._log, raw)
+                # BoTorch marks the functions whose values are logs in this way.
+                is_log = getattr(acquisition, "_log", False)
+                surface = _with_prior(site, surface, is_log, raw)
             return best_feasible(site, surface, seeds)
 
     def _targets(self, site: SiteBatch) -> Tensor:
@@ -242,6 +244,11 @@ def _with_fixed_fantasies(
     Returns:
         The function, and the valid points nearest to where the ascents ended.
     """
+    if not hasattr(acquisition.model, "fantasize"):
+        raise ArgumentError(
+            f"{type(acquisition).__name__} needs a model with `fantasize`, which "
+            f"BoTorch's {type(acquisition.model).__name__} does not have"
+        )
     count = acquisition.get_augmented_q_batch_size(1)
     incumbent = site.X[0, site.Y[0].nan_to_num(-torch.inf).argmax()]
     # A fantasy's maximum lies near the candidate if it is lucky, or else the incumbent.

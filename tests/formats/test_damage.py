@@ -121,6 +121,8 @@ def test_a_read_only_store_gives_its_report_and_takes_no_write(
 
 @pytest.mark.parametrize("lock", ["IMMEDIATE", "EXCLUSIVE"])
 def test_ctrl_c_ends_the_wait_for_a_lock(tmp_path, lock):
+    # A shell starts its background jobs with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     path, _ = current("steps-tuner-v2.db", tmp_path)
     with closing(sqlite3.connect(path, isolation_level=None)) as holder:
         holder.execute(f"BEGIN {lock}")

@@ -23,7 +23,6 @@ from tests.training import OPTIMISERS, TWO, optimiser_loss
 
 # BoTorch warns of its own numerical repairs, as it would in a user's loop.
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::linear_operator.utils.warnings.NumericalWarning",
     "ignore::botorch.exceptions.OptimizationWarning",
 )
 UCB = partial(acq.UpperConfidenceBound, beta=2.0)
@@ -84,7 +83,11 @@ def test_a_saas_model_runs_beside_a_pending_trial(acquisition, campaign, saas_dr
 
     tuner = informed(campaign, model=model, acquisition=acquisition)
     tuner.receive(campaign.broadcasts[0])
-    assert tuner.ask().params != tuner.ask().params
+    if acquisition is KG:
+        with pytest.raises(fb.FedBoTorchError, match="needs a model with `fantasize`"):
+            tuner.ask()
+    else:
+        assert tuner.ask().params != tuner.ask().params
 
 
 @pytest.fixture(scope="module")
@@ -168,6 +171,10 @@ def test_it_finds_the_maximum_that_botorchs_own_search_finds():
         {"acquisition": type("Mine", (acq.UpperConfidenceBound,), {})},
         {"acquisition": acq.qMaxValueEntropy},
         pytest.param({"acquisition": KG}, marks=pytest.mark.slow),
+        pytest.param(
+            {"model": AdditiveMapSaasSingleTaskGP, "acquisition": KG},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_pending_points_choices_and_conditions(options):

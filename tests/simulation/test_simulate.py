@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import fedbotorch as fb
-from fedbotorch.simulation import batches
+from fedbotorch.simulation import run as loop
 from fedbotorch.trials import History
 from tests.helpers import (
     LISTED,
@@ -33,7 +33,7 @@ def test_a_batch_of_n_equals_n_batches_of_one(method, space, monkeypatch):
 
     privacy = fb.Privacy(noise_multiplier=0.3, delta=1e-5)
     together = run(method, failing_bowl, space, 5, 13, privacy=privacy)
-    monkeypatch.setattr(batches, "_MAX_BATCH", 1)
+    monkeypatch.setattr(loop, "_MAX_BATCH", 1)
     apart = run(method, failing_bowl, space, 5, 13, privacy=privacy)
     assert apart.trials == together.trials
     for a, b in zip(apart.broadcasts, together.broadcasts, strict=True):
