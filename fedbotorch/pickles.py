@@ -63,6 +63,14 @@ class _Trial:
         return call("Trial", (), dict.fromkeys(["id", "params", "value", "state"]))
 
 
+class _Privacy:
+    """Becomes a `Privacy`. In those releases, naming no neighbours meant "zero"."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        neighbours = state.get("neighbours") or "zero"
+        _become(self, call("Privacy", (), state | {"neighbours": neighbours}))
+
+
 class _Accountant:
     """Makes a plain str of an accountant that the user had left to the method."""
 
@@ -103,7 +111,7 @@ _MOVED = {
     "models.adapted:AdaptedPrior": "models.means:AdaptedPrior",
     "models.prior:Prior": "sharing.shared_prior.decoding:Prior",
     "models.prior:PriorMean": "models.means:PriorMean",
-    "privacy.budget:Privacy": "Privacy",
+    "privacy.budget:Privacy": "pickles._Privacy",
     "privacy.budget:_Unnamed": "pickles._Accountant",
     "sealing.keys:Key": "secure.Key",
     "sealing.terms:SecureSum": "secure.SecureSum",

@@ -8,7 +8,8 @@ import fedbotorch as fb
 SAMPLES = Path(__file__).parent / "samples"
 METHODS = ["shared-gp", "shared-prior", "fts", "fts-de", "alone", "alone-ts", "random"]
 MODEL_BASED = METHODS[:-1]
-PRIVACY = fb.Privacy(noise_multiplier=1.0, delta=1e-5)
+# With these neighbours, ε is the accountant's for the noise multiplier as it stands.
+PRIVACY = fb.Privacy(noise_multiplier=1.0, delta=1e-5, neighbours="zero")
 
 SQUARE = fb.SearchSpace({"x": fb.Float(0, 1), "y": fb.Float(0, 1)})
 MIXED = fb.SearchSpace(

@@ -46,7 +46,7 @@ def init(
     writing.check_folder(store)
     if ledger is not None:
         files.check_store(ledger, "server ledger")
-    from fedbotorch.server.status import ledger_status
+    from fedbotorch.privacy.ledger import ledger_status
 
     agreed = fb.Federation.load(federation)
     book = None if ledger is None else fb.Ledger(ledger)
@@ -184,7 +184,7 @@ def ledger(
     writing.check_folder(file)
     if delta is None:
         files.check_store(file, "server ledger FILE --epsilon CAP --delta DELTA")
-    from fedbotorch.server.status import ledger_status
+    from fedbotorch.privacy.ledger import ledger_status
 
     state = ledger_status(fb.Ledger(file, epsilon=epsilon, delta=delta))
     output.show(state, as_json, _print_ledger)

@@ -30,7 +30,7 @@ Document = dict[str, Any]
 Arguments = Mapping[str, Any]
 """The arguments of `Federation`, by name."""
 
-_HEADER: Document = {"format": "fedbotorch.federation", "version": 1}
+_HEADER: Document = {"format": "fedbotorch.federation", "version": 2}
 _TYPES: dict[str, type] = {"float": Float, "int": Int, "choice": Choice}
 _REQUIRED = ("sites", "trials", "privacy", "parameters")
 # A file holds each of these just as `Federation` takes it.
@@ -51,7 +51,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
 def to_arguments(document: Document) -> dict[str, Any]:
     """Turn a document into `Federation`'s arguments. The constructors check the values.
 
-    Whoever types a file may leave out its header.
+    Whoever types a file may leave out its format.
     """
     check_format(_HEADER | document, _HEADER["format"], _HEADER["version"])
     for key in document:
@@ -119,6 +119,9 @@ def fingerprint(given: Arguments) -> str:
     method, terms = given["method"], _stated(from_arguments(given))
     del terms["version"]
     terms.pop("notes", None)
+    # Version 1 stated this by leaving it out, and its campaigns keep their digests.
+    if given["privacy"] and given["privacy"].neighbours == "zero":
+        del terms["privacy"]["neighbours"]
     terms["sites"] = in_roster_order(given["sites"])
     terms["method"] = _stated(terms["method"]) | {
         "name": registry.family(method),

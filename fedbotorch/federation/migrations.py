@@ -10,19 +10,29 @@ _FIRST_DEFAULT = "shared-prior"
 
 
 def migrated(document: dict[str, Any]) -> dict[str, Any]:
-    """Spell out what a file of version 1 means by leaving a key out."""
+    """Spell out what a file means by leaving a key out, so that no default changes it.
+
+    A file that states no version is of version 1.
+    """
+    if document.get("version", 1) > 1:
+        return {"method": "shared-gp"} | document
+    if isinstance(privacy := document.get("privacy"), dict):
+        neighbours = privacy.get("neighbours")
+        privacy = privacy | {"neighbours": "zero" if neighbours is None else neighbours}
+        document = document | {"privacy": privacy}
     return {"method": _FIRST_DEFAULT} | document
 
 
 def earlier_readings(arguments: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """Yield the ways in which the first release may have read a program's arguments.
+    """Yield the ways in which an earlier release may have read a program's arguments.
 
     A message or a study holds only a fingerprint, so these are tried against it. The
     program may have given each of these arguments, or left it to the default.
     """
-    privacy = arguments["privacy"]
+    privacy = arguments["privacy"] and replace(arguments["privacy"], neighbours="zero")
+    yield {**arguments, "privacy": privacy}
     for privacy_, initial, schedule in itertools.product(
-        (privacy and replace(privacy, accountant=None), privacy),
+        (privacy and replace(privacy, accountant=None), privacy, arguments["privacy"]),
         (None, arguments["initial"]),
         (None, arguments["schedule"]),
     ):

@@ -91,6 +91,7 @@ class Round:
             accountant=None if privacy is None else privacy.accountant,
             insecure=insecure,
             time=now(),
+            neighbours=None if privacy is None else privacy.neighbours,
         )
 
     def is_plausible(self, broadcast: Broadcast) -> bool:

@@ -3,6 +3,7 @@
 from fedbotorch.errors import StorageError
 from fedbotorch.federation import document
 from fedbotorch.federation.federation import Federation
+from fedbotorch.federation.migrations import migrated
 from fedbotorch.formats.store import Database, Store, fact, set_facts
 
 
@@ -15,7 +16,8 @@ def bind(store: Store, db: Database, federation: Federation) -> None:
         if store.path is not None:
             set_facts(db, federation=federation.to_document())
     elif fingerprint != federation.fingerprint:
-        old, new = fact(db, "federation"), federation.to_document()
+        new = federation.to_document()
+        old = migrated(fact(db, "federation")) | {"version": new["version"]}
         changed = [key for key in new | old if old.get(key) != new.get(key)]
         raise StorageError(
             f"{store} belongs to another federation, which differs in "

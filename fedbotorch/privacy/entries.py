@@ -4,10 +4,10 @@ import hashlib
 from typing import NamedTuple
 
 from fedbotorch.formats.store import Database
-from fedbotorch.privacy.guarantee import Charge
+from fedbotorch.privacy.guarantee import REPLACEMENT, Charge
 
 # This is a released migration step, so it must not change. In a secure sum, `vectors`
-# is a site's envelope in JSON, and empty for the server.
+# is a site's envelope in JSON, and empty for the server and for a plain update.
 TABLE = """
     CREATE TABLE releases (
         campaign TEXT NOT NULL, round INTEGER NOT NULL, name TEXT,
@@ -15,18 +15,21 @@ TABLE = """
         sample_rate REAL NOT NULL, accountant TEXT, insecure INTEGER NOT NULL,
         time TEXT NOT NULL, vectors BLOB NOT NULL, PRIMARY KEY (campaign, round))
 """
+# Older rows do not say which neighbours their noise multiplier is relative to.
+NEIGHBOURS = "ALTER TABLE releases ADD COLUMN neighbours TEXT"
 
 
 class Entry(NamedTuple):
     """A release without its vectors. All of it may be shown to a reviewer.
 
     Attributes:
-        campaign: The random id of the server's store, so a federation that is run twice
-            is two campaigns. At a site, it is the fingerprint and the site's name.
+        campaign: It is made from the random id of the party's store, so a federation
+            that is run twice is two campaigns.
         name: The federation's name.
         noise_multiplier: 0 without privacy, when `accountant` is None.
         insecure: Whether the noise came from a seed.
         time: In UTC, in ISO 8601.
+        neighbours: As in its `Privacy`, or None if that is not known.
     """
 
     campaign: str
@@ -38,6 +41,7 @@ class Entry(NamedTuple):
     accountant: str | None
     insecure: bool
     time: str
+    neighbours: str | None = None
 
     @property
     def nominal_charge(self) -> Charge:
@@ -49,6 +53,15 @@ class Entry(NamedTuple):
         """The true cost. Seeded noise counts as none, since a seed can be guessed."""
         return Charge(0.0, 1.0) if self.insecure else self.nominal_charge
 
+    @property
+    def replacement_charge(self) -> Charge:
+        """The true cost for replacing a site's data, or a bound on it."""
+        divisor = 1.0 if self.neighbours == "replace" else REPLACEMENT
+        return Charge(self.charge.noise_multiplier / divisor, self.charge.sample_rate)
+
+
+_COLUMNS = ", ".join(Entry._fields)
+
 
 def campaign_label(name: str | None, fingerprint: str) -> str:
     return f"{name or 'unnamed'} ({fingerprint[:12]})"
@@ -56,7 +69,7 @@ def campaign_label(name: str | None, fingerprint: str) -> str:
 
 def entries_in(db: Database) -> list[Entry]:
     """Return the entries in the order in which they were written."""
-    query = f"SELECT {', '.join(Entry._fields)} FROM releases ORDER BY rowid"
+    query = f"SELECT {_COLUMNS} FROM releases ORDER BY rowid"
     entries = map(Entry._make, db.execute(query))
     return [entry._replace(insecure=bool(entry.insecure)) for entry in entries]
 
@@ -69,9 +82,10 @@ def vectors_in(db: Database, campaign: str, round_: int) -> bytes | None:
 
 def write(db: Database, entry: Entry, vectors: bytes) -> None:
     """Write the charge and the broadcast as one row, so that neither exists alone."""
-    db.execute(
-        f"INSERT INTO releases VALUES ({'?, ' * len(entry)} ?)", (*entry, vectors)
+    query = (
+        f"INSERT INTO releases ({_COLUMNS}, vectors) VALUES ({'?, ' * len(entry)} ?)"
     )
+    db.execute(query, (*entry, vectors))
 
 
 def reconcile(campaign: str, store: Database, ledger: Database) -> None:
@@ -92,6 +106,8 @@ def reconcile(campaign: str, store: Database, ledger: Database) -> None:
 
 
 def _rounds(campaign: str, db: Database) -> dict[int, tuple[Entry, bytes]]:
-    query = "SELECT * FROM releases WHERE campaign = ? ORDER BY rowid"
+    query = (
+        f"SELECT {_COLUMNS}, vectors FROM releases WHERE campaign = ? ORDER BY rowid"
+    )
     rows = db.execute(query, (campaign,))
     return {row[1]: (Entry(*row[:-1]), row[-1]) for row in rows}

@@ -30,23 +30,23 @@ class Privacy:
         accountant: `"exact"`, `"rdp"`, `"prv"` or `"moments"`; see
             `fedbotorch.privacy.epsilon`. The default depends on the method: it is
             `"exact"` for the shared GP, and `"rdp"` for all others.
-        neighbours: `"replace"` states ε for replacing a site's data by any other,
-            which takes twice the noise. By default, `"zero"` or None, it is for
-            replacing a site's updates by zeros.
+        neighbours: What ε is stated for. By default, `"replace"`, it holds when any
+            part of a site's data is replaced by any other. `"zero"` takes half the
+            noise, and covers only replacing a site's updates by zeros.
 
     Examples:
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
         >>> privacy = fb.Privacy(epsilon=3.0, delta=1e-5)
         >>> federation = fb.Federation(space, 30, 20, privacy=privacy)
         >>> federation.privacy.accountant, round(federation.noise_multiplier, 2)
-        ('exact', 2.41)
+        ('exact', 4.82)
     """
 
     epsilon: float | None = None
     delta: float
     noise_multiplier: float | None = None
     accountant: str | None = None
-    neighbours: str | None = None
+    neighbours: str = "replace"
 
     def __post_init__(self) -> None:
         if (self.epsilon is None) == (self.noise_multiplier is None):
@@ -59,14 +59,12 @@ class Privacy:
         check.assign(self, delta=check.fraction("delta", self.delta))
         if self.accountant is not None:
             check.one_of("accountant", self.accountant, accounting.ACCOUNTANTS)
-        if self.neighbours is not None:
-            named = check.one_of("neighbours", self.neighbours, ("zero", "replace"))
-            check.assign(self, neighbours=None if named == "zero" else named)
+        check.one_of("neighbours", self.neighbours, ("replace", "zero"))
 
 
 def sensitivity_factor(privacy: Privacy | None) -> float:
     """Return 2 if ε is stated for replacing a site's data, and 1 for zeroing it."""
-    return REPLACEMENT if privacy and privacy.neighbours else 1.0
+    return REPLACEMENT if privacy and privacy.neighbours == "replace" else 1.0
 
 
 def replacement_sensitivity(privacy: Privacy | None) -> float:

@@ -3,7 +3,9 @@
 A store keeps a link to its ledger, so that leaving it out later cannot lift the cap.
 """
 
+import hashlib
 import os
+import re
 import secrets
 from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +16,7 @@ from fedbotorch import checks as check
 from fedbotorch import pickles
 from fedbotorch.errors import BudgetError, StorageError
 from fedbotorch.formats import checksums
+from fedbotorch.formats.folders import data_folder
 from fedbotorch.formats.store import (
     Database,
     Layout,
@@ -24,6 +27,7 @@ from fedbotorch.formats.store import (
     set_facts,
 )
 from fedbotorch.privacy.entries import (
+    NEIGHBOURS,
     TABLE,
     Entry,
     entries_in,
@@ -31,9 +35,9 @@ from fedbotorch.privacy.entries import (
     vectors_in,
     write,
 )
-from fedbotorch.privacy.guarantee import compose, upper_bound
+from fedbotorch.privacy.guarantee import DELTA, compose, upper_bound
 
-LAYOUT = Layout("ledger", steps=(TABLE, checksums.STEP))
+LAYOUT = Layout("ledger", steps=(TABLE, checksums.STEP, NEIGHBOURS))
 Link = dict[str, Any]
 """A ledger's `id`, its `path` or None, and any path `relative` to the store."""
 
@@ -45,12 +49,13 @@ class MissingLedger(StorageError):
 class Ledger:
     """Adds up the cost of campaigns on the same data, under a lifetime cap.
 
-    Give it to each campaign's `Server`, or in a secure sum to a site's `Tuner`. The
-    cap and δ are fixed when the file is made; `Ledger(path)` alone opens one.
+    Give it to each campaign's `Server`, or to a site's `Tuner`. A party that has a
+    store and is given none uses `Ledger.default`. The cap and δ are fixed when the file
+    is made; `Ledger(path)` alone opens one.
 
     Args:
         path: An SQLite file. None keeps the ledger in memory.
-        epsilon: The cap. A release or an envelope that would pass it is refused.
+        epsilon: The cap. A release or an update that would pass it is refused.
             Without one the ledger only keeps count.
         delta: The δ at which all campaigns together are stated.
 
@@ -60,7 +65,9 @@ class Ledger:
         >>> federation = fb.Federation(space, 30, 20, privacy=privacy)
         >>> ledger = fb.Ledger(None, epsilon=5.0, delta=1e-5)
         >>> for campaign in range(2):
-        ...     broadcast = fb.Server(federation, ledger=ledger).release(0)
+        ...     tuner = fb.Tuner(federation, "0", ledger=ledger)
+        ...     tuner.optimize(lambda params: params["x"], until=3)
+        ...     update = tuner.update(0)
         >>> round(ledger.spent, 2)
         2.39
     """
@@ -93,6 +100,20 @@ class Ledger:
                         f"{self._store} was made with {name}={stored}, which cannot "
                         f"be changed to {value}"
                     )
+
+    @classmethod
+    def default(cls, site: str | None = None) -> "Ledger":
+        """Open this user's ledger for a site's name, or else that for their servers.
+
+        It lies in the user's data folder, has no cap, and is made if it is missing.
+        """
+        name = "server"
+        if site is not None:
+            # The digest keeps names apart where a file system would not.
+            digest = hashlib.sha256(check.text("site", site).encode()).hexdigest()
+            name = f"site-{re.sub('[^A-Za-z0-9]', '_', site[:40])}-{digest[:8]}"
+        path = data_folder("ledgers") / f"{name}.db"
+        return cls(path, delta=None if path.exists() else DELTA)
 
     @property
     def path(self) -> Path | None:
@@ -135,15 +156,18 @@ class Ledger:
         with self._store.reading() as db:
             return entries_in(db)
 
-    def cost(self, entries: Sequence[Entry], *, sensitivity: float = 1.0) -> float:
-        """Return the ε of some releases together, at this ledger's δ."""
+    def cost(self, entries: Sequence[Entry], *, replacement: bool = False) -> float:
+        """Return the ε of some releases together, at this ledger's δ.
+
+        Each counts for its own campaign's `neighbours`, unless `replacement` is True.
+        """
         # Use an accountant that is at least as tight as each campaign's own.
         used = {entry.accountant for entry in entries}
         accountant = "prv" if used & {"exact", "prv"} else "rdp"
         if "exact" in used and all(entry.sample_rate == 1 for entry in entries):
             accountant = "exact"
-        charges = [entry.charge for entry in entries]
-        return compose(charges, self._delta, accountant, sensitivity=sensitivity)
+        charges = [e.replacement_charge if replacement else e.charge for e in entries]
+        return compose(charges, self._delta, accountant)
 
     def reconcile(self, campaign: str, server: Database) -> None:
         """Copy to a store and to the ledger the releases that only the other has."""
@@ -179,9 +203,8 @@ class Ledger:
 
 
 def release_once(
-    store: Store,
     db: Database,
-    given: Ledger | None,
+    ledger: Ledger | None,
     campaign: str,
     round_: int,
     release: Callable[[], tuple[Entry, bytes]],
@@ -191,7 +214,7 @@ def release_once(
     The ledger commits before the store does. After a crash between the two commits,
     the next call finds the charge and the broadcast in the ledger.
     """
-    if ledger := linked_ledger(store, db, given):
+    if ledger is not None:
         with ledger._store.writing() as ledger_db:
             reconcile(campaign, db, ledger_db)
             if vectors_in(ledger_db, campaign, round_) is None:
@@ -204,6 +227,44 @@ def release_once(
     content = vectors_in(db, campaign, round_)
     assert content is not None
     return content
+
+
+def ledger_status(ledger: Ledger) -> dict[str, Any]:
+    """Return what `server ledger --json` prints. Every ε is at the ledger's δ."""
+    entries = ledger.entries()
+    by_campaign: dict[str, list[Entry]] = {}
+    for entry in entries:
+        by_campaign.setdefault(entry.campaign, []).append(entry)
+    return {
+        "file": str(ledger.path),
+        "epsilon": ledger.cost(entries),
+        "replacement_epsilon": ledger.cost(entries, replacement=True),
+        "cap": ledger.epsilon,
+        "delta": ledger.delta,
+        "campaigns": [
+            {
+                "id": campaign,
+                "name": own[0].name,
+                "fingerprint": own[0].fingerprint,
+                "releases": len(own),
+                "epsilon": ledger.cost(own),
+                "insecure": any(entry.insecure for entry in own),
+            }
+            for campaign, own in by_campaign.items()
+        ],
+    }
+
+
+def ledger_of(
+    store: Store, db: Database, given: Ledger | None, site: str | None = None
+) -> Ledger | None:
+    """Return the ledger to charge: the linked one, or for a file the user's default.
+
+    The default is not linked, so a store can move to another user or machine. The new
+    default ledger then takes in the store's earlier rounds.
+    """
+    ledger = linked_ledger(store, db, given)
+    return Ledger.default(site) if ledger is None and store.path else ledger
 
 
 def linked_ledger(store: Store, db: Database, given: Ledger | None) -> Ledger | None:

@@ -18,9 +18,9 @@ from fedbotorch.formats.store import now
 from fedbotorch.messages import Message, Update, digest_of, text_of
 from fedbotorch.privacy import guarantee
 from fedbotorch.privacy.entries import Entry, campaign_label
-from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.privacy.ledger import Ledger, ledger_status
 from fedbotorch.secure.keys import Key
-from fedbotorch.server.status import ledger_status, over_cap, reconciled
+from fedbotorch.server.status import over_cap, reconciled
 from fedbotorch.tuner import Tuner
 from fedbotorch.tuner.mailbox import Sent
 
@@ -165,7 +165,7 @@ def _ledger_page(path: Path) -> Page:
         subject="all campaigns in a ledger",
         alarms=_ledger_alarms(book),
         epsilon=ledger.cost(entries),
-        replacement_epsilon=ledger.cost(entries, sensitivity=guarantee.REPLACEMENT),
+        replacement_epsilon=ledger.cost(entries, replacement=True),
         delta=ledger.delta,
         releases=_releases(entries, ledger.cost, {}),
         ledger=book,

@@ -60,7 +60,11 @@ class Outbox:
             return planned.entry(self._campaign), envelope.to_json().encode()
 
         text = release_once(
-            self._store, db, self._ledger, self._campaign, planned.number, sealed
+            db,
+            linked_ledger(self._store, db, self._ledger),
+            self._campaign,
+            planned.number,
+            sealed,
         )
         return Envelope.from_json(text)
 

@@ -29,13 +29,20 @@ from fedbotorch.messages.base import each_of
 from fedbotorch.privacy import entries
 from fedbotorch.privacy.entries import Entry, entries_in, vectors_in
 from fedbotorch.privacy.guarantee import replacement_sensitivity, spent
-from fedbotorch.privacy.ledger import Ledger, MissingLedger, linked_ledger, release_once
+from fedbotorch.privacy.ledger import (
+    Ledger,
+    MissingLedger,
+    ledger_of,
+    linked_ledger,
+    release_once,
+)
 from fedbotorch.secure import relay
 from fedbotorch.server import inbox
 from fedbotorch.server.inbox import Inbox, LeftOut
 
 LAYOUT = Layout(
-    "server store", steps=(f"{entries.TABLE}; {inbox.TABLES}", checksums.STEP)
+    "server store",
+    steps=(f"{entries.TABLE}; {inbox.TABLES}", checksums.STEP, entries.NEIGHBOURS),
 )
 # Updates are stored this many at a time, so that a generator of them never runs under
 # the lock, and need not fit in memory.
@@ -55,6 +62,7 @@ class Server:
         storage: An SQLite file, made if it is missing and resumed if not. Without it
             the record is in memory, and a restart is a new campaign at a new cost.
         ledger: Adds this campaign's cost to that of others. `storage` remembers it.
+            A server with a `storage` and no ledger charges `Ledger.default()`.
         insecure_seed: For tests: makes the noise that of `simulate(seed=)`, in place
             of the operating system's entropy. It is recorded as no privacy.
 
@@ -112,9 +120,9 @@ class Server:
 
     @property
     def ledger(self) -> Ledger | None:
-        """The ledger that it was given, now or when its storage was last used."""
+        """The ledger that it charges. Only a server with no store can have none."""
         with self._store.writing() as db:
-            return linked_ledger(self._store, db, self._given)
+            return self._ledger(db)
 
     @property
     def broadcasts(self) -> list[Broadcast]:
@@ -317,9 +325,13 @@ class Server:
     def _pay(
         self, db: Database, round_: Round, release: Callable[[], tuple[Entry, bytes]]
     ) -> bytes:
-        return release_once(
-            self._store, db, self._given, self._campaign, round_.number, release
-        )
+        ledger = self._ledger(db)
+        return release_once(db, ledger, self._campaign, round_.number, release)
+
+    def _ledger(self, db: Database) -> Ledger | None:
+        # A seed is for tests, which must not make the user's own total infinite.
+        find = ledger_of if self._seed is None else linked_ledger
+        return find(self._store, db, self._given)
 
     def _noised(self, db: Database, round_: Round) -> tuple[Entry, bytes]:
         vectors, _, clipped = round_.release(Inbox(db, round_), self._seed)

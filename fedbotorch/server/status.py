@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from fedbotorch.errors import StorageError
-from fedbotorch.privacy.entries import Entry
 from fedbotorch.privacy.guarantee import replacement_sensitivity, upper_bound
-from fedbotorch.privacy.ledger import Ledger, MissingLedger
+from fedbotorch.privacy.ledger import MissingLedger, ledger_status
 from fedbotorch.server.server import Server
 
 
@@ -48,31 +47,6 @@ def status(server: Server) -> dict[str, Any]:
         ],
         "left_out": [each._asdict() for each in server.left_out()],
         "ledger": None if ledger is None else ledger_status(ledger),
-    }
-
-
-def ledger_status(ledger: Ledger) -> dict[str, Any]:
-    """Return what `server ledger --json` prints. Every ε is at the ledger's δ."""
-    entries = ledger.entries()
-    by_campaign: dict[str, list[Entry]] = {}
-    for entry in entries:
-        by_campaign.setdefault(entry.campaign, []).append(entry)
-    return {
-        "file": str(ledger.path),
-        "epsilon": ledger.cost(entries),
-        "cap": ledger.epsilon,
-        "delta": ledger.delta,
-        "campaigns": [
-            {
-                "id": campaign,
-                "name": own[0].name,
-                "fingerprint": own[0].fingerprint,
-                "releases": len(own),
-                "epsilon": ledger.cost(own),
-                "insecure": any(entry.insecure for entry in own),
-            }
-            for campaign, own in by_campaign.items()
-        ],
     }
 
 

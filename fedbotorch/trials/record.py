@@ -29,6 +29,7 @@ class TrialRecord(NamedTuple):
         paid: The steps that it has cost, or None for a full training.
         worker: The name of the worker that runs it, or None if that is a program whose
             death cannot be seen.
+        attempts: How many workers have started it since it last made progress.
     """
 
     objective: ObjectiveSpec
@@ -44,6 +45,7 @@ class TrialRecord(NamedTuple):
     paid: int | None = 0
     imported: bool = False
     worker: str | None = None
+    attempts: int = 1
 
     @property
     def source(self) -> str:

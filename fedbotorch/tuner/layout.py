@@ -36,8 +36,17 @@ _STEPS_AND_ENVELOPES = f"""
     ALTER TABLE broadcasts ADD COLUMN signed TEXT;
     {entries.TABLE}
 """
-LAYOUT = Layout("tuner store", steps=(_TABLES, _STEPS_AND_ENVELOPES, checksums.STEP))
-_AS_THEY_ARE = ("id", "state", "reason", "paid", "imported", "worker")
+# An older store has no id. Its empty one keeps the name of its campaign in its ledger.
+_ATTEMPTS_AND_ID = f"""
+    ALTER TABLE trials ADD COLUMN attempts INTEGER NOT NULL DEFAULT 1;
+    {entries.NEIGHBOURS};
+    INSERT INTO facts SELECT 'id', '""' FROM facts WHERE name = 'site'
+"""
+LAYOUT = Layout(
+    "tuner store",
+    steps=(_TABLES, _STEPS_AND_ENVELOPES, checksums.STEP, _ATTEMPTS_AND_ID),
+)
+_AS_THEY_ARE = ("id", "state", "reason", "paid", "imported", "worker", "attempts")
 
 
 def read(

@@ -1,0 +1,23 @@
+"""Where the library keeps what must outlive any one campaign's folder."""
+
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+from fedbotorch.errors import StorageError
+
+
+def data_folder(name: str) -> Path:
+    """Return a folder inside the user's data folder, and make it if it is missing.
+
+    On Linux that is `~/.local/share/fedbotorch`, unless `XDG_DATA_HOME` names another.
+    """
+    folder = user_data_path("fedbotorch") / name
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StorageError(
+            f"cannot make {folder}: {error.strerror}. Set XDG_DATA_HOME to a folder "
+            "that you can write and that is kept"
+        ) from None
+    return folder
