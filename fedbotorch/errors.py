@@ -1,7 +1,5 @@
 """The library's exceptions and warnings."""
 
-from typing import Self
-
 
 class FedBoTorchError(Exception):
     """The base class of every error that this library raises."""
@@ -29,6 +27,10 @@ class TooFewUpdates(FedBoTorchError):
     """A round has fewer updates than its operator asked for."""
 
 
+class NotDue(FedBoTorchError):
+    """An update for a round that the site has not reached, or that is closed."""
+
+
 class StorageError(FedBoTorchError):
     """A store that cannot be opened or written, or that belongs to someone else."""
 
@@ -43,11 +45,6 @@ class ObjectiveError(FedBoTorchError):
     def __init__(self, message: str, result: object = None) -> None:
         super().__init__(message)
         self.result = result
-
-    @classmethod
-    def from_the_start(cls, site: str, reason: str | None, result: object) -> Self:
-        message = f"the objective raised in every initial trial of site {site!r}"
-        return cls(f"{message}, first {reason}", result)
 
 
 class PrivacyWarning(UserWarning):

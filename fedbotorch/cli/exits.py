@@ -37,7 +37,7 @@ class Commands(TyperGroup):
                 return super().invoke(ctx)
             except errors.BudgetError as error:
                 stop(BUDGET_SPENT, f"Error: {error}")
-            except errors.TooFewUpdates as error:
+            except (errors.TooFewUpdates, errors.NotDue) as error:
                 stop(INCOMPLETE, f"Error: {error}")
             except BrokenPipeError:
                 raise  # Typer ends quietly, as `| head` expects.

@@ -47,7 +47,7 @@ def init(
     ] = None,
     ledger: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="In a secure sum, charge this ledger."),
+        typer.Option(metavar="FILE", help="Charge this ledger, not the default one."),
     ] = None,
 ) -> None:
     """Make the site's store. An existing one keeps its trials."""
@@ -173,32 +173,25 @@ def add(
 
 @app.command()
 def update(
-    store: Store, round_: files.Round, out: files.Out = None, force: files.Force = False
+    store: Store,
+    round_: files.Round,
+    out: files.Out = None,
+    force: files.Force = False,
+    early: Annotated[
+        bool, typer.Option("--early", help="Even if the round's trials are unfinished.")
+    ] = False,
 ) -> None:
     """Write a round's update, for the server alone. Once made, it is final."""
     tuner = _open(store)
-    advised = tuner.federation.round(round_).after
     is_plain = tuner.federation.secure is None
     if round_ not in (sent.update.round for sent in tuner.sent()):
         writing.check_target(out, force=force)
-        # With a secure sum even zeros are sent, since an absence would show.
-        if not (finished := len(tuner.trials)) and is_plain:
-            exits.stop(
-                exits.INCOMPLETE, "No trial has finished, so there is no update."
-            )
-        if tuner.federation.steps:
-            finished = round(tuner.status()["cost"], 6)
-        # The update is made first, so that a refused one prints no warning.
-        tuner.update(round_)
-        if finished < advised:
-            output.warn(
-                f"round {round_} is planned after {advised:g} trials, but this "
-                f"update is made after {finished:g}, and is final."
-            )
-    files.write(out, text_of(tuner.update(round_)), force=force, secret=True)
+    text = text_of(tuner.update(round_, early=early))
+    files.write(out, text, force=force, secret=is_plain)
     if out is not None:
         caution = "No noise protects it: send it to the server only."
         output.note(f"Wrote {out}. {caution if is_plain else 'It is sealed.'}")
+        output.note(f"This site has spent {site_views.total(tuner.status())}.")
 
 
 @app.command()

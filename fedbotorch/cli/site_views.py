@@ -9,8 +9,9 @@ import typer
 
 import fedbotorch as fb
 from fedbotorch.cli import output
-from fedbotorch.formats.export import cell
+from fedbotorch.formats.export import cell, counted
 from fedbotorch.privacy.entries import campaign_label
+from fedbotorch.privacy.guarantee import upper_bound
 from fedbotorch.trials import Trial
 
 _SHOWN_PARAMETERS = 5
@@ -62,6 +63,8 @@ def print_status(state: dict[str, Any]) -> None:
         "pending": ", ".join(map(str, state["pending"])) or "none",
         "enqueued": state["enqueued"],
         "best": state["why_no_best"] and f"none: {state['why_no_best']}",
+        "waits for": state["waiting_for"],
+        "spent": total(state),
         **_diagnostics(state["diagnostics"]),
     }
     output.print_facts(facts)
@@ -72,6 +75,14 @@ def print_status(state: dict[str, Any]) -> None:
     ]
     if rows:
         output.print_table("", ["round", "after trials", "update", "broadcast"], rows)
+
+
+def total(state: dict[str, Any]) -> str:
+    """Say what all the campaigns in a site's ledger have cost."""
+    if (ledger := state["ledger"]) is None:
+        return "an unknown ε, since its ledger cannot be opened"
+    campaigns = counted(len(ledger["campaigns"]), "campaign")
+    return f"ε = {upper_bound(ledger['epsilon'])} in {campaigns}, by {ledger['file']}"
 
 
 def _diagnostics(found: dict[str, Any]) -> dict[str, str]:

@@ -99,7 +99,7 @@ def checked_data(train_X: Tensor, train_Y: Tensor, dim: int) -> tuple[Tensor, Te
         check.refuse("train_X's shape", f"n x {dim}", tuple(X.shape))
     if Y.shape != (len(X), 1):
         check.refuse("train_Y's shape", f"{len(X)} x 1", tuple(Y.shape))
-    check.integer("the number of points in train_X", len(X), high=check.MAX_TRIALS)
+    check.integer("the number of points in train_X", len(X), 1, check.MAX_TRIALS)
     if not ((X >= -_ROUNDING) & (X <= 1 + _ROUNDING)).all():
         raise ArgumentError("train_X must lie in the unit cube; see SearchSpace.encode")
     return X.clamp(0, 1)[None], Y.where(Y.isfinite(), torch.nan).T

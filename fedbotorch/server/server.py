@@ -168,7 +168,7 @@ class Server:
         return self.collect(self._checked("update", update).round, [update]) == [None]
 
     def close_round(
-        self, round_: int, *, without: Sequence[str] = (), min_updates: int = 0
+        self, round_: int, *, without: Sequence[str] = (), min_updates: int = 1
     ) -> dict[str, Request]:
         """In a secure sum, end a round and give each holder's request, by its name.
 
@@ -206,7 +206,7 @@ class Server:
         round_: int,
         updates: Iterable[Update] | Iterable[Answer] = (),
         *,
-        min_updates: int = 0,
+        min_updates: int = 1,
     ) -> Broadcast:
         """Submit `updates`, then close the round. An absent site counts as zero.
 

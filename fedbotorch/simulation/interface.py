@@ -48,7 +48,7 @@ def simulate(
         absent: For some sites, the rounds in which they send no update.
 
     Raises:
-        FedBoTorchError: If all of a site's initial trials raise, or the executor
+        FedBoTorchError: If a site's objective keeps raising, or the executor
             can run no more. Its cause is the first exception, and its `result` holds
             the trials so far.
 

@@ -17,7 +17,7 @@ from fedbotorch.simulation.job import Job, Objective
 from fedbotorch.simulation.result import SimulationResult
 from fedbotorch.site import SiteEngine
 from fedbotorch.trials import History, Trial, TrialRecord
-from fedbotorch.trials.running import FailureMonitor
+from fedbotorch.trials.failures import FailureMonitor
 
 Progress = Callable[[int, int], object]
 
@@ -48,7 +48,8 @@ class Simulation:
         self.histories = {n: History(n, *self.spec.widths) for n in federation.numbers}
         self.trials: dict[str, list[Trial]] = {name: [] for name in names}
         self.monitors = {
-            n: FailureMonitor(n, federation.initial, budgets[n]) for n in names
+            n: FailureMonitor(n, federation.initial, budgets[n], len(names))
+            for n in names
         }
         self.paid = dict.fromkeys(names, 0)
         self.broadcasts: dict[int, Broadcast] = {}
@@ -68,8 +69,11 @@ class Simulation:
                 except ExecutorStopped as stop:
                     message = f"the executor can run no more trials: {stop}"
                     raise ObjectiveError(message, self.result()) from stop.__cause__
-                for history in behind:
-                    self.monitors[history.name].check(self.result)
+                for monitor in (self.monitors[each.name] for each in behind):
+                    if monitor.is_broken():
+                        raise monitor.error(self.result()) from monitor.failures[
+                            0
+                        ].error
             if round_ is not None:
                 self.run_round(round_)
         return self.result()

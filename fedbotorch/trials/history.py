@@ -70,10 +70,17 @@ class History:
         So the optimizer gets past a setting that cannot be run, and avoids none for
         good.
         """
+        if self.measurements.pop(trial, None) is not None:
+            # A broken objective's failed trial is taken back.
+            self.cache.clear()
+        self._finished.pop(trial, None)
         point = self._abandoned[trial] = pack_floats(*x)
         self._pending.pop(trial, None)
         if list(self._abandoned.values()).count(point) > 1:
             self._pending[trial] = point
+
+    def is_pending(self, trial: int) -> bool:
+        return trial in self._pending
 
     def count(self, x: Point) -> int:
         """Count the finished and pending trials at `x`."""

@@ -1,13 +1,10 @@
-"""Running the user's objective, and noticing when it is broken."""
+"""Running the user's objective."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fedbotorch.errors import ArgumentError, ObjectiveError
+from fedbotorch.errors import ArgumentError
 from fedbotorch.trials.record import TrialRecord, as_value
-
-# With fewer trials than this, one of many sites would seem broken by bad luck.
-_MIN_FAILURES = 5
 
 
 def run_trial(
@@ -74,37 +71,3 @@ def _steps(trial: TrialRecord, values: Iterator[Any]) -> Iterator[TrialRecord]:
 
 def _raised(trial: TrialRecord, error: Exception) -> TrialRecord:
     return trial.failed(f"{type(error).__name__}: {error}", error)
-
-
-class FailureMonitor:
-    """Tells a broken objective from one that raises only for some settings.
-
-    It counts the trials that raised at a later step than any other trial reached. It
-    keeps no others, since an exception holds on to the memory of a whole training.
-
-    Args:
-        initial: The federation's initial trials. The objective is broken if that many
-            raise, and at least 5, or else the site's whole `budget`.
-    """
-
-    def __init__(self, site: str, initial: int, budget: int) -> None:
-        self._site, self._patience = site, min(max(initial, _MIN_FAILURES), budget)
-        self._furthest = 0
-        self._failures: list[TrialRecord] = []
-
-    def add(self, trial: TrialRecord) -> None:
-        if trial.error is None:
-            self._furthest = max(self._furthest, _reached(trial))
-        failures = (*self._failures, trial)
-        self._failures = [t for t in failures if _reached(t) > self._furthest]
-
-    def check(self, result: Callable[[], Any], cause: Exception | None = None) -> None:
-        """Raise if the objective is broken, with `result()` as the error's result."""
-        if len(self._failures) >= self._patience:
-            first = self._failures[0]
-            error = ObjectiveError.from_the_start(self._site, first.reason, result())
-            raise error from cause or first.error
-
-
-def _reached(trial: TrialRecord) -> int:
-    return trial.objective.full_cost if trial.paid is None else trial.paid

@@ -11,7 +11,7 @@ from fedbotorch.trials import ObjectiveSpec, TrialRecord
 from fedbotorch.trials.history import pack_floats
 
 # Each change to a trial takes the next `revision`. A worker thus reads only what is
-# new, and since a finished trial never changes, all see one order of finishing.
+# new, and since a trial finishes only once, all see one order of finishing.
 _TABLES = """
     CREATE TABLE trials (
         id INTEGER PRIMARY KEY, revision INTEGER NOT NULL UNIQUE, x BLOB NOT NULL,

@@ -6,87 +6,124 @@ from typing import Any
 
 from fedbotorch.devices import caller_device
 from fedbotorch.trials import TrialRecord
-from fedbotorch.trials.running import FailureMonitor, run_trial
+from fedbotorch.trials.failures import FailureMonitor
+from fedbotorch.trials.running import run_trial
 from fedbotorch.tuner.storage import SQLiteStorage, as_trials
 from fedbotorch.tuner.workers import Workers
 
 logger = logging.getLogger("fedbotorch.tuner")
 
 Objective = Callable[[dict[str, Any]], Any]
-Ask = Callable[[str], TrialRecord]
-"""Stores a new pending trial for the worker of this name."""
+# A trial fails once this many workers have died in it without finishing a new step.
+_MAX_ATTEMPTS = 2
 
 
-def run(
-    storage: SQLiteStorage,
-    workers: Workers,
-    ask: Ask,
-    objective: Objective,
-    until: float,
-    initial: int,
-) -> None:
-    """Ask, run and tell until the trials have cost `until` full trainings.
+class Loop:
+    """Runs a site's trials as one new worker. If it dies, the next takes its trial.
 
-    Each call is a new worker, so if it is cut short, the next takes over its trial.
+    Args:
+        ask: Stores a new pending trial for the worker of the given name.
+        initial: The federation's number of initial trials.
     """
-    with storage.writing():
-        workers.alive()
-        worker = workers.start()
-    first_error = None
-    try:
-        while trial := _next_trial(storage, workers, ask, worker.name, until):
-            if (error := _train(storage, trial, objective).error) is not None:
-                logger.info("trial %d failed", trial.id, exc_info=error)
-                first_error = first_error or error
-                _stop_if_broken(storage, initial, first_error)
-    finally:
-        worker.end()
 
+    def __init__(
+        self,
+        storage: SQLiteStorage,
+        workers: Workers,
+        ask: Callable[[str], TrialRecord],
+        initial: int,
+    ) -> None:
+        self._storage, self._workers = storage, workers
+        self._ask, self._initial = ask, initial
 
-def _next_trial(
-    storage: SQLiteStorage, workers: Workers, ask: Ask, name: str, until: float
-) -> TrialRecord | None:
-    """Return a dead worker's trial, or else a new one, or None if there are enough."""
-    with storage.writing():
-        watched = [each for each in storage.pending.values() if each.worker]
-        alive = workers.alive() if watched else set()
-        orphans = [each.id for each in watched if each.worker not in alive]
-        running, objective = len(storage.pending) - len(orphans), storage.objective
-        spent = storage.paid + running * objective.full_cost
-        if spent >= objective.steps_in(min(until, storage.budget)):
-            return None
-        if orphans:
-            return storage.save(storage.pending[min(orphans)]._replace(worker=name))
-        return ask(name) if storage.remaining else None
+    def run(self, objective: Objective, until: float) -> None:
+        """Ask, run and tell until the trials have cost `until` full trainings."""
+        with self._storage.writing():
+            self._workers.alive()
+            worker = self._workers.start(is_optimizing=True)
+        error = None
+        try:
+            while trial := self._next_trial(worker.name, until):
+                if trial.state == "pending":
+                    trial = self._train(trial, objective)
+                if trial.error is not None:
+                    logger.info("trial %d failed", trial.id, exc_info=trial.error)
+                    self._stop_if_broken(error := trial.error)
+            if error is not None:
+                self._stop_if_broken(error)
+        finally:
+            worker.end()
 
-
-def _train(
-    storage: SQLiteStorage, trial: TrialRecord, objective: Objective
-) -> TrialRecord:
-    """Run a trial, and store each step as it comes."""
-
-    def save_and_decide(progress: TrialRecord) -> bool:
+    def _next_trial(self, name: str, until: float) -> TrialRecord | None:
+        """Return a dead worker's trial, or else a new one, or None if none is due."""
+        storage, objective = self._storage, self._storage.objective
         with storage.writing():
+            watched = [each for each in storage.pending.values() if each.worker]
+            alive = self._workers.alive() if watched else set()
+            orphans = [each.id for each in watched if each.worker not in alive]
+            running = len(storage.pending) - len(orphans)
+            spent = storage.paid + running * objective.full_cost
+            has_enough = spent >= objective.steps_in(min(until, storage.budget))
+            # An update may follow, so first find out whether the objective is broken.
+            if has_enough and not (until and self._monitor().is_in_doubt):
+                return None
+            if not orphans:
+                return self._ask(name) if storage.remaining else None
+            trial = storage.pending[min(orphans)]
+            if trial.attempts < _MAX_ATTEMPTS:
+                return storage.save(
+                    trial._replace(worker=name, attempts=trial.attempts + 1)
+                )
+            reason = "its process died, and so did the next"
+            logger.warning("Trial %d failed: %s.", trial.id, reason)
+            return storage.save(trial.failed(reason, ChildProcessError(reason)))
+
+    def _train(self, trial: TrialRecord, objective: Objective) -> TrialRecord:
+        """Run a trial, and store each step as it comes."""
+        storage = self._storage
+        try:
+            with caller_device():
+                trial = run_trial(trial, objective, self._save_and_decide)
+        except (Exception, KeyboardInterrupt):
+            # Ctrl-C, or an error of the store or scheduler, is not the setting's fault.
+            with storage.writing():
+                if (stored := storage.pending.get(trial.id)) is not None:
+                    storage.save(stored._replace(attempts=stored.attempts - 1))
+            raise
+        with storage.writing():
+            return storage.save(trial) if trial.id in storage.pending else trial
+
+    def _save_and_decide(self, trial: TrialRecord) -> bool:
+        with (storage := self._storage).writing():
             # Someone may have told or abandoned the trial meanwhile.
-            if progress.id not in storage.pending:
+            if (stored := storage.pending.get(trial.id)) is None:
                 return True
-            storage.save(progress)
+            if trial.step > stored.step:
+                storage.save(trial._replace(attempts=1))
         # The step is committed first, so that a scheduler's error cannot lose it.
-        if progress.step not in storage.rungs:
+        if trial.step not in storage.rungs:
             return False
         with storage.reading():
-            return storage.should_stop(progress)
+            return storage.should_stop(trial)
 
-    with caller_device():
-        trial = run_trial(trial, objective, save_and_decide)
-    with storage.writing():
-        return storage.save(trial) if trial.id in storage.pending else trial
-
-
-def _stop_if_broken(storage: SQLiteStorage, initial: int, cause: Exception) -> None:
-    with storage.reading():
-        monitor = FailureMonitor(storage.site, initial, storage.budget)
-        for _, trial in sorted(storage.finished.items()):
+    def _monitor(self) -> FailureMonitor:
+        storage = self._storage
+        monitor = FailureMonitor(storage.site, self._initial, storage.budget)
+        for trial in storage.finished.values():
             if not trial.imported:
                 monitor.add(trial)
-        monitor.check(lambda: as_trials(storage.finished), cause)
+        return monitor
+
+    def _stop_if_broken(self, cause: Exception) -> None:
+        """Give a broken objective's trials back to the budget, and raise."""
+        with (storage := self._storage).writing():
+            monitor, is_over = (
+                self._monitor(),
+                not (storage.remaining or storage.pending),
+            )
+            if not monitor.is_broken(is_over):
+                return
+            error = monitor.error(as_trials(storage.finished))
+            for trial in monitor.failures:
+                storage.withdraw(trial)
+        raise error from cause

@@ -7,7 +7,7 @@ from fedbotorch.federation import Federation
 from fedbotorch.formats.store import Database, now
 from fedbotorch.formats.tensors import pack, unpack
 from fedbotorch.messages import Broadcast, Envelope, Update
-from fedbotorch.secure.outbox import envelopes_in
+from fedbotorch.site.outbox import envelopes_in
 
 
 class Sent(NamedTuple):

@@ -112,7 +112,15 @@ class SQLiteStorage:
     def abandon(self, trial: Trial | int) -> TrialRecord:
         """Do `Tuner.abandon`, in a transaction of its own."""
         with self.writing():
-            return self.save(self.find(trial).abandoned())
+            record = (before := self.find(trial)).abandoned()
+            return self.withdraw(record) if before.state == "pending" else before
+
+    def withdraw(self, trial: TrialRecord) -> TrialRecord:
+        """Abandon a pending or failed trial. An enqueued setting goes back in front."""
+        if trial.source == "enqueued":
+            query = "INSERT INTO queue SELECT coalesce(min(id), 1) - 1, ? FROM queue"
+            self.db.execute(query, (json.dumps(trial.params),))
+        return self.save(trial._replace(state="abandoned", paid=trial.step))
 
     def should_stop(self, trial: TrialRecord) -> bool:
         """Ask the scheduler. Other pending trials count with their steps so far."""
@@ -157,6 +165,11 @@ class SQLiteStorage:
         return sum(each.cost for each in own if each.state != "pending")
 
     @property
+    def finished_cost(self) -> float:
+        """What an update could cover now, in full trainings, with imported trials."""
+        return self.paid / self.objective.full_cost + len(self.imported)
+
+    @property
     def remaining(self) -> int:
         """The full trainings that it can still start. A pending trial reserves one."""
         left = (self.budget - len(self.pending)) * self.objective.full_cost - self.paid
@@ -169,17 +182,24 @@ class SQLiteStorage:
         costs = enumerate(map(self.objective.steps_in, self.schedule))
         return [round_ for round_, cost in costs if cost <= paid and round_ not in done]
 
-    def queue(self) -> list[Params]:
-        rows = self.db.execute("SELECT params FROM queue ORDER BY id")
-        return [json.loads(text) for (text,) in rows]
+    def queue(self) -> dict[int, Params]:
+        """Return the enqueued settings, in order, by their ids."""
+        rows = self.db.execute("SELECT id, params FROM queue ORDER BY id")
+        return {number: json.loads(text) for number, text in rows}
+
+    def next_enqueued(self) -> tuple[int, Params] | None:
+        """Return the queue's first setting that is not passed over for now."""
+        abandoned = (each for each in self.all.values() if each.state == "abandoned")
+        passed = [each.params for each in abandoned if self.history.is_pending(each.id)]
+        return next((e for e in self.queue().items() if e[1] not in passed), None)
 
     def enqueue(self, params: Params) -> None:
         length = len(self.queue()) + 1
         check.integer("the queue's length", length, high=check.MAX_TRIALS)
         self.db.execute("INSERT INTO queue (params) VALUES (?)", (json.dumps(params),))
 
-    def dequeue(self) -> None:
-        self.db.execute("DELETE FROM queue WHERE id = (SELECT min(id) FROM queue)")
+    def dequeue(self, number: int) -> None:
+        self.db.execute("DELETE FROM queue WHERE id = ?", (number,))
 
     @contextmanager
     def _within(
@@ -201,6 +221,7 @@ class SQLiteStorage:
             return
         self.pending.pop(record.id, None)
         if record.state == "abandoned":
+            self.finished.pop(record.id, None)
             self.history.abandon(record.id, record.x)
         else:
             self.finished[record.id] = record

@@ -1,7 +1,10 @@
 """Ask and tell at one site."""
 
 import os
+import secrets
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -14,23 +17,27 @@ from fedbotorch.devices import on_cpu
 from fedbotorch.errors import BudgetError, StorageError
 from fedbotorch.federation import Federation
 from fedbotorch.federation.arguments import checked_fixed_params
+from fedbotorch.federation.rounds import Round
 from fedbotorch.federation.stored import bind, federation_in
 from fedbotorch.formats.store import PathLike, Store, existing, fact, set_facts
 from fedbotorch.messages import Broadcast, Envelope, Update
 from fedbotorch.optimizers import Optimizer
-from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.privacy.ledger import Ledger, ledger_status
 from fedbotorch.schedulers import Scheduler
 from fedbotorch.secure.keys import Key
-from fedbotorch.secure.outbox import Outbox, require_key
 from fedbotorch.site import SiteEngine
+from fedbotorch.site.outbox import Outbox, check_credentials, check_due, check_open
 from fedbotorch.space.subspace import Subspace
 from fedbotorch.trials import Trial, TrialRecord
-from fedbotorch.tuner import loop
 from fedbotorch.tuner.csv_trials import read_trials
-from fedbotorch.tuner.layout import LAYOUT
+from fedbotorch.tuner.layout import LAYOUT, rounds_done
+from fedbotorch.tuner.loop import Loop, Objective
 from fedbotorch.tuner.mailbox import Mailbox, Sent
+from fedbotorch.tuner.status import status
 from fedbotorch.tuner.storage import Params, SQLiteStorage, as_trials
 from fedbotorch.tuner.workers import Worker, Workers
+
+_POLL_SECONDS = 0.2
 
 
 @on_cpu
@@ -52,8 +59,9 @@ class Tuner:
             space. It costs no privacy.
         key: Its secret key, which a secure sum requires. `storage` remembers the
             key's file, if it has one, and never the secret.
-        ledger: The site's own ledger, in a secure sum. Each envelope is charged to it
-            first, and `storage` remembers it.
+        ledger: The site's own ledger. Each update is charged to it first, and `storage`
+            remembers it. A tuner with a `storage` and no ledger charges
+            `Ledger.default(site)`.
 
     Examples:
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
@@ -90,14 +98,16 @@ class Tuner:
         )
         self._mailbox = Mailbox(federation, site)
         self._outbox = Outbox(store, federation, site, key, ledger)
-        if store.path is None or not store.path.exists():
-            require_key(federation, site, key)
+        is_new = store.path is None or not store.path.exists()
+        check_credentials(federation, site, key, ledger, is_new=is_new)
         self._workers = Workers(store.path)
         self._asker: Worker | None = None
         with store.opening() as db:
             bind(store, db, federation)
             if (owner := fact(db, "site")) is None:
-                set_facts(db, site=site, trials=federation.trials)
+                set_facts(
+                    db, site=site, trials=federation.trials, id=secrets.token_hex(16)
+                )
             elif owner != site:
                 raise StorageError(f"{store} belongs to site {owner!r}, not {site!r}")
             self._outbox.attach(db)
@@ -211,7 +221,10 @@ class Tuner:
         return self._storage.tell(trial, value, reason, metadata).to_trial()
 
     def abandon(self, trial: Trial | int) -> None:
-        """Drop a pending trial. It teaches nothing, and costs only reported steps."""
+        """Drop a pending trial. It teaches nothing, and costs only reported steps.
+
+        An enqueued setting goes back to the front of the queue.
+        """
         self._storage.abandon(trial)
 
     def add(self, params: Mapping[str, Any], value: Any) -> Trial:
@@ -236,22 +249,21 @@ class Tuner:
         """
         return self._add(read_trials(path, self.federation, value))
 
-    def optimize(
-        self, objective: loop.Objective, *, until: float | None = None
-    ) -> None:
+    def optimize(self, objective: Objective, *, until: float | None = None) -> None:
         """Ask, run and tell in turn, starting with trials that a dead worker left.
 
         Args:
             objective: `objective(params)` trains and returns a score. If it raises, or
                 returns None, NaN or infinity, the trial fails and the run goes on. It
                 may give a dict of metrics, and with `steps` yield after each step.
-            until: Stop when this many trials are finished or in other workers' hands,
+            until: Stop when this many trials are finished or run by other workers,
                 not counting imported ones. With `steps`, their cost in full trainings.
                 By default, and at most, the budget.
 
         Raises:
-            FedBoTorchError: If all the initial trials raise, and at least 5. Its cause
-                is the first exception.
+            FedBoTorchError: If the objective keeps raising, with the exception as its
+                cause. Those trials go back to the budget. After two exceptions in a
+                row it runs past `until` to find out, as an update may follow.
         """
         if not callable(objective):
             check.refuse("objective", "a function of params", objective)
@@ -261,28 +273,43 @@ class Tuner:
             until = check.integer("until", until, 0)
         elif check.finite("until", until) < 0:
             check.refuse("until", "at least 0", until)
-        until, initial = check.unwrap(until), self.federation.initial
-        loop.run(self._storage, self._workers, self._start, objective, until, initial)
+        loop = Loop(self._storage, self._workers, self._start, self.federation.initial)
+        loop.run(objective, check.unwrap(until))
 
-    def update(self, round_: int) -> Update | Envelope:
+    def update(self, round_: int, *, early: bool = False) -> Update | Envelope:
         """Summarise all the trials finished so far, as a round's update for the server.
 
         It is stored, so asking again gives the same update. In a secure sum it is a
-        sealed `Envelope`.
+        sealed `Envelope`. If the site is short of the round's trials while other
+        workers are inside `optimize`, this waits for them.
+
+        Args:
+            early: Make the update now, however few trials have finished.
 
         Raises:
-            BudgetError: If an envelope would pass the cap of the site's ledger.
+            BudgetError: If it would pass the cap of the site's ledger.
+            FedBoTorchError: If the round is closed, or its trials have not finished.
         """
-        round_, history = self.federation.round(round_).number, self._storage.history
+        planned, storage = self.federation.round(round_), self._storage
+        while not early and self._should_wait(planned):
+            time.sleep(_POLL_SECONDS)
 
         def summary() -> Update:
-            return self._engine.updates([history], round_)[0]
+            check_open(planned.number, self._mailbox.broadcasts(storage.db))
+            # A site whose own budget ends before the round sends what it has.
+            if not early and (storage.remaining or storage.pending):
+                cost, pending = storage.finished_cost, len(storage.pending)
+                check_due(planned, cost, pending, rounds_done(storage.db))
+            return self._engine.updates([storage.history], planned.number)[0]
 
-        with self._storage.writing() as db:
-            plain = partial(self._mailbox.update, db, round_, len(history), summary)
-            if self.federation.secure is None:
-                return plain()
-            return self._outbox.seal(db, round_, plain)
+        with storage.writing() as db:
+            if self.federation.secure is not None:
+                return self._outbox.seal(db, planned.number, summary)
+            trials = len(storage.history)
+            update = self._mailbox.update(db, planned.number, trials, summary)
+            sent = [each.update.round for each in self._mailbox.sent(db)]
+            self._outbox.charge(db, planned.number, sent)
+            return update
 
     def seal(self, update: Update) -> Envelope:
         """Seal an update that `Federation.update` made from your own loop.
@@ -290,8 +317,13 @@ class Tuner:
         A round's first envelope is final: a later call gives that one again.
         """
         self._outbox.check_own(update)
+
+        def given() -> Update:
+            check_open(update.round, self._mailbox.broadcasts(self._storage.db))
+            return update
+
         with self._storage.writing() as db:
-            return self._outbox.seal(db, update.round, lambda: update)
+            return self._outbox.seal(db, update.round, given)
 
     def receive(self, broadcast: Broadcast) -> None:
         """Take in a broadcast. They may come late, in any order, and twice.
@@ -334,40 +366,18 @@ class Tuner:
             return found | {"due": self._storage.due}
 
     def status(self) -> dict[str, Any]:
-        """Return what `site status` shows: the counts, the rounds and `why_no_best`."""
-        federation, storage = self.federation, self._storage
-        with storage.reading() as db:
-            received, finished = (
-                self._mailbox.broadcasts(db),
-                as_trials(storage.finished),
-            )
-            updates = dict.fromkeys(storage.due, "due") | dict.fromkeys(
-                received, "missed"
-            )
-            updates |= {each.update.round: "made" for each in self._mailbox.sent(db)}
-            return {
-                "site": self.site,
-                "name": federation.name,
-                "fingerprint": federation.fingerprint,
-                "finished": len(finished) - len(storage.imported),
-                "stopped": sum(each.state == "stopped" for each in finished),
-                "imported": len(storage.imported),
-                "pending": sorted(storage.pending),
-                "enqueued": len(storage.queue()),
-                "cost": storage.paid / federation.objective.full_cost,
-                "steps": federation.steps,
-                "remaining": storage.remaining,
-                "why_no_best": federation.objective.why_no_best(finished),
-                "rounds": [
-                    {
-                        "round": each.number,
-                        "after_trials": each.after,
-                        "update": updates.get(each.number, "later"),
-                        "received": each.number in received,
-                    }
-                    for each in federation.rounds
-                ],
-            }
+        """Return what `site status` shows: the counts, the rounds and `why_no_best`.
+
+        `waiting_for` names a broadcast that is due, and `ledger` has the total ε of all
+        the site's campaigns. Either may be None.
+        """
+        ledger = None
+        # A site whose ledger is out of reach can still see its trials.
+        with suppress(StorageError):
+            ledger = self.ledger()
+        with self._storage.reading():
+            state = status(self.federation, self._storage, self._mailbox)
+        return state | {"ledger": ledger and ledger_status(ledger)}
 
     def ask_detached(self) -> Trial:
         """Ask for a program that outlives this one. `optimize` never resumes it."""
@@ -380,9 +390,15 @@ class Tuner:
             return self._mailbox.sent(db)
 
     def ledger(self) -> Ledger | None:
-        """Return the ledger that its envelopes are charged to."""
+        """Return the ledger that its updates are charged to."""
         with self._storage.writing() as db:
             return self._outbox.ledger(db)
+
+    def _should_wait(self, round_: Round) -> bool:
+        with (storage := self._storage).writing() as db:
+            is_short = storage.finished_cost < round_.after - 1e-6
+            is_open = round_.number not in rounds_done(db)
+            return is_short and is_open and self._workers.are_optimizing()
 
     def _start(self, worker: str | None) -> TrialRecord:
         """Store a new pending trial. Call it inside a writing transaction."""
@@ -392,15 +408,16 @@ class Tuner:
                 f"site {self.site!r} has used its {storage.budget} trials, of which "
                 f"{len(storage.pending)} are pending. Tuner(trials=) raises the budget"
             )
-        queue, broadcasts = storage.queue(), self._mailbox.broadcasts(storage.db)
-        first = (
-            Subspace.from_params(space, "the enqueued setting", queue[0])
-            if queue
-            else None
+        queued, broadcasts = (
+            storage.next_enqueued(),
+            self._mailbox.broadcasts(storage.db),
+        )
+        first = queued and Subspace.from_params(
+            space, "the enqueued setting", queued[1]
         )
         (trial,) = self._engine.suggest([storage.history], broadcasts, enqueued=first)
-        if trial.source == "enqueued":
-            storage.dequeue()
+        if queued and trial.source == "enqueued":
+            storage.dequeue(queued[0])
         return storage.save(trial._replace(id=len(storage.all), worker=worker))
 
     def _add(self, trials: Sequence[tuple[Params, Any]]) -> list[Trial]:

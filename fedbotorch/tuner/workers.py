@@ -9,18 +9,25 @@ survives its process copying the folder. A forked child does not inherit it.
 import glob
 import os
 import secrets
+import threading
 import weakref
 from contextlib import suppress
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
+# The names of workers inside `optimize` begin with this, and all others are in hex.
+_OPTIMIZING = "run"
+# The workers of this process, whatever their `Tuner`.
+_own: "weakref.WeakSet[Worker]" = weakref.WeakSet()
+
 
 class Worker:
     """A worker is alive until `end` is called, it is collected, or its process dies."""
 
-    def __init__(self, store: Path | None) -> None:
-        self.name, self.process = secrets.token_hex(8), os.getpid()
+    def __init__(self, store: Path | None, prefix: str) -> None:
+        self.name = (prefix + secrets.token_hex(8))[:16]
+        self.process, self.thread = os.getpid(), threading.get_ident()
         lock = _acquire(f"{store}-worker-{self.name}") if store else None
         self.end = weakref.finalize(self, _remove, lock, self.process)
 
@@ -36,9 +43,16 @@ class Workers:
         self._store = store
         self._own: weakref.WeakSet[Worker] = weakref.WeakSet()
 
-    def start(self) -> Worker:
-        self._own.add(worker := Worker(self._store))
+    def start(self, *, is_optimizing: bool = False) -> Worker:
+        self._own.add(worker := Worker(self._store, _OPTIMIZING * is_optimizing))
+        _own.add(worker)
         return worker
+
+    def are_optimizing(self) -> bool:
+        """Tell whether another thread or process is inside `optimize`."""
+        here = os.getpid(), threading.get_ident()
+        own = {each.name for each in list(_own) if (each.process, each.thread) == here}
+        return any(name.startswith(_OPTIMIZING) for name in self.alive() - own)
 
     def alive(self) -> set[str]:
         """Return the names of the live workers, and remove the files of the others."""

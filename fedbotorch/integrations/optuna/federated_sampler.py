@@ -23,8 +23,8 @@ from fedbotorch.messages import Broadcast, Envelope, Update
 from fedbotorch.optimizers import Optimizer
 from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.secure.keys import Key
-from fedbotorch.secure.outbox import check_sealing, require_key
 from fedbotorch.site import SiteEngine
+from fedbotorch.site.outbox import check_credentials
 from fedbotorch.space.subspace import Subspace
 
 logger = logging.getLogger("fedbotorch.optuna")
@@ -45,7 +45,8 @@ class FederatedSampler(BaseSampler):
         optimizer: Chooses the federation's parameters, as for `Tuner`.
         prior: An earlier campaign's `federation.prior(broadcasts)`, as for `Tuner`.
         key: Its secret key, which a secure sum requires.
-        ledger: The site's own ledger, in a secure sum. The study remembers it.
+        ledger: The site's own ledger, which the study remembers. A study that is not
+            in memory and has none charges `Ledger.default(site)`.
 
     Examples:
         >>> import optuna
@@ -73,8 +74,7 @@ class FederatedSampler(BaseSampler):
     ) -> None:
         self._engine = SiteEngine(federation, prior, optimizer)
         self._federation, self._site = federation, federation.checked_site(site)
-        check_sealing(federation, site, key, ledger)
-        require_key(federation, site, key)
+        check_credentials(federation, site, key, ledger, is_new=True)
         self._optimizer, self._key, self._ledger = optimizer, key, ledger
         if independent_sampler is not None:
             check.instance("independent_sampler", independent_sampler, BaseSampler)
@@ -97,22 +97,28 @@ class FederatedSampler(BaseSampler):
             ledger=self._ledger,
         )
 
-    def update(self, study: Study, round_: int) -> Update | Envelope:
+    def update(
+        self, study: Study, round_: int, *, early: bool = False
+    ) -> Update | Envelope:
         """Summarise all the trials finished so far, as a round's update for the server.
 
         The study records it, so asking again gives the same update. In a secure sum
         it is a sealed `Envelope`.
+
+        Args:
+            early: Make the update although the round's trials have not finished.
         """
-        round_ = self._federation.round(round_).number
+        planned = self._federation.round(round_)
         with self._lock:
             storage = self._snapshot(check.instance("study", study, Study))
             self._warn_of_left_out(storage)
-            update = storage.update(
-                round_, lambda: self._engine.updates([storage.history], round_)[0]
-            )
-            if self._federation.secure is None:
-                return update
-            return storage.envelope(update, self._key, self._ledger)
+
+            def summary() -> Update:
+                if not early:
+                    storage.check_due(planned)
+                return self._engine.updates([storage.history], planned.number)[0]
+
+            return storage.update(planned.number, summary, self._key, self._ledger)
 
     def receive(self, study: Study, broadcast: Broadcast) -> None:
         """Store a broadcast in the study. They may come late, in any order, twice."""

@@ -115,10 +115,9 @@ class _Reader:
 
     def _margins(self, trial: FrozenTrial) -> dict[str, float]:
         """Return the known margins in Optuna's constraints and in `limits`."""
-        # Before version 5, Optuna had only a list.
-        listed = dict(enumerate(trial.system_attrs.get("constraints") or ()))
-        constraints = getattr(trial, "constraints", listed)
-        margins = {f"constraint {key}": -value for key, value in constraints.items()}
+        margins = {
+            f"constraint {key}": -value for key, value in trial.constraints.items()
+        }
         if self._objective.limits:
             noted = trial.user_attrs.items()
             metrics = {k: float(v) for k, v in noted if isinstance(v, Real)}

@@ -1,18 +1,21 @@
 """A study as a site's storage. It holds all of the sampler's state."""
 
+import secrets
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 from optuna import Study
-from optuna.trial import FrozenTrial
+from optuna.storages import InMemoryStorage
+from optuna.trial import FrozenTrial, TrialState
 
 from fedbotorch import checks as check
 from fedbotorch.errors import StorageError
 from fedbotorch.federation import Federation
 from fedbotorch.federation.arguments import BYTES_PER_NUMBER
+from fedbotorch.federation.rounds import Round
 from fedbotorch.formats import check_format, prefix_errors
-from fedbotorch.formats.store import now
+from fedbotorch.formats.store import Store, now, set_facts
 from fedbotorch.integrations.optuna.history import (
     PROPOSAL,
     Proposal,
@@ -22,8 +25,9 @@ from fedbotorch.integrations.optuna.history import (
 from fedbotorch.messages import Broadcast, Envelope, Update
 from fedbotorch.privacy.ledger import Ledger, resolve_ledger
 from fedbotorch.secure.keys import Key
+from fedbotorch.site.outbox import Outbox, check_due, check_open
 from fedbotorch.trials import History, TrialRecord
-from fedbotorch.tuner import Tuner
+from fedbotorch.tuner.layout import LAYOUT
 
 _FORMAT, _VERSION = "fedbotorch.study", 1
 _MYSQL_BYTES = 65_535
@@ -89,25 +93,66 @@ class StudyStorage:
         note = {"message": broadcast.to_json(), "time": now()}
         self._note(_BROADCAST.format(broadcast.round), note)
 
-    def update(self, round_: int, make: Callable[[], Update]) -> Update:
-        """Return a round's recorded update. If there is none yet, record `make()`."""
-        if (name := _UPDATE.format(round_)) not in self._notes:
-            text, trials = make().to_json(), len(self.history)
-            self._note(name, {"message": text, "trials": trials, "time": now()})
-        return Update.from_json(self._notes[name]["message"])
+    def check_due(self, round_: Round) -> None:
+        running = self._storage.get_all_trials(self._id, False, [TrialState.RUNNING])
+        finished = len(self.history) + len(self.left_out)
+        done = (
+            self._rounds(_UPDATE) + self._rounds(_ENVELOPE) + self._rounds(_BROADCAST)
+        )
+        check_due(round_, finished, len(running), done)
 
-    def envelope(
-        self, update: Update, key: Key | None, ledger: Ledger | None
-    ) -> Envelope:
-        """Return a round's envelope, which is charged and recorded when it is made."""
-        study = f"study {self._study.study_name!r}"
-        ledger, mark = resolve_ledger(study, known := self._notes.get(_LEDGER), ledger)
-        if mark is not None and mark != known:
-            self._note(_LEDGER, mark)
-        if (name := _ENVELOPE.format(update.round)) not in self._notes:
-            sealer = Tuner(self._federation, self._site, key=key, ledger=ledger)
-            self._note(name, {"message": sealer.seal(update).to_json(), "time": now()})
+    def update(
+        self,
+        round_: int,
+        make: Callable[[], Update],
+        key: Key | None,
+        ledger: Ledger | None,
+    ) -> Update | Envelope:
+        """Return a round's recorded message. If there is none, charge and record one.
+
+        In a secure sum the study keeps only the envelope.
+        """
+
+        def summary() -> Update:
+            if note := self._notes.get(_UPDATE.format(round_)):
+                return Update.from_json(note["message"])
+            check_open(round_, self._rounds(_BROADCAST))
+            return make()
+
+        # A study has no transactions, so the outbox works on a scratch store.
+        store, federation = Store(None, LAYOUT), self._federation
+        outbox = Outbox(store, federation, self._site, key, self._ledger(ledger))
+        with store.opening() as db:
+            set_facts(db, id=self._notes[_PIN].get("id"))
+            if federation.secure is None:
+                update = summary()
+                outbox.charge(db, round_, self._rounds(_UPDATE))
+                self._record(_UPDATE.format(round_), update, trials=len(self.history))
+                return update
+            if (name := _ENVELOPE.format(round_)) not in self._notes:
+                self._record(name, outbox.seal(db, round_, summary))
+        # Earlier releases kept plain updates too. Optuna cannot delete an attribute.
+        for number in set(self._rounds(_UPDATE)) & set(self._rounds(_ENVELOPE)):
+            self._note(_UPDATE.format(number), {})
         return Envelope.from_json(self._notes[name]["message"])
+
+    def _ledger(self, given: Ledger | None) -> Ledger | None:
+        """Return the linked ledger, or for a stored study the user's default one."""
+        study, known = f"study {self._study.study_name!r}", self._notes.get(_LEDGER)
+        ledger, link = resolve_ledger(study, known, given)
+        if link is not None and link != known:
+            self._note(_LEDGER, link)
+        if ledger is None and not isinstance(self._storage, InMemoryStorage):
+            return Ledger.default(self._site)
+        return ledger
+
+    def _rounds(self, key: str) -> list[int]:
+        numbers = range(len(self._federation.rounds))
+        return [number for number in numbers if self._notes.get(key.format(number))]
+
+    def _record(self, key: str, message: Update | Envelope, **more: Any) -> None:
+        if key not in self._notes:
+            self._note(key, {"message": message.to_json(), **more, "time": now()})
 
     def proposal(self, trial: FrozenTrial) -> Proposal | None:
         attributes = self._storage.get_trial_system_attrs(trial._trial_id)
@@ -129,8 +174,8 @@ class StudyStorage:
             self.history.cache = earlier.history.cache
 
     def _broadcast_texts(self) -> list[str]:
-        keys = map(_BROADCAST.format, range(len(self._federation.schedule)))
-        return [note["message"] for note in map(self._notes.get, keys) if note]
+        keys = map(_BROADCAST.format, self._rounds(_BROADCAST))
+        return [self._notes[key]["message"] for key in keys]
 
     def _check_room(self) -> None:
         backend = getattr(self._storage, "_backend", self._storage)
@@ -152,7 +197,11 @@ class StudyStorage:
         own = self._federation.fingerprint
         if _PIN not in self._notes:
             header = {"format": _FORMAT, "version": _VERSION}
-            self._note(_PIN, header | {"fingerprint": own, "site": site})
+            self._note(
+                _PIN,
+                header
+                | {"fingerprint": own, "site": site, "id": secrets.token_hex(16)},
+            )
         with prefix_errors(f"cannot read {study}"):
             check_format(pin := self._notes[_PIN], _FORMAT, _VERSION)
         if pin["fingerprint"] != own:
