@@ -103,9 +103,10 @@ class FederatedSampler(BaseSampler):
         The study records it, so asking again gives the same update. In a secure sum
         it is a sealed `Envelope`.
         """
+        check.instance("study", study, Study)
         round_ = self._federation.round(round_).number
         with self._lock:
-            storage = self._snapshot(check.instance("study", study, Study))
+            storage = self._snapshot(study)
             self._warn_of_left_out(storage)
             update = storage.update(
                 round_, lambda: self._engine.updates([storage.history], round_)[0]

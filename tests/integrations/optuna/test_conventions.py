@@ -91,13 +91,9 @@ def test_reported_values_order_pruned_trials_below_the_complete_ones():
             else:
                 trial.report(value, 0)
                 study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-        site = study.sampler._site
-        return (
-            site.model(site.storage(study))
-            .train_Y[:, 0]
-            .argsort(descending=True)
-            .tolist()
-        )
+        sampler = study.sampler
+        model = sampler._engine.model(sampler._snapshot(study).history, {})
+        return model.train_Y[:, 0].argsort(descending=True).tolist()
 
     assert heights([1, 2, 3, 4]) == [0, 1, 2, 3, 4]
     assert heights([4, 3, 2, 1]) == [0, 4, 3, 2, 1]
