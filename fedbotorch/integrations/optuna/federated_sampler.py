@@ -108,9 +108,10 @@ class FederatedSampler(BaseSampler):
         Args:
             early: Make the update although the round's trials have not finished.
         """
+        check.instance("study", study, Study)
         planned = self._federation.round(round_)
         with self._lock:
-            storage = self._snapshot(check.instance("study", study, Study))
+            storage = self._snapshot(study)
             self._warn_of_left_out(storage)
 
             def summary() -> Update:
