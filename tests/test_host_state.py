@@ -65,7 +65,7 @@ def real():
     terms = federation()
     tuners = [fb.Tuner(terms, site) for site in terms.sites]
     trials = parties.campaign(tuners, fb.Server(terms, insecure_seed=0))
-    fb.Server(terms).release(0).to_json()
+    fb.Server(terms).release(0, min_updates=0).to_json()
     mean = tuners[0].model().posterior(terms.space.bounds).mean
     return trials, tuners[0].diagnostics(), mean.tolist()
 

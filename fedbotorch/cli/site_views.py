@@ -78,11 +78,12 @@ def print_status(state: dict[str, Any]) -> None:
 
 
 def total(state: dict[str, Any]) -> str:
-    """Say what all the campaigns in a site's ledger have cost."""
+    """Say what all the campaigns in a site's ledger cost, for replaced data."""
     if (ledger := state["ledger"]) is None:
         return "an unknown ε, since its ledger cannot be opened"
     campaigns = counted(len(ledger["campaigns"]), "campaign")
-    return f"ε = {upper_bound(ledger['epsilon'])} in {campaigns}, by {ledger['file']}"
+    epsilon = upper_bound(ledger["replacement_epsilon"])
+    return f"ε = {epsilon} in {campaigns}, by {ledger['file']}"
 
 
 def _diagnostics(found: dict[str, Any]) -> dict[str, str]:

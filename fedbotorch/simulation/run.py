@@ -71,9 +71,8 @@ class Simulation:
                     raise ObjectiveError(message, self.result()) from stop.__cause__
                 for monitor in (self.monitors[each.name] for each in behind):
                     if monitor.is_broken():
-                        raise monitor.error(self.result()) from monitor.failures[
-                            0
-                        ].error
+                        first = monitor.failures[0]
+                        raise monitor.error(self.result()) from first.error
             if round_ is not None:
                 self.run_round(round_)
         return self.result()

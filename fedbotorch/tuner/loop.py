@@ -1,6 +1,7 @@
 """One worker's loop of ask, run and tell."""
 
 import logging
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -35,22 +36,25 @@ class Loop:
     ) -> None:
         self._storage, self._workers = storage, workers
         self._ask, self._initial = ask, initial
+        self._errors: dict[int, Exception] = {}
 
     def run(self, objective: Objective, until: float) -> None:
         """Ask, run and tell until the trials have cost `until` full trainings."""
         with self._storage.writing():
             self._workers.alive()
             worker = self._workers.start(is_optimizing=True)
-        error = None
         try:
             while trial := self._next_trial(worker.name, until):
                 if trial.state == "pending":
                     trial = self._train(trial, objective)
                 if trial.error is not None:
                     logger.info("trial %d failed", trial.id, exc_info=trial.error)
-                    self._stop_if_broken(error := trial.error)
-            if error is not None:
-                self._stop_if_broken(error)
+                    # Its frames may hold a model, and the next trial needs the memory.
+                    traceback.clear_frames(trial.error.__traceback__)
+                    self._errors[trial.id] = trial.error
+                    self._stop_if_broken()
+            if self._errors:
+                self._stop_if_broken()
         finally:
             worker.end()
 
@@ -114,16 +118,14 @@ class Loop:
                 monitor.add(trial)
         return monitor
 
-    def _stop_if_broken(self, cause: Exception) -> None:
+    def _stop_if_broken(self) -> None:
         """Give a broken objective's trials back to the budget, and raise."""
         with (storage := self._storage).writing():
-            monitor, is_over = (
-                self._monitor(),
-                not (storage.remaining or storage.pending),
-            )
-            if not monitor.is_broken(is_over):
+            monitor = self._monitor()
+            if not monitor.is_broken(not (storage.remaining or storage.pending)):
                 return
             error = monitor.error(as_trials(storage.finished))
             for trial in monitor.failures:
                 storage.withdraw(trial)
-        raise error from cause
+        causes = (self._errors.get(trial.id) for trial in monitor.failures)
+        raise error from next(filter(None, causes), None)

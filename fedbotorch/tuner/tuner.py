@@ -261,9 +261,9 @@ class Tuner:
                 By default, and at most, the budget.
 
         Raises:
-            FedBoTorchError: If the objective keeps raising, with the exception as its
-                cause. Those trials go back to the budget. After two exceptions in a
-                row it runs past `until` to find out, as an update may follow.
+            FedBoTorchError: If the objective keeps raising, with the first exception as
+                its cause. Those trials go back to the budget. After two exceptions in
+                a row it runs past `until` to find out, as an update may follow.
         """
         if not callable(objective):
             check.refuse("objective", "a function of params", objective)

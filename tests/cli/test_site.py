@@ -79,12 +79,14 @@ def test_status_follows_the_rounds(federation):
     cli("site ask a.db")
     assert "round 2 is due" in cli("site tell a.db 4 0.5").stderr
     cli("site update a.db 1")
-    Path("0.json").write_text(fb.Server(federation).release(0).to_json())
+    Path("0.json").write_text(fb.Server(federation).release(0, min_updates=0).to_json())
     cli("site receive a.db 0.json 0.json")
     cli("site ask a.db")
     state = data("site status a.db")
     assert state.pop("diagnostics") == fb.Tuner.open("a.db").diagnostics()
+    assert state.pop("ledger")["epsilon"] == pytest.approx(federation.cost(1))
     assert state == {
+        "waiting_for": "the broadcast of round 1",
         "stopped": 0,
         "enqueued": 0,
         "cost": 5.0,
@@ -108,7 +110,8 @@ def test_status_follows_the_rounds(federation):
 
 def test_an_update_is_final_and_only_its_owner_can_read_it():
     train("a", 1)
-    assert "planned after 2 trials" in cli("site update a.db 0 --out u.json").stderr
+    assert "due after 2 trials" in refusal("site update a.db 0 --out u.json", 4)
+    assert "has spent ε = " in cli("site update a.db 0 --out u.json --early").stderr
     train("a", 1)
     again = cli("site update a.db 0")
     assert (again.stdout, again.stderr) == (Path("u.json").read_text(), "")
@@ -165,7 +168,9 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_draft(monkeypatch):
 )
 def test_bad_input_gets_one_line_and_changes_nothing(line, message):
     other = agree("other.json", name="other")
-    Path("foreign.json").write_text(fb.Server(other).release(0).to_json())
+    Path("foreign.json").write_text(
+        fb.Server(other).release(0, min_updates=0).to_json()
+    )
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in refusal(f"site {line}")
     assert {path: path.read_bytes() for path in Path().iterdir()} == before

@@ -90,7 +90,9 @@ X, Y = sample_data(4)
         (lambda f: f.acquisition([]), "at least one"),
         (lambda f: federation(method="alone").acquisition([]), "'fts' or 'fts-de'"),
         (
-            lambda f: federation(seed=1).acquisition([fb.Server(f).release(0)]),
+            lambda f: federation(seed=1).acquisition(
+                [fb.Server(f).release(0, min_updates=0)]
+            ),
             "another federation",
         ),
     ],

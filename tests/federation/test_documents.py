@@ -81,7 +81,7 @@ def test_an_update_that_is_not_finite_is_still_json():
 @pytest.mark.parametrize(
     ("kind", "changes", "message"),
     [
-        *[(kind, {"version": 2, "new": 1}, "version is 2.*upgrade") for kind in KINDS],
+        *[(kind, {"version": 9, "new": 1}, "version is 9.*upgrade") for kind in KINDS],
         *[(kind, {"format": "other"}, "format is 'other'") for kind in KINDS],
         (fb.Update, {"rounds": 0}, "did you mean 'round'"),
         (fb.Update, {"round": -1}, "round must be at least 0"),

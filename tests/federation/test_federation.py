@@ -36,7 +36,9 @@ def test_the_noise_is_calibrated_to_the_methods_rate_and_rounds():
         privacy=fb.Privacy(epsilon=2, delta=1e-6, accountant="moments"),
         method=fb.FederatedTS(sample_rate=0.2),
     )
-    cost = fb.privacy.epsilon(made.noise_multiplier, 0.2, 7, 1e-6, accountant="moments")
+    # Replacing an update moves the sum twice as far as removing it.
+    noise = made.noise_multiplier / 2
+    cost = fb.privacy.epsilon(noise, 0.2, 7, 1e-6, accountant="moments")
     assert 1.999 < cost <= 2
 
 

@@ -12,7 +12,7 @@ def test_a_server_releases_what_the_rounds_say(method, privacy):
     server = fb.Server(terms)
     assert tuple(each.after for each in terms.rounds) == terms.schedule
     for each in terms.rounds:
-        assert server.release(each.number).vectors.shape == each.shape
+        assert server.release(each.number, min_updates=0).vectors.shape == each.shape
         assert server.entries()[-1].charge == each.charge
         assert server.epsilon == terms.cost(each.number + 1)
     assert server.replacement_epsilon == terms.cost(sensitivity=2)

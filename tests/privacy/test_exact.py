@@ -60,7 +60,7 @@ def release_all(ledger, epsilon, **terms):
     federation = fb.Federation(SQUARE, 5, 10, privacy=privacy, **terms)
     server = fb.Server(federation, ledger=ledger)
     for round_ in range(len(federation.schedule)):
-        server.release(round_)
+        server.release(round_, min_updates=0)
     return [federation.noise_multiplier] * len(federation.schedule)
 
 

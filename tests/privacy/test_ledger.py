@@ -18,7 +18,7 @@ def budgeted(epsilon=3.0, accountant="rdp", rate=1.0, **changes):
 def spend(terms, **options):
     server = fb.Server(terms, **options)
     for round_ in range(len(terms.schedule)):
-        server.release(round_)
+        server.release(round_, min_updates=0)
     return server
 
 
@@ -63,8 +63,8 @@ class TestLedger:
             spend(budgeted(name="second"), ledger=ledger, storage=storage)
         server = fb.Server(budgeted(name="second"), storage=storage)
         with pytest.raises(fb.BudgetError):
-            server.release(1)
-        assert server.broadcasts == [server.release(0)]
+            server.release(1, min_updates=0)
+        assert server.broadcasts == [server.release(0, min_updates=0)]
         assert [entry.name for entry in ledger.entries()] == [None] * 3 + ["second"]
         assert 3.4 < ledger.spent < 4
 
@@ -91,17 +91,17 @@ class TestLedger:
         broadcast = server.release(0, [update()])
         monkeypatch.delattr(mechanism, "release")
         restored = fb.Server.open(backup)
-        assert restored.release(0) == broadcast
+        assert restored.release(0, min_updates=0) == broadcast
         assert ledger.spent == restored.epsilon == server.epsilon
 
     def test_a_ledger_that_joins_late_takes_over_the_earlier_charges(self, path):
         storage = path.with_name("s.db")
         early = fb.Server(federation(), storage=storage)
-        early.release(0)
+        early.release(0, min_updates=0)
         ledger = fb.Ledger(path, delta=1e-5)
         fb.Server(federation(), storage=storage, ledger=ledger)
         assert ledger.spent == early.epsilon
-        early.release(1)
+        early.release(1, min_updates=0)
         assert ledger.spent == early.epsilon
 
     def test_a_lost_or_swapped_ledger_stops_the_server_and_a_moved_one_does_not(
@@ -111,13 +111,13 @@ class TestLedger:
         fb.Server(federation(), storage=storage, ledger=fb.Ledger(path, delta=1e-5))
         path.rename(moved)
         with pytest.raises(fb.FedBoTorchError, match="cannot be opened"):
-            fb.Server.open(storage).release(0)
+            fb.Server.open(storage).release(0, min_updates=0)
         fresh = fb.Ledger(path, delta=1e-5)
         for ledger in (None, fresh):
             with pytest.raises(fb.FedBoTorchError, match="is another"):
-                fb.Server.open(storage, ledger=ledger).release(0)
+                fb.Server.open(storage, ledger=ledger).release(0, min_updates=0)
         fb.Server.open(storage, ledger=fb.Ledger(moved))
-        fb.Server.open(storage).release(0)
+        fb.Server.open(storage).release(0, min_updates=0)
         assert len(fb.Ledger(moved).entries()) == 1
 
     @pytest.mark.parametrize(

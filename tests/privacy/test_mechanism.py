@@ -161,22 +161,22 @@ def test_drawing_noise_leaves_opendps_flags_as_they_were():
     assert not mod.GLOBAL_FEATURES
 
 
-def test_replacement_neighbours_double_the_noise_and_state_that_cost():
+def test_the_default_doubles_the_noise_and_states_the_cost_of_replacement():
     def federation(**terms):
         privacy = fb.Privacy(epsilon=3.0, delta=1e-5, **terms)
         return fb.Federation(SQUARE, 2, 12, privacy=privacy)
 
-    usual, strict = federation(), federation(neighbours="replace")
-    assert federation(neighbours="zero") == usual != strict
+    weak, strict = federation(neighbours="zero"), federation()
+    assert federation(neighbours="replace") == strict != weak
     assert fb.Federation.from_json(strict.to_json()) == strict
-    assert strict.noise_multiplier == 2 * usual.noise_multiplier
+    assert strict.noise_multiplier == 2 * weak.noise_multiplier
     ledger = fb.Ledger(None, delta=1e-5)
-    servers = [fb.Server(usual, insecure_seed=0), fb.Server(strict, insecure_seed=0)]
-    first, second = (server.release(0).vectors for server in servers)
+    servers = [fb.Server(weak, insecure_seed=0), fb.Server(strict, insecure_seed=0)]
+    first, second = (server.release(0, min_updates=0).vectors for server in servers)
     assert second.allclose(2 * first)
     server = fb.Server(strict, ledger=ledger)
     for round_ in range(3):
-        server.release(round_)
+        server.release(round_, min_updates=0)
     costs = [server.epsilon, server.replacement_epsilon, ledger.spent]
     assert costs == pytest.approx([3] * 3, abs=1e-3)
     with pytest.raises(fb.FedBoTorchError, match="did you mean 'replace'"):

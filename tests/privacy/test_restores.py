@@ -32,11 +32,11 @@ def update(terms):
 
 def test_a_round_that_was_released_twice_is_charged_twice(terms, server):
     saved = {name: Path(name).read_bytes() for name in ("s.db", "l.db")}
-    first = server.release(0)
+    first = server.release(0, min_updates=0)
     shutil.copy("s.db", "s1.db")
     for name, content in saved.items():
         Path(name).write_bytes(content)
-    assert server.release(0) != first
+    assert server.release(0, min_updates=0) != first
     for _ in range(2):
         assert fb.Server(terms, storage="s1.db").broadcasts == [first]
         assert server.ledger.spent == TWO
@@ -47,7 +47,7 @@ def test_a_restored_store_catches_up_before_it_does_anything(
     terms, server, is_reopened
 ):
     shutil.copy("s.db", "backup.db")
-    broadcast = server.release(0)
+    broadcast = server.release(0, min_updates=0)
     for check in (
         lambda each: each.broadcasts == [broadcast],
         lambda each: each.epsilon == ONE,
@@ -61,11 +61,11 @@ def test_leaving_out_a_ledger_in_memory_does_not_lift_its_cap(terms):
     def capped():
         return fb.Ledger(None, epsilon=2, delta=1e-5)
 
-    fb.Server(terms, storage="s.db", ledger=capped()).release(0)
+    fb.Server(terms, storage="s.db", ledger=capped()).release(0, min_updates=0)
     with pytest.raises(fb.FedBoTorchError, match="a ledger that was in memory"):
-        fb.Server(terms, storage="s.db").release(1)
+        fb.Server(terms, storage="s.db").release(1, min_updates=0)
     with pytest.raises(fb.BudgetError):
-        fb.Server(terms, storage="s.db", ledger=capped()).release(1)
+        fb.Server(terms, storage="s.db", ledger=capped()).release(1, min_updates=0)
 
 
 @pytest.mark.parametrize("ledger", ["a/l.db", "a/books/l.db"])
@@ -78,20 +78,22 @@ def test_a_moved_folder_keeps_its_ledger_and_a_copied_one_charges_the_first(
     moved = Path("b" + ledger[1:]).resolve()
     assert data("server status b/s.db")["ledger"]["file"] == str(moved)
     shutil.copytree("b", "c")
-    cli("server release c/s.db 0")
+    cli("server release c/s.db 0 --min-updates 0")
     assert fb.Ledger(moved).spent == ONE
 
 
 def test_a_copy_of_a_ledger_takes_in_what_the_first_has_recorded_since(terms, server):
     shutil.copy("l.db", "copy.db")
-    fb.Server(terms, ledger=fb.Ledger("l.db")).release(0)
-    fb.Server(terms, storage="s.db", ledger=fb.Ledger("copy.db")).release(0)
+    fb.Server(terms, ledger=fb.Ledger("l.db")).release(0, min_updates=0)
+    fb.Server(terms, storage="s.db", ledger=fb.Ledger("copy.db")).release(
+        0, min_updates=0
+    )
     assert fb.Ledger("copy.db").spent == TWO
 
 
 def test_a_passed_cap_is_an_alarm_everywhere(terms):
     for round_ in range(3):
-        fb.Server(terms, storage="s.db").release(round_)
+        fb.Server(terms, storage="s.db").release(round_, min_updates=0)
     cli("server ledger l.db --epsilon 1 --delta 1e-5")
     for line in (
         "server init s.db terms.json --ledger l.db",

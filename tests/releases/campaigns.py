@@ -172,7 +172,7 @@ def write_campaign(kind, folder):
         copy = shutil.copytree(folder, Path(scratch) / "copy")
         reopened = fb.Tuner.open(copy / "oslo.db")
         if federation.secure is None:
-            contents["next update"] = reopened.update(2).vector.tolist()
+            contents["next update"] = reopened.update(2, early=True).vector.tolist()
     prior = federation.prior(parties.server.broadcasts)
     contents["prior"] = prior(SPACE.encode(PROBES)).tolist()
     (folder / "contents.json").write_text(json.dumps(contents))

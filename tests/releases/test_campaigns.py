@@ -39,7 +39,7 @@ def test_it_opens_whole(parties, contents):
     assert found == {key: contents[key] for key in found}
     assert parties.server.broadcasts == parties.tuner.broadcasts
     if "next update" in contents:
-        vector = parties.tuner.update(2).vector.tolist()
+        vector = parties.tuner.update(2, early=True).vector.tolist()
         assert vector == pytest.approx(contents["next update"], abs=1e-9)
 
 

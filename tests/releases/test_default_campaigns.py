@@ -17,18 +17,19 @@ from fedbotorch.integrations.optuna import FederatedSampler
 from tests.helpers import MIXED, SAMPLES, bowl
 from tests.integrations.optuna.studies import ask, settings, storage_in, study_of
 
+PRIVACY = fb.Privacy(epsilon=8, delta=1e-5, neighbours="zero")
 CAMPAIGNS = {
     "default-python-v1": lambda folder: fb.Federation(
         MIXED,
         24,
         12,
-        privacy=fb.Privacy(epsilon=8, delta=1e-5),
+        privacy=PRIVACY,
         name="from Python",
         method="shared-prior",
     ),
     "default-file-v1": lambda folder: fb.Federation.load(folder / "federation.toml"),
     "default-shared-gp-v1": lambda folder: fb.Federation(
-        MIXED, 24, 12, privacy=fb.Privacy(epsilon=8, delta=1e-5)
+        MIXED, 24, 12, privacy=PRIVACY
     ),
 }
 

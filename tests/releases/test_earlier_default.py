@@ -1,4 +1,4 @@
-"""A program that names no method, and meets a campaign under the first default."""
+"""A program that relies on defaults, and meets a campaign under earlier ones."""
 
 import re
 
@@ -10,8 +10,10 @@ from tests.helpers import SQUARE
 from tests.integrations.optuna.studies import objective, study_of
 
 
-def federation(accountant=None, **terms):
-    privacy = fb.Privacy(epsilon=3, delta=1e-5, accountant=accountant)
+def federation(accountant=None, neighbours="replace", **terms):
+    privacy = fb.Privacy(
+        epsilon=3, delta=1e-5, accountant=accountant, neighbours=neighbours
+    )
     return fb.Federation(SQUARE, 4, 12, **{"privacy": privacy} | terms)
 
 
@@ -27,20 +29,26 @@ def server_store(old, folder):
 
 def study(old, folder):
     (made := study_of(old)).optimize(objective, 2)
-    return lambda new: FederatedSampler(new, "0").update(made, 0)
+    return lambda new: FederatedSampler(new, "0").update(made, 0, early=True)
 
 
 def message(old, folder):
-    broadcast = fb.Server(old).release(0)
+    broadcast = fb.Server(old).release(0, min_updates=0)
     return lambda new: new.prior([broadcast])
 
 
 @pytest.mark.parametrize("meeting", [tuner_store, server_store, study, message])
 @pytest.mark.parametrize(
-    "terms", [{}, {"initial": 3, "accountant": "moments"}, {"privacy": None}]
+    ("method", "terms"),
+    [
+        ("shared-gp", {}),
+        ("shared-prior", {}),
+        ("shared-prior", {"initial": 3, "accountant": "moments"}),
+        ("shared-prior", {"privacy": None}),
+    ],
 )
-def test_the_error_gives_arguments_that_work(meeting, terms, tmp_path):
-    old = federation(method="shared-prior", **terms)
+def test_the_error_gives_arguments_that_work(meeting, method, terms, tmp_path):
+    old = federation(method=method, neighbours="zero", **terms)
     meet = meeting(old, tmp_path)
     with pytest.raises(fb.FedBoTorchError, match="another federation") as refusal:
         meet(federation(**terms))

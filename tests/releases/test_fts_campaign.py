@@ -28,13 +28,13 @@ def write_samples(folder):
     tuner.abandon(tuner.ask())
     tuner.tell(tuner.ask(), None, reason="out of memory", metadata={"gpu": 1})
     tuner.ask()
-    server.submit(tuner.update(1))
+    server.submit(tuner.update(1, early=True))
     (folder / "federation.json").write_text(federation.to_json())
     (folder / "update.json").write_text(tuner.update(0).to_json())
     (folder / "broadcast.json").write_text(broadcast.to_json())
     # A store would remember the ledger's path, so a server in memory fills it.
     ledger = fb.Ledger(folder / "ledger.db", epsilon=4.0, delta=1e-5)
-    fb.Server(federation, ledger=ledger).release(0)
+    fb.Server(federation, ledger=ledger).release(0, min_updates=0)
 
 
 @pytest.fixture
@@ -57,7 +57,9 @@ def test_a_federation_file_keeps_its_meaning_and_its_fingerprint(name):
     assert loaded.fingerprint == FINGERPRINT
     assert (loaded.sites, loaded.schedule) == (("oslo", "zürich"), (3, 4))
     assert loaded.method == fb.FederatedTS(regions=2, features=6)
-    assert loaded.privacy == fb.Privacy(epsilon=3, delta=1e-5, accountant="rdp")
+    assert loaded.privacy == fb.Privacy(
+        epsilon=3, delta=1e-5, accountant="rdp", neighbours="zero"
+    )
     assert dict(loaded.space.parameters) == {
         "lr": fb.Float(1e-4, 1, log=True),
         "width": fb.Int(8, 2048, step=8),
@@ -98,7 +100,7 @@ def test_a_server_resumes(samples, federation):
 def test_a_ledger_goes_on_counting(samples, federation):
     ledger = fb.Ledger(samples / "ledger.db")
     assert (ledger.epsilon, ledger.delta) == (4, 1e-5)
-    fb.Server(federation, ledger=ledger).release(0)
+    fb.Server(federation, ledger=ledger).release(0, min_updates=0)
     assert [entry.name for entry in ledger.entries()] == ["october"] * 2
     assert ledger.spent == pytest.approx(3, abs=0.01)
 

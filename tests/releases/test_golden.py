@@ -19,7 +19,7 @@ def pinned(space, method):
 
 
 def federation_over(space, method="shared-prior"):
-    privacy = fb.Privacy(epsilon=3, delta=1e-5)
+    privacy = fb.Privacy(epsilon=3, delta=1e-5, neighbours="zero")
     return fb.Federation(SPACES[space], 30, 30, privacy=privacy, method=method)
 
 

@@ -146,11 +146,9 @@ def test_the_simulator_equals_tuners_with_a_server(terms, objective, tmp_path):
 def test_an_update_has_norm_one_and_one_length_whatever_was_measured(terms, objective):
     tuner = fb.Tuner(federation(**terms), "oslo")
     tuner.optimize(lambda params: objective("oslo", params), until=2)
-    vector = tuner.update(0).vector
+    vector = tuner.update(0, early=True).vector
     assert vector.norm() == pytest.approx(1)
-    assert (
-        vector.shape == fb.Tuner(federation(steps=None), "oslo").update(0).vector.shape
-    )
+    assert len(vector) == federation(steps=None).round(0).shape[1]
 
 
 def test_a_round_that_a_site_might_not_reach_is_refused():

@@ -235,3 +235,25 @@ sys.stdin.read()
         parent.kill()
         parent.wait()
         assert workers.alive() == set()
+
+
+def work_unless_deadly(path, log):
+    def objective(params):
+        note(log, params["x"])
+        return os._exit(9) if params["x"] == 0.25 else train(params)
+
+    fb.Tuner.open(path).optimize(objective)
+
+
+def test_a_setting_that_kills_its_process_is_retried_once(start, tmp_path):
+    path, log = tmp_path / "oslo.db", tmp_path / "log"
+    (tuner := fb.Tuner(federation(method="random"), "oslo", storage=path)).enqueue(
+        {"x": 0.25}
+    )
+    codes = []
+    for _ in range(3):
+        (process := start(work_unless_deadly, path, log)).join()
+        codes.append(process.exitcode)
+    assert (codes, notes(log).count(0.25)) == ([9, 9, 0], 2)
+    assert [trial.state for trial in tuner.trials] == ["failed"] + 7 * ["complete"]
+    assert "its process died" in tuner.trials[0].reason

@@ -111,8 +111,8 @@ def test_changing_what_it_returns_changes_no_record():
     tuner = fb.Tuner(federation(), "oslo")
     tuner.optimize(lambda params: params.pop("x"), until=1)
     tuner.trials[0].params.clear()
-    tuner.update(0).vector.zero_()
-    tuner.receive(fb.Server(tuner.federation).release(0))
+    tuner.update(0, early=True).vector.zero_()
+    tuner.receive(fb.Server(tuner.federation).release(0, min_updates=0))
     tuner.broadcasts[0].vectors.zero_()
     assert tuner.trials[0].params["x"] == tuner.trials[0].value
     assert tuner.update(0).vector.any()
@@ -210,7 +210,8 @@ def test_if_every_initial_trial_raises_it_stops_with_the_first_exception():
     tuner, calls = quick(), itertools.count()
     with pytest.raises(fb.FedBoTorchError, match="first KeyError: 0") as caught:
         tuner.optimize(lambda params: params[next(calls)])
-    assert (caught.value.__cause__.args, len(tuner.trials)) == ((0,), 5)
+    assert (caught.value.__cause__.args, len(caught.value.result)) == ((0,), 5)
+    assert (tuner.trials, tuner.remaining) == ([], 8)
     tuner.optimize(train)
     assert tuner.best.id >= 5
 
@@ -221,7 +222,7 @@ def test_little_to_learn_from_gives_a_valid_update_and_suggestion(method, scores
     tuner = quick(method=method, space=MIXED, initial=1)
     for score in scores:
         tuner.tell(tuner.ask(), score)
-    assert fb.Server(tuner.federation).submit(tuner.update(0))
+    assert fb.Server(tuner.federation).submit(tuner.update(0, early=True))
     tuner.federation.space.encode(tuner.ask().params)
 
 
@@ -230,7 +231,7 @@ def test_an_update_covers_the_finished_trials_and_a_retry_is_identical(tmp_path)
     tuner = fb.Tuner(terms, "oslo", storage=tmp_path / "a.db")
     tuner.optimize(train, until=3)
     tuner.ask()
-    update = tuner.update(1)
+    update = tuner.update(1, early=True)
     X = terms.space.encode([trial.params for trial in tuner.trials])
     Y = -X.new_tensor([[trial.value] for trial in tuner.trials])
     assert torch.allclose(update.vector, terms.update("oslo", 1, X, Y).vector)
@@ -252,7 +253,7 @@ def test_an_update_covers_the_finished_trials_and_a_retry_is_identical(tmp_path)
 )
 def test_a_wrong_broadcast_is_refused(changes, message):
     tuner = fb.Tuner(federation(), "oslo")
-    tuner.receive(broadcast := fb.Server(tuner.federation).release(0))
+    tuner.receive(broadcast := fb.Server(tuner.federation).release(0, min_updates=0))
     with pytest.raises(fb.FedBoTorchError, match=message):
         tuner.receive(dataclasses.replace(broadcast, **changes))
     assert tuner.broadcasts == [broadcast]

@@ -144,6 +144,6 @@ def test_a_broadcast_too_large_for_mysql_is_refused_at_the_start(tmp_path, monke
     )
     # Only the dialect's name is read, so SQLite stands in for a server.
     monkeypatch.setattr(storage.engine.dialect, "name", "mysql")
-    small.sampler.update(small, 0)
+    small.sampler.update(small, 0, early=True)
     with pytest.raises(fb.FedBoTorchError, match="MySQL keeps only 65,535"):
         large.sampler.update(large, 0)

@@ -114,7 +114,7 @@ def test_the_study_records_what_was_sent_and_repeats_it():
     update = study.sampler.update(study, 0)
     study.optimize(objective, 2)
     assert FederatedSampler(federation, "0").update(study, 0) == update
-    assert not study.sampler.update(study, 1).vector.equal(update.vector)
+    assert not study.sampler.update(study, 1, early=True).vector.equal(update.vector)
     note = study.user_attrs["fedbotorch:update:0"]
     assert (note["message"], note["trials"]) == (update.to_json(), 5)
 
@@ -157,7 +157,7 @@ def test_a_study_is_pinned_to_its_federation_and_site(terms, name, message):
     for call in (lambda: other.update(study, 0), lambda: study.optimize(objective, 1)):
         with pytest.raises(fb.FedBoTorchError, match=message):
             call()
-    own.update(study, 0)
+    own.update(study, 0, early=True)
     assert study.user_attrs["fedbotorch:update:0"]["trials"] == 2
 
 
