@@ -21,7 +21,8 @@ def variant(**overrides):
 
 
 def test_every_host_stops_the_trials_that_it_says():
-    terms, scheduler = federation(sites=["oslo"], trials=8, initial=3), BehindTheBest()
+    terms = federation(sites=["oslo"], trials=8, initial=3, method="alone")
+    scheduler = BehindTheBest()
     trials = fb.simulate(terms, epochs, scheduler=scheduler).trials["oslo"]
     losses = [bowl("oslo", trial.params) for trial in trials]
     expected = [STEPS if x == min(losses[: n + 1]) else 5 for n, x in enumerate(losses)]
