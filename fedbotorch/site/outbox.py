@@ -148,7 +148,7 @@ def check_due(round_: Round, cost: float, pending: int, done: Collection[int]) -
         return
     skipped = [number for number in range(round_.number) if number not in done]
     if pending:
-        why = "Finish or abandon its pending trials first"
+        why = "Finish its pending trials first, or run others in their place"
     elif cost < round_.federation.schedule[0] - 1e-6:
         why = "Run more trials first"
     elif skipped:

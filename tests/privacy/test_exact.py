@@ -61,7 +61,8 @@ def release_all(ledger, epsilon, **terms):
     server = fb.Server(federation, ledger=ledger)
     for round_ in range(len(federation.schedule)):
         server.release(round_, min_updates=0)
-    return [federation.noise_multiplier] * len(federation.schedule)
+    # Replacing an update moves the sum by twice its norm.
+    return [federation.noise_multiplier / 2] * len(federation.schedule)
 
 
 def test_a_ledger_with_the_campaigns_own_budget_allows_its_last_round(tmp_path):

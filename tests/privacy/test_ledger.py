@@ -43,7 +43,7 @@ class TestLedger:
             spend(terms, ledger=ledger)
             for _ in terms.schedule:
                 oracle.step(
-                    noise_multiplier=terms.noise_multiplier,
+                    noise_multiplier=terms.noise_multiplier / 2,
                     sample_rate=terms.method.sample_rate,
                 )
         assert ledger.spent == pytest.approx(oracle.get_epsilon(1e-6))
