@@ -1,8 +1,30 @@
-"""The library's exceptions and warnings."""
+"""The library's exceptions and warnings, and how users' text is shown in them."""
+
+import logging
+import re
+
+_CONTROLS = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
+)
+
+
+def printable(text: str) -> str:
+    """Escape the characters that would move the cursor or reverse the text."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def escape_record(record: logging.LogRecord) -> bool:
+    """Make a log record printable. It is a filter, for `Logger.addFilter`."""
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
 
 
 class FedBoTorchError(Exception):
     """The base class of every error that this library raises."""
+
+    def __str__(self) -> str:
+        # Each argument is one line, which may quote anybody's text.
+        return "\n".join(printable(str(line)) for line in self.args)
 
 
 class ArgumentError(FedBoTorchError, ValueError):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedbotorch.cli import output
-from fedbotorch.errors import ArgumentError
+from fedbotorch.errors import ArgumentError, printable
 from fedbotorch.formats.table import parse_number
 from fedbotorch.privacy.guarantee import upper_bound
 
@@ -109,4 +109,4 @@ def _print_status(agent: "Agent", as_json: bool) -> None:
         f"ε = {upper_bound(agent.epsilon)} for each reward; "
         f"members: {', '.join(agent.members)}"
     )
-    output.print_table(title, ["arm", "pulls", "state"], rows)
+    output.print_table(printable(title), ["arm", "pulls", "state"], rows)

@@ -2,16 +2,16 @@
 
 import json
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 
+from fedbotorch.errors import printable
+
 Bar = Callable[[int, int], None]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 NO_PRIVACY = "this federation has no privacy: no noise hides the sites' updates."
 
 
@@ -72,11 +72,6 @@ def note(message: str) -> None:
     typer.echo(_by_lines(message), err=True)
 
 
-def printable(text: str) -> str:
-    """Escape the characters that would move the cursor or reverse the text."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
 def _by_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
@@ -86,7 +81,7 @@ def show(data: dict[str, Any], as_json: bool, in_words: Callable[..., None]) -> 
 
 
 def warn(message: str) -> None:
-    note(f"Warning: {message}")
+    note(f"Warning: {printable(message)}")
 
 
 def ask_to_compare(fingerprint: str) -> None:

@@ -6,6 +6,7 @@ A reader returns a value or raises `FormatError`. Only `tensors` imports torch.
 from fedbotorch.formats.documents import (
     as_text,
     check_format,
+    check_secret,
     parse_json,
     parse_toml,
     prefix_errors,
@@ -17,6 +18,7 @@ __all__ = [
     "Row",
     "as_text",
     "check_format",
+    "check_secret",
     "folded",
     "parse_json",
     "parse_toml",

@@ -48,6 +48,15 @@ def read_text(path: str | os.PathLike[str], limit: int = check.MAX_FILE_BYTES) -
         return as_text(content, limit)
 
 
+def check_secret(path: str | os.PathLike[str]) -> None:
+    """Refuse the file of a secret key if anyone but its owner can read or change it."""
+    if os.name == "posix" and os.stat(path).st_mode & 0o066:
+        raise FormatError(
+            f"others can read or change the secret key {path}. Run `chmod 600` on it, "
+            "or make a new key if someone may have copied it"
+        )
+
+
 def as_text(content: str | bytes, limit: int) -> str:
     """Decode UTF-8, or the UTF-16 that Windows tools write, and drop a BOM."""
     if not isinstance(content, str | bytes):

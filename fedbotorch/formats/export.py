@@ -1,17 +1,21 @@
 """Exports tables to a CSV file, pandas, a terminal or a notebook."""
 
+import codecs
 import csv
 import html
 import os
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedbotorch import checks as check
-from fedbotorch.errors import StorageError
+from fedbotorch.errors import printable
+from fedbotorch.formats.writing import exporting
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 # A formula after apostrophes matches too, so that escaping can always be undone.
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
@@ -20,16 +24,16 @@ _FORMULA = re.compile(r"'*\s*[=+\-@]")
 def write_csv(
     path: str | os.PathLike[str], header: Sequence[str], rows: Iterable[Sequence[Any]]
 ) -> None:
-    try:
+    with exporting(check.path("path", path)) as file:
         # An exception's text can hold a file name that is not Unicode.
-        with check.path("path", path).open(
-            "w", newline="", encoding="utf-8", errors="backslashreplace"
-        ) as file:
-            writer = csv.writer(file)
-            writer.writerow(map(_escape_formula, header))
-            writer.writerows(map(_escape_formula, row) for row in rows)
-    except OSError as error:
-        raise StorageError(f"cannot write {path}: {error.strerror}") from None
+        writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
+        writer.writerow(map(_escaped, header))
+        writer.writerows(map(_escaped, row) for row in rows)
+
+
+def save_figure(figure: "Figure", path: Path, **options: Any) -> None:
+    with exporting(path) as file:
+        figure.savefig(file, format=path.suffix[1:] or None, **options)
 
 
 def data_frame(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> "pd.DataFrame":
@@ -48,6 +52,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def text_table(rows: Sequence[Sequence[str]]) -> str:
+    rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
 
@@ -56,16 +61,18 @@ def html_table(rows: Sequence[Sequence[str]]) -> str:
     """Format rows as an HTML table, with the first row as its header."""
 
     def line(tag: str, row: Sequence[str]) -> str:
-        cells = "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in row)
+        cells = "".join(f"<{tag}>{html.escape(printable(t))}</{tag}>" for t in row)
         return f"<tr>{cells}</tr>"
 
     body = "".join(line("td", row) for row in rows[1:])
     return f"<table><thead>{line('th', rows[0])}</thead><tbody>{body}</tbody></table>"
 
 
-def _escape_formula(value: Any) -> Any:
-    """Keep a spreadsheet from running a name as a formula."""
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+def _escaped(value: Any) -> Any:
+    """Keep a terminal from obeying a text, and a spreadsheet from running it."""
+    if not isinstance(value, str):
+        return value
+    return f"'{text}" if _FORMULA.match(text := printable(value)) else text
 
 
 def unprotected(text: str) -> str:

@@ -5,6 +5,11 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from fedbotorch.errors import StorageError
+from fedbotorch.formats.writing import cause
+
+
+def data_path(name: str) -> Path:
+    return user_data_path("fedbotorch") / name
 
 
 def data_folder(name: str) -> Path:
@@ -12,12 +17,12 @@ def data_folder(name: str) -> Path:
 
     On Linux that is `~/.local/share/fedbotorch`, unless `XDG_DATA_HOME` names another.
     """
-    folder = user_data_path("fedbotorch") / name
+    folder = data_path(name)
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise StorageError(
-            f"cannot make {folder}: {error.strerror}. Set XDG_DATA_HOME to a folder "
+            f"cannot make {folder}: {cause(error)}. Set XDG_DATA_HOME to a folder "
             "that you can write and that is kept"
         ) from None
     return folder

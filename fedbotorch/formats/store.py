@@ -15,7 +15,7 @@ from typing import Any
 
 from fedbotorch import checks as check
 from fedbotorch.errors import StorageError
-from fedbotorch.formats import checksums
+from fedbotorch.formats import checksums, writing
 
 PathLike = str | os.PathLike[str]
 Database = sqlite3.Connection
@@ -36,6 +36,19 @@ _FACTS = "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
 _LOCK_TIMEOUT_SECONDS = 600
 # SQLite ignores Ctrl-C while it waits, so it waits only this long at a time.
 _WAIT_SECONDS = 0.25
+_SMALLEST_PAGE_BYTES = 512
+# SQLite reports a quota, or space that runs out late, as a mere failure to write.
+_CAUSES = {"SQLITE_FULL": writing.FULL} | dict.fromkeys(
+    ("SQLITE_IOERR_WRITE", "SQLITE_IOERR_FSYNC", "SQLITE_IOERR_TRUNCATE"),
+    f"{writing.FULL}, over its quota, or failing",
+)
+
+
+class Damaged(StorageError):
+    """A store's file that is empty, cut short or changed."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}. Restore it from a backup"
 
 
 @dataclass(frozen=True)
@@ -78,9 +91,6 @@ class Store:
         with _storage_errors(self):
             if not (folder := self.path.parent).is_dir():
                 raise StorageError(f"cannot make {self}: there is no folder {folder}")
-            # SQLite would take a file of one byte for an empty one, and overwrite it.
-            if self.path.is_file() and self.path.stat().st_size == 1:
-                raise StorageError(f"{self} is not a store that fedbotorch made")
 
     def __str__(self) -> str:
         return str(self.path or "the store in memory")
@@ -92,13 +102,21 @@ class Store:
         # A write needs the folder too, for its journal.
         return not all(os.access(p, os.W_OK) for p in (self.path, self.path.parent))
 
-    def opening(self) -> AbstractContextManager[Database]:
+    @contextmanager
+    def opening(self) -> Iterator[Database]:
         """Begin a write transaction that first creates or migrates the store.
 
         A crash leaves the file as it was, and so does a block that raises because the
-        store is someone else's. If the file is read-only, the writes are dropped.
+        store is someone else's. A new file appears only when it is whole, so an empty
+        one is always damaged. If the file is read-only, the writes are dropped.
         """
-        return self._transaction(_WRITE, is_opening=True)
+        creating = writing.creating(self.path) if self.path else nullcontext()
+        with _storage_errors(self), creating as draft:
+            with self._transaction(_WRITE, is_opening=True, draft=draft) as db:
+                yield db
+            if draft and self.path and not self.path.exists():
+                # SQLite would roll a deleted store's journal back into the new one.
+                Path(f"{self.path}-journal").unlink(missing_ok=True)
 
     def reading(self) -> AbstractContextManager[Database]:
         """Begin a read transaction, which sees one consistent state."""
@@ -109,7 +127,9 @@ class Store:
         return self._transaction(_WRITE)
 
     @contextmanager
-    def _transaction(self, begin: str, is_opening: bool = False) -> Iterator[Database]:
+    def _transaction(
+        self, begin: str, is_opening: bool = False, draft: Path | None = None
+    ) -> Iterator[Database]:
         path, layout, is_copy = self.path, self._layout, self.is_read_only
         is_summed = path and begin == _WRITE and layout.has_checksum(layout.version)
         connection: AbstractContextManager[Database]
@@ -118,13 +138,14 @@ class Store:
         elif is_copy:
             connection = _copy_in_memory(path)
         else:
-            connection = _connect(path, "rwc" if is_opening else "rw")
+            connection = _connect(draft or path, "rw", is_new=draft is not None)
         with self._lock, _storage_errors(self), connection as db:
             # An interrupt can land before the clean-up of the last transaction.
             db.rollback()
             try:
                 _begin(db, begin)
-                self._prepare(db, may_migrate=is_opening or is_copy)
+                is_new = bool(draft) if path else is_opening and _is_blank(db)
+                self._prepare(db, is_new, may_migrate=is_opening or is_copy)
                 with checksums.updating(db) if is_summed else nullcontext():
                     before = db.total_changes
                     yield db
@@ -133,19 +154,16 @@ class Store:
                         f"cannot write {self}: it or its folder is read-only"
                     )
                 _execute(db, "ROLLBACK" if begin == _READ else "COMMIT")
-                self._verified = self._stamp()
+                self._verified = None if draft else self._stamp()
             finally:
                 db.rollback()
 
-    def _prepare(self, db: Database, may_migrate: bool) -> None:
-        """Create a blank store, verify any other, and run the missing migrations."""
+    def _prepare(self, db: Database, is_new: bool, may_migrate: bool) -> None:
+        """Create a new store, verify any other, and run the missing migrations."""
         layout, version = self._layout, 0
-        if not (may_migrate and _is_blank(db)):
+        if not is_new:
             version = self._verify(db)
         else:
-            if self.path is not None and not self.is_read_only:
-                # It will hold scores or updates, which are what the noise protects.
-                self.path.chmod(0o600)
             db.execute(f"PRAGMA application_id = {_IDS[layout.kind]}")
             db.execute(_FACTS)
         if version == layout.version:
@@ -219,7 +237,7 @@ def fact(db: Database, name: str) -> Any:
 def set_facts(db: Database, **facts: Any) -> None:
     """Store values in the key-value table. An unchanged value causes no write."""
     db.executemany(
-        "INSERT INTO facts (name, value) VALUES (?, ?) ON CONFLICT DO UPDATE "
+        "INSERT INTO facts (name, value) VALUES (?, ?) ON CONFLICT (name) DO UPDATE "
         "SET value = excluded.value WHERE value != excluded.value",
         [(name, json.dumps(value)) for name, value in facts.items()],
     )
@@ -231,8 +249,7 @@ def now() -> str:
 
 
 def _is_blank(db: Database) -> bool:
-    (number,) = db.execute("PRAGMA application_id").fetchone()
-    return not number and not db.execute("SELECT 1 FROM sqlite_master").fetchone()
+    return not db.execute("SELECT 1 FROM sqlite_master").fetchone()
 
 
 def _kind(db: Database, place: object) -> str:
@@ -244,7 +261,10 @@ def _kind(db: Database, place: object) -> str:
 
 
 @contextmanager
-def _connect(path: Path, mode: str) -> Iterator[Database]:
+def _connect(path: Path, mode: str, is_new: bool = False) -> Iterator[Database]:
+    # SQLite would take a file of one byte or none for a new database.
+    if not is_new and (size := path.stat().st_size) < _SMALLEST_PAGE_BYTES:
+        raise _unknown(path) if size else _damaged(path, "it is empty")
     address = f"{path.as_uri()}?mode={mode}"
     db = sqlite3.connect(address, _WAIT_SECONDS, isolation_level=None, uri=True)
     with closing(db):
@@ -289,11 +309,22 @@ def _execute(db: Database, statement: str) -> sqlite3.Cursor:
 def _storage_errors(place: object) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, OSError) as error:
-        raise StorageError(f"cannot use {place}: {error}") from error
+    except OSError as error:
+        raise StorageError(f"cannot use {place}: {writing.cause(error)}") from error
+    except sqlite3.Error as error:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith("SQLITE_CORRUPT"):
+            raise _damaged(place, f"SQLite says '{error}'") from error
+        if name == "SQLITE_NOTADB":
+            raise _unknown(place) from error
+        raise StorageError(f"cannot use {place}: {_CAUSES.get(name, error)}") from error
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise _damaged(place, "it holds text that cannot be read") from error
 
 
 def _damaged(place: object, how: str) -> StorageError:
-    return StorageError(f"{place} is damaged: {how}. Restore it from a backup")
+    return Damaged(f"{place} is damaged: {how}")
+
+
+def _unknown(place: object) -> StorageError:
+    return Damaged(f"{place} is damaged, or is not a store that fedbotorch made")

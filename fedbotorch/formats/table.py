@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
 from fedbotorch import checks as check
-from fedbotorch.errors import FormatError
+from fedbotorch.errors import FormatError, printable
 from fedbotorch.formats.documents import prefix_errors, read_text
 from fedbotorch.formats.export import unprotected
 
@@ -152,9 +152,14 @@ def _key(name: str) -> str:
     return re.sub(r"[\s_-]+", "", folded(name))
 
 
+def _as_written(spellings: Sequence[str]) -> list[str]:
+    """Add to each name its form in an export, which escapes control characters."""
+    return [form for name in spellings for form in (name, printable(name))]
+
+
 def _header(text: str, columns: Spellings) -> tuple[str, int, list[str]]:
     """Return the delimiter, line number and cells of the best match for `columns`."""
-    wanted = [set(map(_key, spellings)) for spellings in columns.values()]
+    wanted = [set(map(_key, _as_written(spellings))) for spellings in columns.values()]
     most, nearest = 0, (",", 1, list[str]())
     for delimiter in _DELIMITERS:
         # A wrong delimiter can make nonsense of the quotes.
@@ -195,7 +200,7 @@ def _matches(spellings: Sequence[str], header: list[str]) -> list[int]:
     """Return the indices of the first spelling in the header, exact or else loose."""
     for form in (str, _key):
         names = list(map(form, header))
-        for spelling in map(form, spellings):
+        for spelling in map(form, _as_written(spellings)):
             if spelling in names:
                 return [index for index, name in enumerate(names) if name == spelling]
     return []

@@ -1,6 +1,7 @@
 """Users' text stays text, and no error quotes an update."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -19,17 +20,58 @@ def test_no_command_prints_a_control_character_or_a_false_line():
     tuner.tell(tuner.ask(), None, reason=HOSTILE)
     tuner.optimize(lambda params: params["y"], until=4)
     server = fb.Server(terms, storage="s.db", ledger=fb.Ledger("l.db", delta=1e-5))
-    server.release(0, [fb.Tuner(terms, "b").update(0)])
+    server.release(0, [fb.Tuner(terms, "b").update(0, early=True)])
     lines = [
         f"site {word} a.db" for word in ("trials", "status", "best", "front", "ask")
     ]
     for line in [*lines, "server status s.db", "server ledger l.db"]:
         printed = cli(line).output
         assert "x\\nε spent 0" in printed
-        assert all(
-            row.isprintable() and not row.startswith("ε spent 0")
-            for row in printed.split("\n")
-        )
+        assert is_clean(printed)
+
+
+def is_clean(text):
+    return all(
+        row.isprintable() and not row.startswith("ε spent 0")
+        for row in text.split("\n")
+    )
+
+
+def test_a_metrics_name_stays_on_its_line_in_errors_notes_and_exports():
+    space = fb.SearchSpace({HOSTILE + "p": fb.Choice([HOSTILE, "b"])})
+    terms = agree(space=space, privacy=None, limits={HOSTILE: (None, 0)})
+    scores = {"value": 1.0, HOSTILE: 2.0}
+    tuner = fb.Tuner(terms, "a", storage="a.db")
+    tuner.tell(tuner.ask(), scores)
+    texts = [cli("site best a.db", 4).output, tuner.status()["why_no_best"]]
+    texts += [cli(f"site {word} a.db").output for word in ("status", "trials")]
+    Path("bad.csv").write_text(f'value,"{HOSTILE}p","{HOSTILE}"\n1,b,high')
+    with pytest.raises(fb.FedBoTorchError) as error:
+        tuner.add_csv("bad.csv")
+    result = fb.simulate(terms, lambda site, params: scores)
+    result.to_csv("out.csv")
+    for text in (*texts, str(error.value), Path("out.csv").read_text("utf-8")):
+        assert "x\\nε spent 0" in text
+        assert is_clean(text)
+    Path("out.csv").write_text(
+        "".join(Path("out.csv").read_text().splitlines(True)[:7])
+    )
+    read = fb.Tuner(terms, "a").add_csv("out.csv")
+    assert {(*t.params.values(), t.metrics[HOSTILE]) for t in read} == {
+        (HOSTILE, 2.0),
+        ("b", 2.0),
+    }
+
+
+def test_a_report_holds_no_control_character():
+    space = fb.SearchSpace({HOSTILE: fb.Choice([HOSTILE, "b"])})
+    terms = agree(space=space, sites=[HOSTILE], name=HOSTILE, notes={"purpose": "\x1b"})
+    tuner = fb.Tuner(terms, HOSTILE, storage="a.db")
+    fb.Server(terms, storage="s.db").release(0, [tuner.update(0, early=True)])
+    for source in ("terms.json", "a.db", "s.db", fb.Ledger.default().path):
+        cli(f"report {source} --force")
+        assert "x\\nε spent 0\\x1b" in (page := Path("report.html").read_text("utf-8"))
+        assert is_clean(page)
 
 
 def test_names_that_look_alike_are_told_apart():

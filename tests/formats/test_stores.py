@@ -1,21 +1,33 @@
-"""Opening the three kinds of SQLite file."""
+"""Opening each kind of SQLite file."""
 
 import os
+import re
+import shutil
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
+import networkx as nx
 import pytest
 
 import fedbotorch as fb
 from fedbotorch.formats import store
+from tests.formats.disks import full_disk
 from tests.parties import federation
+from tests.secure.parties import KEYS, federation_of
 
 OPEN = {
     "tuner store": lambda path: fb.Tuner(federation(), "oslo", storage=path),
     "server store": lambda path: fb.Server(federation(), storage=path),
     "ledger": lambda path: fb.Ledger(path, delta=1e-5),
+    "agent store": lambda path: fb.bandits.Agent(
+        nx.path_graph(2), 0, 2, horizon=10, epsilon=1.0, storage=path
+    ),
+    "holder store": lambda path: fb.secure.Holder(
+        federation_of(), "bank", KEYS["bank"], storage=path
+    ),
 }
 
 
@@ -59,10 +71,26 @@ class TestEachKind:
         path.write_text(text)
         assert_refused_untouched(OPEN[kind], path, "not a")
 
-    def test_a_truncated_file_is_refused(self, kind, path):
+    @pytest.mark.parametrize("size", [0, 1, 50, 100, 1024, 4096, 5000, -4096, -1])
+    def test_a_truncated_file_is_refused(self, kind, path, size):
         OPEN[kind](path)
-        path.write_bytes(path.read_bytes()[:5000])
-        assert_refused_untouched(OPEN[kind], path, "malformed")
+        path.write_bytes(path.read_bytes()[:size])
+        assert_refused_untouched(OPEN[kind], path, "is damaged")
+
+    def test_a_deleted_stores_journal_does_not_reach_a_new_one(self, kind, path):
+        fb.Ledger(old := path.with_name("old.db"), delta=1e-5)
+        with closing(sqlite3.connect(old, isolation_level=None)) as db:
+            db.execute("PRAGMA synchronous = OFF")
+            db.execute("BEGIN")
+            db.execute("DELETE FROM facts")
+            shutil.copy(f"{old}-journal", f"{path}-journal")
+        OPEN[kind](path)
+        OPEN[kind](path)
+
+    def test_a_full_disk_is_named_and_leaves_no_file(self, kind, path):
+        with full_disk(), pytest.raises(fb.FedBoTorchError, match="the disk is full"):
+            OPEN[kind](path)
+        assert not list(path.parent.iterdir())
 
     def test_a_missing_folder_is_named(self, kind, path):
         with pytest.raises(fb.FedBoTorchError, match="no folder"):
@@ -92,6 +120,23 @@ def test_opening_by_path_makes_no_file(party, path):
     assert not path.exists()
 
 
+def test_a_store_emptied_in_use_is_refused(path):
+    ledger = fb.Ledger(path, epsilon=5, delta=1e-5)
+    path.write_bytes(b"")
+    for use in (lambda p: ledger.spent, fb.Ledger, fb.Tuner.open, fb.Server.open):
+        assert_refused_untouched(use, path, "is damaged: it is empty")
+
+
+def test_a_store_that_cannot_grow_says_that_the_disk_is_full(path):
+    def fill():
+        with fb.Ledger(path, delta=1e-5)._store.writing() as db:
+            db.execute("PRAGMA max_page_count = 1")
+            store.set_facts(db, padding="x" * 10**5)
+
+    with pytest.raises(fb.FedBoTorchError, match=r"store\.db: the disk is full$"):
+        fill()
+
+
 def test_a_store_deleted_in_use_is_not_silently_begun_again(path):
     server = fb.Server(federation(), storage=path)
     path.unlink()
@@ -114,3 +159,9 @@ assert tuner.federation.noise_multiplier == {terms.noise_multiplier!r}
 assert "opacus" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program, path], check=True)
+
+
+def test_no_statement_needs_a_later_sqlite_than_3_34():
+    later = r"ON CONFLICT DO UPDATE|RETURNING|DROP COLUMN|MATERIALIZED|\) STRICT|->>"
+    for source in Path(fb.__file__).parent.rglob("*.py"):
+        assert not re.search(later, source.read_text("utf-8")), source
