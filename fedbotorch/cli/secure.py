@@ -47,12 +47,12 @@ def init(
     key: Annotated[Path, typer.Option(metavar="FILE", help="The holder's secret key.")],
 ) -> None:
     """Make the only store for a holder's key. Run it again if the key moves."""
-    from fedbotorch.secure.holder import store_of
+    from fedbotorch.secure.holder import stores_of
 
-    store_of(fb.secure.Key.load(key), store)
+    stores_of(fb.secure.Key.load(key), store)
     output.note(
-        f"{store} is the store of {key}, for all campaigns. Never put back an older "
-        "copy of it. If it is lost, make a new key."
+        f"{store} is the store of {key}, for all campaigns. The key gets no other: "
+        "if the store is lost, make a new key."
     )
 
 
@@ -65,7 +65,6 @@ def answer(
     force: files.Force = False,
 ) -> None:
     """Answer a round's request, once. The same request gets the same answer again."""
-    files.check_store(store, "holder init")
     holder = fb.secure.Holder.open(fb.Federation.load(federation), store)
     asked = read_message(request, Request)
     with prefix_errors(request):

@@ -1,5 +1,11 @@
-"""A holder, and the store that keeps it from answering twice."""
+"""A holder, and the store that keeps it from answering twice.
 
+Each answer is also kept in the key's record, a second store in the user's data folder.
+So a store that is put back to an older copy still gives the answers that it lacks.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -7,7 +13,10 @@ from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
 from fedbotorch.errors import AnsweredError, ArgumentError, StorageError
 from fedbotorch.formats import checksums
+from fedbotorch.formats.folders import data_folder
 from fedbotorch.formats.store import (
+    Damaged,
+    Database,
     Layout,
     PathLike,
     Store,
@@ -17,7 +26,14 @@ from fedbotorch.formats.store import (
     set_facts,
 )
 from fedbotorch.messages import Answer, Request
-from fedbotorch.secure.keys import Key, remember_key, remembered_key
+from fedbotorch.secure.keys import (
+    Key,
+    has_had_store,
+    mark_store,
+    record_of,
+    remember_key,
+    remembered_key,
+)
 
 if TYPE_CHECKING:
     from fedbotorch.federation import Federation
@@ -28,6 +44,11 @@ _TABLE = """
         time TEXT NOT NULL, PRIMARY KEY (fingerprint, round))
 """
 LAYOUT = Layout("holder store", steps=(_TABLE, checksums.STEP))
+_INSERT = "INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?)"
+_NEW_KEY = (
+    "If the store is lost, make a new key, and agree on a federation that lists it: "
+    "on a new store the old key could answer a round twice"
+)
 
 
 @on_cpu
@@ -38,8 +59,8 @@ class Holder:
         federation: The holder's own copy. The size of the noise comes only from this.
         name: Its name among the federation's holders.
         key: Its secret key.
-        storage: An SQLite file, made if it is missing. Keep one for the life of the
-            key, across campaigns: on a new or an older one it would answer again.
+        storage: An SQLite file, which serves all of the key's campaigns. It is made
+            only for a key that has never had one.
 
     Examples:
         >>> import tempfile
@@ -50,8 +71,10 @@ class Holder:
         ...     privacy=fb.Privacy(epsilon=3.0, delta=1e-5),
         ...     secure=fb.secure.SecureSum(sites=public, holders=public),
         ... )
+        >>> tuner = fb.Tuner(federation, "oslo", key=keys["oslo"])
+        >>> tuner.optimize(lambda params: params["x"], until=3)
         >>> server = fb.Server(federation)
-        >>> server.submit(fb.Tuner(federation, "oslo", key=keys["oslo"]).update(0))
+        >>> server.submit(tuner.update(0))
         True
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     answers = [
@@ -73,12 +96,17 @@ class Holder:
             raise ArgumentError("this federation has a trusted server, and no holders")
         secure.check_key("holder", name, key)
         self._federation, self._name, self._key = federation, name, key
-        self._store = store_of(key, check.path("storage", storage))
+        self._store, self._record = stores_of(key, check.path("storage", storage))
 
     @classmethod
     def open(cls, federation: "Federation", path: PathLike) -> Self:
         """Open the holder of an existing store, which remembers its key's file."""
-        with (store := existing(path, LAYOUT)).opening() as db:
+        if not check.path("path", path).exists():
+            raise StorageError(
+                f"there is no holder's store at {path}. Give its new place, or run "
+                f"`fedbotorch holder init` for a key that never had one. {_NEW_KEY}"
+            )
+        with _if_damaged(), (store := existing(path, LAYOUT)).opening() as db:
             key = remembered_key(db)
         if key is None:
             raise StorageError(f"{store} knows no key file; run `holder init` on it")
@@ -104,11 +132,17 @@ class Holder:
         round_ = federation.round(request.round).secure
         listing, place = round_.listing(request), (round_.fingerprint, round_.number)
         query = "SELECT answer, time FROM answers WHERE fingerprint = ? AND round = ?"
-        with self._store.writing() as db:
-            if (row := db.execute(query, place).fetchone()) is None:
+        with (
+            _if_damaged(),
+            self._record.writing() as record,
+            self._store.writing() as db,
+        ):
+            rows = (each.execute(query, place).fetchone() for each in (db, record))
+            if (row := next(filter(None, rows), None)) is None:
                 noise = federation.calibrated_noise()
                 row = round_.answer(request, listing, self._key, noise).to_json(), now()
-                db.execute("INSERT INTO answers VALUES (?, ?, ?, ?)", (*place, *row))
+            for each in (db, record):
+                each.execute(_INSERT, (*place, *row))
         if (answer := Answer.from_json(row[0])).listing != listing:
             raise AnsweredError(
                 f"holder {self._name!r} answered round {round_.number} of this "
@@ -121,15 +155,44 @@ class Holder:
         return f"<Holder: {self._name!r}, {self._store}>"
 
 
-def store_of(key: Key, path: Path) -> Store:
-    """Open a holder's store, make it if it is missing, and refuse another key's."""
-    with (store := Store(path, LAYOUT)).opening() as db:
-        if (public := fact(db, "public")) is None:
-            set_facts(db, public=key.public)
-        elif public != key.public:
+def stores_of(key: Key, path: Path) -> tuple[Store, Store]:
+    """Open a key's store and its record. Only a key that has had none gets a store."""
+    store = Store(path, LAYOUT)
+    record = Store(data_folder("holders") / record_of(key).name, LAYOUT)
+    if store.path == record.path:
+        raise ArgumentError(f"{path} is the key's own record; copy it, to use it")
+    # Under the record's lock, only one process can find that the key is new.
+    with _if_damaged(), record.opening() as known:
+        if not path.exists() and has_had_store(key):
+            was = fact(known, "store")
+            place = f", last seen at {was}" if was else ""
             raise StorageError(
-                f"{store} belongs to the key that starts with {public[:17]}. Give that "
-                "key, or this key's own store"
+                f"{path} does not exist, and this key has had a store{place}. Give "
+                f"that store, which serves all of its campaigns. {_NEW_KEY}"
             )
-        remember_key(db, key)
-    return store
+        with store.opening() as db:
+            _bind(store, db, key)
+            known.executemany(_INSERT, db.execute("SELECT * FROM answers"))
+        set_facts(known, public=key.public, store=str(store.path))
+    mark_store(key)
+    return store, record
+
+
+def _bind(store: Store, db: Database, key: Key) -> None:
+    if (public := fact(db, "public")) is None:
+        set_facts(db, public=key.public)
+    elif public != key.public:
+        raise StorageError(
+            f"{store} belongs to the key that starts with {public[:17]}. Give that "
+            "key, or this key's own store"
+        )
+    remember_key(db, key)
+
+
+@contextmanager
+def _if_damaged() -> Iterator[None]:
+    """Advise a new key in place of a backup, which may lack answers."""
+    try:
+        yield
+    except Damaged as error:
+        raise StorageError(f"{error.args[0]}. {_NEW_KEY}") from error

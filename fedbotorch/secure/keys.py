@@ -1,11 +1,13 @@
 """A party's keys: Ed25519 to sign, and X25519 to be sealed to with HPKE (RFC 9180)."""
 
 import base64
+import hashlib
 import json
 import logging
 import os
 import re
 import secrets
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,11 +27,13 @@ from fedbotorch import pickles
 from fedbotorch.errors import ArgumentError, FormatError
 from fedbotorch.formats import (
     check_format,
+    check_secret,
     parse_json,
     prefix_errors,
     read_text,
     writing,
 )
+from fedbotorch.formats.folders import data_path
 from fedbotorch.formats.store import Database, fact, set_facts
 
 logger = logging.getLogger("fedbotorch.secure")
@@ -43,6 +47,7 @@ _PREFIX = "fbk1:"
 _PUBLIC = re.compile(rf"{_PREFIX}[\w-]{{85}}[AQgw]", re.ASCII)
 _SECRET = re.compile("[0-9a-f]{128}")
 _MAX_FILE_BYTES = 10**6
+_HAS_STORE = "has_holder_store"
 
 
 class Key:
@@ -67,6 +72,7 @@ class Key:
         )
         self.public = _PREFIX + base64.urlsafe_b64encode(b"".join(halves)).decode()[:-2]
         self.path: Path | None = None
+        self._is_marked = False
 
     @classmethod
     def generate(cls) -> Self:
@@ -75,7 +81,7 @@ class Key:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read what `save` wrote."""
+        """Read what `save` wrote. A file that others can read is refused."""
         if not (path := check.path("path", path)).exists():
             raise FormatError(
                 f"there is no key at {path}. Give its new place, or restore it from a "
@@ -90,23 +96,25 @@ class Key:
             check_format(document, _FORMAT, _VERSION)
             if not _SECRET.fullmatch(secret := str(document.get("secret"))):
                 raise FormatError("its secret is damaged")
-        if os.name == "posix" and path.stat().st_mode & 0o077:
-            logger.warning(
-                "Others can read the secret key %s. Run chmod 600 on it.", path
-            )
+        check_secret(path)
         key = cls(bytes.fromhex(secret))
-        key.path = path.resolve()
+        key.path, key._is_marked = path.resolve(), bool(document.get(_HAS_STORE))
         return key
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that only its owner can read. No other file is replaced."""
         path = check.path("path", path)
-        header = {"format": _FORMAT, "version": _VERSION}
-        text = json.dumps(header | {"secret": self._secret.hex()}) + "\n"
-        if path.is_file() and path.read_bytes() != text.encode():
+        held = path.read_bytes() if path.is_file() else None
+        if held not in (None, self._text(False).encode(), self._text(True).encode()):
             raise ArgumentError(f"{path} exists, and a key replaces no file")
-        writing.write(path, text, force=False, secret=True)
+        has_store = has_had_store(self) or held == self._text(True).encode()
+        writing.write(path, self._text(has_store), force=True, secret=True)
         self.path = path.resolve()
+
+    def _text(self, has_store: bool) -> str:
+        header = {"format": _FORMAT, "version": _VERSION}
+        mark = {_HAS_STORE: True} if has_store else {}
+        return json.dumps(header | {"secret": self._secret.hex()} | mark) + "\n"
 
     def sign(self, statement: bytes) -> bytes:
         return self._signing.sign(statement)
@@ -137,6 +145,11 @@ def checked_public(label: str, public: object) -> str:
     return public
 
 
+def fingerprint(public: str) -> str:
+    """Return the start of what `sha256sum` prints for the key's `.pub` file."""
+    return hashlib.sha256(f"{public}\n".encode()).hexdigest()[:20]
+
+
 def halves(public: str) -> tuple[bytes, bytes]:
     """Split a public key into the one that checks signatures and the one to seal to."""
     both = base64.urlsafe_b64decode(public.removeprefix(_PREFIX) + "==")
@@ -158,6 +171,42 @@ def sealed_to(public: str, content: bytes, info: bytes) -> bytes:
     return _SUITE.encrypt(
         content, X25519PublicKey.from_public_bytes(halves(public)[1]), info
     )
+
+
+def record_of(key: Key) -> Path:
+    """Return the file in the user's data folder that has a holder's answers."""
+    return data_path("holders") / f"{fingerprint(key.public)}.db"
+
+
+def has_had_store(key: Key) -> bool:
+    """Tell whether the key's file or the data folder knows of a holder's store."""
+    saved = _in_file(key) or key
+    return key._is_marked or saved._is_marked or os.path.exists(record_of(key))
+
+
+def mark_store(key: Key) -> None:
+    """Mark in the key's file, unless it is read-only, that it has a holder's store.
+
+    The mark goes wherever the file is copied, and earlier releases ignore it.
+    """
+    saved = _in_file(key)
+    if saved and key.path and not saved._is_marked and _may_replace(key.path):
+        # A container may mount the file by itself, and then none can replace it.
+        with suppress(ArgumentError):
+            writing.write(key.path, key._text(True), force=True, secret=True)
+
+
+def _in_file(key: Key) -> Key | None:
+    with suppress(FormatError):
+        if key.path and (saved := Key.load(key.path)).public == key.public:
+            return saved
+    return None
+
+
+def _may_replace(path: Path) -> bool:
+    # Root could write another user's key, but would then own it.
+    is_own = os.name != "posix" or path.stat().st_uid == os.geteuid()
+    return is_own and all(os.access(each, os.W_OK) for each in (path, path.parent))
 
 
 def remember_key(db: Database, key: Key) -> None:

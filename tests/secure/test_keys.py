@@ -18,12 +18,14 @@ def saved(tmp_path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs file modes")
-def test_only_its_owner_can_read_a_key(saved, caplog):
+@pytest.mark.parametrize("mode", [0o644, 0o640, 0o604, 0o620])
+def test_a_key_that_others_can_read_or_change_is_refused(saved, mode):
     assert saved.path.stat().st_mode & 0o777 == 0o600
-    assert (Key.load(saved.path).public, caplog.text) == (saved.public, "")
-    saved.path.chmod(0o644)
-    Key.load(saved.path)
-    assert "chmod 600" in caplog.text
+    saved.path.chmod(mode)
+    with pytest.raises(fb.FedBoTorchError, match=r"oslo\.key\. Run `chmod 600`"):
+        Key.load(saved.path)
+    saved.path.chmod(0o400)
+    assert Key.load(saved.path).public == saved.public
 
 
 def test_a_key_replaces_no_file_and_is_never_shown_or_pickled(saved):

@@ -5,7 +5,6 @@ import os
 import re
 import struct
 from contextlib import suppress
-from functools import partial
 
 import networkx as nx
 import zmq
@@ -15,10 +14,12 @@ from fedbotorch import checks as check
 from fedbotorch.errors import FormatError, StorageError
 from fedbotorch.formats import (
     check_format,
+    check_secret,
     parse_json,
     parse_toml,
     prefix_errors,
     read_text,
+    writing,
 )
 from fedbotorch.formats.schema import ListOf, Schema
 
@@ -77,14 +78,12 @@ def make_key(path: str | os.PathLike[str]) -> str:
     """
     secret = zmq.curve_keypair()[1].decode()
     document = {"format": _KEY_FORMAT, "version": _KEY_VERSION, "secret": secret}
-    private = partial(os.open, mode=0o600)
     try:
-        with open(check.path("path", path), "x", opener=private) as file:
-            json.dump(document, file)
-    except FileExistsError:
-        pass
+        with writing.creating(check.path("path", path)) as draft:
+            if draft:
+                draft.write_text(json.dumps(document), "utf-8")
     except OSError as error:
-        raise StorageError(f"cannot write {path}: {error.strerror}") from None
+        raise StorageError(f"cannot write {path}: {writing.cause(error)}") from None
     return read_key(path)[0]
 
 
@@ -95,6 +94,7 @@ def read_key(path: str | os.PathLike[str]) -> tuple[str, str]:
         document = parse_json(text, check.MAX_FILE_BYTES)
         check_format(document, _KEY_FORMAT, _KEY_VERSION)
         secret = _checked_key("its secret", document.get("secret"))
+    check_secret(path)
     return zmq.curve_public(secret.encode()).decode(), secret
 
 

@@ -15,11 +15,12 @@ from zmq.auth.thread import ThreadAuthenticator
 
 from fedbotorch import checks as check
 from fedbotorch.bandits import Agent
-from fedbotorch.errors import ArgumentError
+from fedbotorch.errors import ArgumentError, escape_record
 from fedbotorch.formats import prefix_errors
 from fedbotorch.integrations.zmq.network import Network, read_key
 
 _log = logging.getLogger("fedbotorch.gossip")
+_log.addFilter(escape_record)
 # ZeroMQ gives up on a peer that refused its key, though that peer may yet learn it.
 _REDIAL_SECONDS = 10
 _DOMAIN = "gossip"

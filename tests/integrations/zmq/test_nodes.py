@@ -74,9 +74,19 @@ def test_a_key_is_private_and_never_replaced(tmp_path):
     assert (tmp_path / "notes").read_text() == "mine"
 
 
-def test_the_first_releases_files_still_open():
+def test_a_key_that_others_can_read_is_refused(tmp_path):
+    network = write_ring(tmp_path, ["oslo", "lyon"])
+    (key := tmp_path / "oslo.key").chmod(0o644)
+    for use in (lambda: start(network, "oslo"), lambda: make_key(key)):
+        with pytest.raises(fb.FedBoTorchError, match="chmod 600"):
+            use()
+
+
+def test_the_first_releases_files_still_open(tmp_path):
+    (key := tmp_path / "key").touch(0o600)
+    key.write_bytes((SAMPLES / "gossip-key-v1.json").read_bytes())
     network = Network.load(SAMPLES / "gossip-network-v1.toml")
-    assert network.sites["oslo"].key == make_key(SAMPLES / "gossip-key-v1.json")
+    assert network.sites["oslo"].key == make_key(key)
     assert list(network.graph().edges) == [("oslo", "lyon")]
 
 
