@@ -5,6 +5,7 @@ clipped or left out, or any trial.
 """
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,13 +14,14 @@ from typing import Any, NamedTuple
 import jinja2
 
 from fedbotorch import __version__, keyed
+from fedbotorch.errors import printable
 from fedbotorch.federation import Federation
 from fedbotorch.formats.store import now
-from fedbotorch.messages import Message, Update, digest_of, text_of
+from fedbotorch.messages import Message, Update, digest_of
 from fedbotorch.privacy import guarantee
 from fedbotorch.privacy.entries import Entry, campaign_label
 from fedbotorch.privacy.ledger import Ledger, ledger_status
-from fedbotorch.secure.keys import Key
+from fedbotorch.secure.keys import Key, fingerprint
 from fedbotorch.server.status import over_cap, reconciled
 from fedbotorch.tuner import Tuner
 from fedbotorch.tuner.mailbox import Sent
@@ -34,6 +36,9 @@ _SEEDED = (
 _MAX_TOTALS = 50
 # Above this, exp overflows.
 _MAX_EXPONENT = 700
+# Above this ε, the chance of an outcome may change more than 20,000-fold.
+_WEAK_EPSILON = 10
+_BASE64 = re.compile(r'(?<=[:,[]")[A-Za-z0-9+/]{80,}={0,2}(?=")')
 
 
 class Release(NamedTuple):
@@ -55,6 +60,7 @@ class Page:
     Attributes:
         epsilon: For a server or a ledger, the cost so far. For a plan, and for a site,
             which may lack broadcasts, the cost of all rounds.
+        replaces: Whether `epsilon` is for replacing a site's data.
         example: A made-up message of a site.
         ledger: What `server ledger --json` prints.
     """
@@ -64,6 +70,7 @@ class Page:
     alarms: list[str]
     epsilon: float
     replacement_epsilon: float
+    replaces: bool
     delta: float | None
     releases: list[Release] = field(default_factory=list)
     federation: Federation | None = None
@@ -79,21 +86,30 @@ class Page:
         templates = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__, "."),
             autoescape=True,
+            finalize=_shown,
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
         )
         templates.filters.update(
-            bound=guarantee.upper_bound, digest=digest_of, text=text_of
+            bound=guarantee.upper_bound,
+            digest=digest_of,
+            text=_text,
+            fingerprint=fingerprint,
         )
         templates.filters["utc"] = lambda time: time[:19].replace("T", " ")
         federation = self.federation
         planned = federation.cost() if federation else self.epsilon
+        promised = (
+            federation.replacement_cost() if federation else self.replacement_epsilon
+        )
         sites = len(federation.sites) if federation else 1
         return templates.get_template("page.html").render(
             page=self,
             terms=federation and federation.to_document(),
             planned=planned,
+            promised=promised,
+            is_weak=promised > _WEAK_EPSILON,
             holds=math.isfinite(self.epsilon + planned),
             factor=math.exp(self.epsilon) if self.epsilon < _MAX_EXPONENT else None,
             weakness=self.delta and guarantee.delta_warning(self.delta, sites),
@@ -101,6 +117,19 @@ class Page:
             version=__version__,
             now=now(),
         )
+
+
+def _shown(value: object) -> object:
+    """Escape control characters, which Jinja's own escaping lets through."""
+    return value if hasattr(value, "__html__") else printable(str(value))
+
+
+def _text(message: Message) -> str:
+    """Return a message's text, with the size of each sealed part in its place."""
+    text = message.to_json()
+    if isinstance(message, Update):
+        return text
+    return _BASE64.sub(lambda m: f"({len(m[0].rstrip('=')) * 3 // 4:,} bytes)", text)
 
 
 def _campaign_page(
@@ -118,6 +147,7 @@ def _campaign_page(
         alarms=alarms or _ledger_alarms(book),
         epsilon=epsilon,
         replacement_epsilon=federation.replacement_cost(),
+        replaces=privacy is not None and privacy.neighbours == "replace",
         delta=None if privacy is None else privacy.delta,
         federation=federation,
         ledger=book,
@@ -166,6 +196,7 @@ def _ledger_page(path: Path) -> Page:
         alarms=_ledger_alarms(book),
         epsilon=ledger.cost(entries),
         replacement_epsilon=ledger.cost(entries, replacement=True),
+        replaces=all(entry.neighbours == "replace" for entry in entries),
         delta=ledger.delta,
         releases=_releases(entries, ledger.cost, {}),
         ledger=book,

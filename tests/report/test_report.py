@@ -53,11 +53,16 @@ def digest(path):
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
+def ledger(path):
+    return fb.Ledger(path, delta=1e-5)
+
+
 def serve(store="s.db", rounds=2, options=""):
     cli("server ledger l.db --delta 1e-5")
     cli(f"server init {store} terms.json --ledger l.db")
     for round_ in range(rounds):
-        cli(f"server release {store} {round_} --out {round_}.json --force {options}")
+        out = f"--out {round_}.json --force"
+        cli(f"server release {store} {round_} {out} --min-updates 0 {options}")
 
 
 def test_a_servers_report_gives_the_promise_and_each_release():
@@ -83,8 +88,12 @@ def test_a_servers_report_does_not_depend_on_what_the_sites_sent():
         fb.Update(site="b", round=0, vector=1e9 * update.vector),
         fb.Update(site="stranger", round=0, vector=update.vector),
     ]
-    fb.Server(federation, storage="busy.db").release(0, [update, *odd])
-    fb.Server(federation, storage="idle.db").release(0)
+    fb.Server(federation, storage="busy.db", ledger=ledger("1.db")).release(
+        0, [update, *odd]
+    )
+    fb.Server(federation, storage="idle.db", ledger=ledger("2.db")).release(
+        0, min_updates=0
+    )
     times_and_digests = r"[-\d]{10} [:\d]{8}|[0-9a-f]{64}"
     busy, idle = (
         re.sub(times_and_digests, "", Report(store).source)
@@ -169,7 +178,7 @@ def test_each_total_in_a_long_list_is_an_upper_bound():
     federation = agree(trials=60, schedule=range(1, 54))
     server = fb.Server(federation, storage="s.db")
     for round_ in range(53):
-        server.release(round_)
+        server.release(round_, min_updates=0)
     totals = [row[4] for row in Report("s.db").releases]
     assert totals[:3] + totals[-1:] == [cost(2), cost(2), cost(4), cost(53)]
 
@@ -180,7 +189,7 @@ def test_names_stay_text_and_the_page_needs_nothing_else():
     federation = agree(space=space, sites=[name, "b"], name=name)
     serve(options="--insecure-seed 1")
     tuner = fb.Tuner(federation, name, storage="a.db")
-    tuner.update(0)
+    tuner.update(0, early=True)
     for store in ("s.db", "l.db", "a.db"):
         page = Report(store)
         assert name in page.text
@@ -234,3 +243,55 @@ def test_a_report_states_the_neighbours_that_were_asked_for():
     assert "private with ε = 3 and" in text
     assert "held any other data instead, the chance" in text
     assert "stricter" not in text
+
+
+def verdict(store):
+    first = re.search("<p.*?</p>", Report(store).source, re.DOTALL)[0]
+    return " ".join(re.sub("<.*?>", "", first).replace("&nbsp;", " ").split())
+
+
+def test_a_secure_report_opens_with_a_verdict_and_the_total_and_has_no_base64():
+    for name in ("a", "b", "bank"):
+        cli(f"keys {name}.key")
+    sites, holders = (
+        {name: Path(f"{name}.pub").read_text() for name in names}
+        for names in (["a", "b"], ["b", "bank"])
+    )
+    secure = fb.secure.SecureSum(sites=sites, holders=holders)
+    for name in ("spring", "autumn"):
+        terms = agree(
+            name=name, secure=secure, privacy=fb.Privacy(epsilon=3, delta=1e-5)
+        )
+        key = fb.secure.Key.load("a.key")
+        tuner = fb.Tuner(terms, "a", key=key, storage=f"{name}.db")
+        tuner.optimize(lambda params: params["x"], until=2)
+        tuner.update(0)
+    for store in ("terms.json", "autumn.db"):
+        text = verdict(store)
+        assert text.startswith("Verdict: private, on these conditions.")
+        assert "ε = 3 and δ = 1e-05, for any change to the site's data" in text
+        assert "at most 1 of the 2 holders (b, bank)" in text
+        assert "count among those 2: b." in text
+        page = Report(store)
+        assert digest("bank.pub")[:20] in page.text
+        assert not re.search(r"[\w+/-]{80}", page.text)
+    total = fb.Ledger.default("a").spent
+    assert total > terms.cost(1)
+    assert f"together spent ε = {upper_bound(total)} at" in text
+
+
+def test_a_verdict_gives_the_epsilon_for_changed_data_under_older_terms():
+    terms = agree(privacy=fb.Privacy(epsilon=3, delta=1e-5, neighbours="zero"))
+    text = verdict("terms.json")
+    assert f"private with ε = {upper_bound(terms.replacement_cost())} and" in text
+    assert "own ε = 3 is only for a site that sends zeros" in text
+    assert "provided that the server" in text
+
+
+@pytest.mark.parametrize(
+    ("privacy", "words"),
+    [(None, "not private"), (fb.Privacy(epsilon=50, delta=1e-5), "do not sign yet")],
+)
+def test_weak_terms_get_no_approving_verdict(privacy, words):
+    agree(privacy=privacy)
+    assert verdict("terms.json").startswith(f"Verdict: {words}.")
