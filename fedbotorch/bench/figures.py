@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fedbotorch.bench.comparison import Curves
 from fedbotorch.bench.problems import synthetic
+from fedbotorch.formats.export import save_figure
 from fedbotorch.plots import drawing
 
 Results = Mapping[str, Sequence[Curves]]
@@ -43,7 +44,7 @@ def save(path: Path, metric: str, results: Results) -> None:
         title = f"{drawing.literal(name)}: progress"
         left.set(title=title, xlabel=_ROUNDS, ylabel=f"{metric}, best so far")
         right.set(**_TRADE_OFF)
-    figure.savefig(path, dpi=130)
+    save_figure(figure, path, dpi=130)
 
 
 def save_sweeps(path: Path, metric: str, results: Results) -> None:
@@ -69,7 +70,7 @@ def save_sweeps(path: Path, metric: str, results: Results) -> None:
     last.set(**_TRADE_OFF)
     for ax in figure.axes:
         ax.legend(fontsize=8)
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path, dpi=110)
 
 
 def save_campaign(path: Path, results: Mapping[str, Tensor], epochs: int) -> None:
@@ -91,7 +92,7 @@ def save_campaign(path: Path, results: Mapping[str, Tensor], epochs: int) -> Non
         title="mean over sites, ± standard error over seeds",
         frameon=False,
     )
-    figure.savefig(path)
+    save_figure(figure, path)
 
 
 def _series(curves: Iterable[Curves]) -> list[drawing.Series]:

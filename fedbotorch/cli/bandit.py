@@ -11,6 +11,7 @@ import typer
 from fedbotorch import checks as check
 from fedbotorch.cli import output
 from fedbotorch.cli.options import Epsilons, Plot, check_plot, numbers, split
+from fedbotorch.formats.export import save_figure
 
 if TYPE_CHECKING:
     from fedbotorch.bandits import BanditResult, Rewards
@@ -140,7 +141,7 @@ class Comparison:
                 plots.final_regret(results.values(), sweep, right)
             else:
                 plots.gossip_graph(options["graph"], ax=right)
-            figure.savefig(self.plot, dpi=130)
+            save_figure(figure, self.plot, dpi=130)
 
     def _policies(self) -> Iterator[dict[str, Any]]:
         """Yield each policy at each ε. Fed_UCB with no noise is Gossip_UCB."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fedbotorch import checks as check
-from fedbotorch.errors import ArgumentError
+from fedbotorch.errors import ArgumentError, printable
 from fedbotorch.trials.trial import Trial
 
 Direction = str | Mapping[str, str]
@@ -139,7 +139,7 @@ class ObjectiveSpec:
             if high is not None and (least := min(values)) > high:
                 misses.append(f"{name} must be at most {high:g}, and reached {least:g}")
         why = "; ".join(misses) or "each is met, but never all at once"
-        return f"no complete trial meets the limits: {why}"
+        return f"no complete trial meets the limits: {printable(why)}"
 
 
 def limits_in(document: Mapping[str, Any]) -> Limits | None:

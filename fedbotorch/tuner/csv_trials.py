@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from fedbotorch import checks as check
-from fedbotorch.errors import ArgumentError, FormatError
+from fedbotorch.errors import ArgumentError, FormatError, printable
 from fedbotorch.federation import Federation
 from fedbotorch.formats import Row, folded, read_table
 from fedbotorch.formats.export import unprotected
@@ -133,7 +133,7 @@ def _option(row: Row, name: str, choice: Choice) -> Option:
         if option is None:
             return folded(text) in _MISSING
         if isinstance(option, bool | str):
-            return folded(plain) == folded(str(option))
+            return folded(plain) in map(folded, (str(option), printable(str(option))))
         return option == number
 
     matches = [option for option in choice.options if str(option) == text]

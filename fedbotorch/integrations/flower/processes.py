@@ -45,8 +45,8 @@ class Process(subprocess.Popen[bytes]):
 
     def error(self, what: str) -> FedBoTorchError:
         """Return an error that quotes the end of the log."""
-        tail = "\n".join(self.output.splitlines()[-_LINES_SHOWN:])
-        return FedBoTorchError(f"{what}. The output of {self.name} ends:\n{tail}")
+        tail = self.output.splitlines()[-_LINES_SHOWN:]
+        return FedBoTorchError(f"{what}. The output of {self.name} ends:", *tail)
 
     def kill(self) -> None:
         """Kill the whole process group, and wait until it is gone."""

@@ -7,13 +7,14 @@ from typing import Any, Self, TypeVar
 from flwr.app import ConfigRecord, Error, RecordDict
 from flwr.common.constant import ErrorCode
 
-from fedbotorch.errors import FormatError
+from fedbotorch.errors import FormatError, escape_record
 from fedbotorch.formats import check_format, prefix_errors
 from fedbotorch.formats.schema import ListOf, Schema
 from fedbotorch.messages import Envelope, Message, Update
 
 # A child of Flower's logger shows in `flwr log` and in a node's output.
 logger = logging.getLogger("flwr.fedbotorch")
+logger.addFilter(escape_record)
 
 _FORMAT, _VERSION = "fedbotorch.flower", 1
 _RECORD = "fedbotorch"
