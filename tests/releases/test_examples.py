@@ -15,6 +15,10 @@ EXAMPLES = {
     for path in sorted(SAMPLES.glob("examples-*.json"))
     for page, code in json.loads(path.read_text(encoding="utf-8")).items()
 }
+# The changelog's upgrade steps, for the examples that need one.
+UPGRADES = {
+    "examples-f696092/privacy.md": ("release(round_)", "release(round_, min_updates=0)")
+}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -23,4 +27,4 @@ def test_a_released_example_still_runs(name, tmp_path, monkeypatch):
     # Where today's page begins with the same code, tests/docs runs it.
     if page not in PAGES or blocks(page, "python")[: len(code)] != code:
         monkeypatch.chdir(tmp_path)
-        execute("\n".join(code))
+        execute("\n".join(code).replace(*UPGRADES.get(name, ("", ""))))

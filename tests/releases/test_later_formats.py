@@ -25,6 +25,8 @@ def test_a_store_with_steps_opens_whole_and_its_training_goes_on(tmp_path):
 
 def test_a_secure_campaign_opens_whole_and_can_finish(tmp_path):
     folder = shutil.copytree(SAMPLES / "secure-v1", tmp_path / "campaign")
+    for key in folder.glob("*-key.json"):
+        key.chmod(0o600)
     federation = fb.Federation.load(folder / "federation.json")
     keys = {name: Key.load(folder / f"{name}-key.json") for name in ("oslo", "bank")}
     envelope, request, answer, broadcast = (
