@@ -3,7 +3,7 @@
 python benchmarks/spoiler.py har_mlp.npz
 
 It knows the others' sum, and sends the opposite, as long as it can without the round
-being set aside.
+being refused.
 """
 
 import argparse
@@ -28,7 +28,7 @@ def spoilt_release(round_: Round, updates: Tensor, seed: int) -> Release:
     longest = round_.secure.longest_mean(round_.federation.noise_multiplier)
     direction = updates.sum(0) / updates.sum(0).norm()
     across = release.vectors - (release.vectors @ direction) * direction
-    along = (0.99 * longest**2 - across.square().sum()).sqrt()
+    along = (0.99 * longest**2 - across.square().sum()).clamp_min(0).sqrt()
     return release._replace(vectors=across - along * direction)
 
 
@@ -47,11 +47,11 @@ def main() -> None:
     parser.add_argument("table", type=Path)
     parser.add_argument("--sites", type=int, default=12)
     parser.add_argument("--seeds", type=int, default=24)
+    parser.add_argument("--epsilon", type=float, default=3.0)
     options = parser.parse_args()
     problem = partial(Table.load(options.table).problem, trials=30, sites=options.sites)
-    honest = Entry(
-        "all honest", "shared-gp", fb.Privacy(epsilon=3.0, delta=1e-5), secure=True
-    )
+    privacy = fb.Privacy(epsilon=options.epsilon, delta=1e-5)
+    honest = Entry("all honest", "shared-gp", privacy, secure=True)
     contenders = [Entry("alone", "alone"), honest, Spoilt(honest)]
     alone, *others = compare(problem, [(each, options.seeds) for each in contenders])
     for each in others:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from scipy import stats
 from torch import Tensor
 
 from fedbotorch import checks as check
@@ -29,10 +30,14 @@ if TYPE_CHECKING:
     from fedbotorch.federation import Federation
 
 _WORD, _HASH = np.dtype("<u8"), hashlib.sha256().digest_size
-# The norm of M normal draws passes √M by this much with a chance below 1e-13.
-_TAIL = 8.0
+# The chance that an honest sum is refused, if all its updates point the same way.
+FALSE_ALARM = 1e-6
 # With more noise than this, a sum of the holders' noises could wrap around.
 _MAX_NOISE = 1e9
+
+
+class LostRound(FormatError):
+    """A round that no answers can release, since its holders answer only once."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +115,7 @@ class SecureRound:
                     "The request was altered: ask the server for it again"
                 )
             listed[site] = share.hashes.hex()
-        return hashlib.sha256(json.dumps(listed, sort_keys=True).encode()).digest()
+        return _listing(listed)
 
     def answer(
         self, request: Request, listing: bytes, key: Key, noise_multiplier: float
@@ -159,7 +164,7 @@ class SecureRound:
                 "again; meanwhile the sites can go on alone"
             )
         if len({answer.listing for answer in by_holder.values()}) > 1:
-            raise FormatError(
+            raise LostRound(
                 f"the holders answered for different envelopes, so round {self.number} "
                 "is lost. Go on with the next"
             )
@@ -187,10 +192,22 @@ class SecureRound:
         )
         return False
 
-    def longest_mean(self, noise_multiplier: float) -> float:
-        """Return a norm that the mean of honest sites and holders never exceeds."""
-        noise = noise_multiplier * self.terms.noise_factor / len(self.terms.sites)
-        return 1 + (noise + 1e-5) * (math.sqrt(self.length) + _TAIL)
+    def longest_mean(
+        self, noise_multiplier: float, senders: int | None = None
+    ) -> float:
+        """Return the norm that an honest mean exceeds with a chance of `FALSE_ALARM`.
+
+        Args:
+            senders: The envelopes in the sum. Sites are not told, and assume all.
+        """
+        sites = len(self.terms.sites)
+        signal = sites if senders is None else senders
+        # The floor covers rounding, and keeps the quantile's series short.
+        std = math.hypot(
+            noise_multiplier * self.terms.noise_factor, 1e-3 * (signal + 1)
+        )
+        square = stats.ncx2.isf(FALSE_ALARM, self.length, (signal / std) ** 2)
+        return std * math.sqrt(square) / sites
 
     @property
     def _size(self) -> int:
@@ -261,6 +278,15 @@ def request_bytes(terms: SecureSum, length: int) -> int:
     each = sum(4 * math.ceil(size / 3) for size in parts) + 50
     names = json.dumps([*terms.sites, *terms.holders])
     return each * len(terms.sites) + len(names) + 1_000
+
+
+def listing_of(envelopes: Iterable[Envelope]) -> bytes:
+    """Return the hash by which an answer names these envelopes."""
+    return _listing({each.site: _hashes(each.shares).hex() for each in envelopes})
+
+
+def _listing(hashes: dict[str, str]) -> bytes:
+    return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).digest()
 
 
 def _hashes(shares: Iterable[bytes]) -> bytes:

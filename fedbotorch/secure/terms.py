@@ -15,9 +15,10 @@ HOLDERS = 5
 class SecureSum:
     """The keys of a federation in which nobody sees an update.
 
-    The promise holds against the server, all other sites and `colluding` holders
-    together. With K holders, a broadcast has √(K / (K − colluding)) times the noise of
-    a trusted server's.
+    The promise holds against the server and the other sites together, as long as at
+    most `colluding` holders are among them or help them. A site that is a holder counts
+    as one. With K holders, a broadcast has √(K / (K − colluding)) times the noise of a
+    trusted server's.
 
     Args:
         sites: Each site's `Key.public`, by its name on the roster.

@@ -21,8 +21,8 @@ from fedbotorch.messages import Envelope, Update
 
 logger = logging.getLogger("fedbotorch.server")
 
-# `site` is a number on the roster. A release erases `vector`; `digest` then still
-# tells a retry from a second update. An envelope is kept there for good, in JSON.
+# `site` is a number on the roster, and `vector` an update's numbers or an envelope's
+# JSON. A release erases that; `digest` then still tells a retry from a second update.
 TABLES = """
     CREATE TABLE updates (
         round INTEGER NOT NULL, site INTEGER NOT NULL, digest BLOB NOT NULL,

@@ -9,7 +9,13 @@ from typing import Any, Self
 
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
-from fedbotorch.errors import ArgumentError, BudgetError, FormatError, TooFewUpdates
+from fedbotorch.errors import (
+    ArgumentError,
+    BudgetError,
+    FormatError,
+    StorageError,
+    TooFewUpdates,
+)
 from fedbotorch.federation import Federation
 from fedbotorch.federation.rounds import Round
 from fedbotorch.federation.stored import bind, federation_in
@@ -37,6 +43,7 @@ from fedbotorch.privacy.ledger import (
     release_once,
 )
 from fedbotorch.secure import relay
+from fedbotorch.secure.protocol import LostRound
 from fedbotorch.server import inbox
 from fedbotorch.server.inbox import Inbox, LeftOut
 
@@ -64,7 +71,8 @@ class Server:
         ledger: Adds this campaign's cost to that of others. `storage` remembers it.
             A server with a `storage` and no ledger charges `Ledger.default()`.
         insecure_seed: For tests: makes the noise that of `simulate(seed=)`, in place
-            of the operating system's entropy. It is recorded as no privacy.
+            of the operating system's entropy. It is recorded as no privacy, and is
+            kept out of the default ledger.
 
     Examples:
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
@@ -105,6 +113,10 @@ class Server:
             self._campaign: str = fact(db, "campaign")
             is_new = fact(db, "ledger") is None
             self._reconcile(db)
+            # Earlier releases kept the envelopes.
+            for round_ in federation.rounds:
+                if relay.is_settled(db, round_.number):
+                    Inbox(db, round_).erase()
         if ledger is not None and is_new:
             federation.warn_if_unaffordable(ledger, self._campaign)
 
@@ -120,7 +132,7 @@ class Server:
 
     @property
     def ledger(self) -> Ledger | None:
-        """The ledger that it charges. Only a server with no store can have none."""
+        """The ledger that it charges. One in memory, or seeded, may have none."""
         with self._store.writing() as db:
             return self._ledger(db)
 
@@ -148,6 +160,12 @@ class Server:
         return spent(self._federation.privacy, charges)
 
     @property
+    def total_epsilon(self) -> float:
+        """The ε of all its ledger's campaigns together, or without one of this one."""
+        own, ledger = self.entries(), self.ledger
+        return self.cost(own) if ledger is None else ledger.spent
+
+    @property
     def replacement_epsilon(self) -> float:
         """The ε for replacing one site's data by any other data."""
         charges = [entry.nominal_charge for entry in self.entries()]
@@ -173,11 +191,12 @@ class Server:
         """In a secure sum, end a round and give each holder's request, by its name.
 
         The round's ε is spent here, since answers may follow. An absent site counts as
-        zero. Repeating a call gives the same requests.
+        zero. Repeating a call gives the same requests, until the round is released or
+        lost. Its envelopes are then erased, and there are none.
 
         Args:
             without: Sites whose shares did not open. They are left out of this round,
-                unless it is released, and out of all that are closed later.
+                and of no other.
             min_updates: As for `release`.
 
         Raises:
@@ -191,14 +210,15 @@ class Server:
         )
         with self._store.writing() as db:
             self._reconcile(db)
+            if relay.is_settled(db, planned.number):
+                return {}
+            box = Inbox(db, planned)
+            for site in sites:
+                box.drop(site, "the operator has closed the round without its site")
             self._check_enough(db, planned, min_updates)
-            was_closed = self._is_closed(db, planned)
+            if not self._is_closed(db, planned):
+                self._check_first(db, planned)
             self._pay(db, planned, lambda: (planned.entry(self._campaign), b""))
-            box, barred = Inbox(db, planned), relay.bar(db, sites)
-            if relay.released(db, planned.number) is None:
-                # A closed round's list changes only by the sites that are named now.
-                for site in sites if was_closed else barred:
-                    box.drop(site, "the operator has barred its site")
             return planned.secure.requests(box.envelopes())
 
     def release(
@@ -220,16 +240,14 @@ class Server:
         Raises:
             BudgetError: Past the schedule's last round, or the ledger's cap.
             FedBoTorchError: If an update is for another federation or round. Nothing
-                is then released or spent.
+                is then released or spent. Also if a secure sum is longer than its
+                envelopes and noise could make, which loses the round.
         """
         planned = self._planned(round_)
         if not isinstance(updates, Iterable):
             check.refuse("updates", "a list of updates", type(updates))
         if self._federation.secure is not None:
-            answers = each_of("the answers", updates, Answer)
-            with self._store.writing() as db:
-                is_closed = self._is_closed(db, planned)
-                return relay.release(db, planned.secure, answers, is_closed=is_closed)
+            return self._add_up(planned, each_of("the answers", updates, Answer))
         left: Iterator[Any] = iter(updates)
         while batch := list(itertools.islice(left, _BATCH)):
             self.collect(planned.number, batch)
@@ -239,6 +257,16 @@ class Server:
             vectors = self._pay(db, planned, partial(self._noised, db, planned))
             Inbox(db, planned).erase()
         return self._broadcast(planned.number, vectors)
+
+    def abandon(self, round_: int) -> None:
+        """Give up a secure sum's closed round for good, and erase its envelopes."""
+        planned = self._planned(round_)
+        number = planned.secure.number
+        with self._store.writing() as db:
+            self._check_closed(db, planned)
+            if not relay.is_settled(db, number):
+                relay.lose(db, number, f"round {number} was abandoned")
+                Inbox(db, planned).erase()
 
     def collect(
         self, round_: int, updates: Iterable[Update | Envelope]
@@ -267,6 +295,11 @@ class Server:
         charges = [entry.charge for entry in releases]
         return spent(self._federation.privacy, charges, sensitivity=sensitivity)
 
+    def is_lost(self, round_: int) -> bool:
+        """Tell whether a secure sum's round was closed, and can never be released."""
+        with self._store.reading() as db:
+            return relay.why_lost(db, self._federation.round(round_).number) is not None
+
     @property
     def insecure(self) -> bool:
         """Whether any release took its noise from a seed."""
@@ -289,7 +322,7 @@ class Server:
         """Copy in the releases that only the ledger has, after a crash or a restore."""
         # A store whose ledger is missing can still be read, though it cannot release.
         with suppress(MissingLedger):
-            if ledger := linked_ledger(self._store, db, self._given):
+            if ledger := self._ledger(db):
                 ledger.reconcile(self._campaign, db)
 
     def _check_enough(self, db: Database, round_: Round, fewest: int) -> None:
@@ -298,8 +331,39 @@ class Server:
         if is_short and not self._is_closed(db, round_):
             raise TooFewUpdates(
                 f"round {round_.number} has {count} of the {fewest} updates that it "
-                "needs, so it stays open and has cost nothing"
+                "needs, so it stays open and has cost nothing. To go on with fewer, "
+                "lower min_updates, or --min-updates for the command"
             )
+
+    def _check_first(self, db: Database, round_: Round) -> None:
+        """Holders answer once, so a second store could only get the old sum again."""
+        ledger, place = self._ledger(db), (self._federation.fingerprint, round_.number)
+        for entry in ledger.entries() if ledger else ():
+            if (entry.fingerprint, entry.round) == place:
+                raise StorageError(
+                    f"round {entry.round} of this federation was closed at "
+                    f"{entry.time}, from another store. Go on with that one. To run a "
+                    "campaign again, give the federation a new name"
+                )
+
+    def _check_closed(self, db: Database, round_: Round) -> None:
+        if not self._is_closed(db, round_):
+            raise ArgumentError(
+                f"round {round_.number} is still open. Close it, and have each holder "
+                "answer its request"
+            )
+
+    def _add_up(self, round_: Round, answers: Iterable[Answer]) -> Broadcast:
+        with self._store.writing() as db:
+            self._check_closed(db, round_)
+            if not relay.is_settled(db, round_.number):
+                box, noise = Inbox(db, round_), self._federation.noise_multiplier
+                relay.settle(db, round_.secure, answers, box.envelopes(), noise)
+                box.erase()
+            if broadcast := relay.released(db, round_.number):
+                return broadcast
+            why = relay.why_lost(db, round_.number)
+        raise LostRound(why)
 
     def _broadcast(self, round_: int, vectors: bytes) -> Broadcast:
         planned = self._federation.round(round_)
@@ -330,7 +394,8 @@ class Server:
 
     def _ledger(self, db: Database) -> Ledger | None:
         # A seed is for tests, which must not make the user's own total infinite.
-        find = ledger_of if self._seed is None else linked_ledger
+        is_test = self._seed is not None or any(e.insecure for e in entries_in(db))
+        find = linked_ledger if is_test else ledger_of
         return find(self._store, db, self._given)
 
     def _noised(self, db: Database, round_: Round) -> tuple[Entry, bytes]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from fedbotorch.errors import StorageError
 from fedbotorch.privacy.guarantee import replacement_sensitivity, upper_bound
-from fedbotorch.privacy.ledger import MissingLedger, ledger_status
+from fedbotorch.privacy.ledger import Ledger, MissingLedger, ledger_status
 from fedbotorch.server.server import Server
 
 
@@ -41,6 +41,7 @@ def status(server: Server) -> dict[str, Any]:
                 "after_trials": each.after,
                 "closed": times.get(each.number),
                 "released": times[each.number] if each.number in released else None,
+                "lost": server.is_lost(each.number),
                 "submitted": server.submitted(each.number),
             }
             for each in federation.rounds
@@ -48,6 +49,16 @@ def status(server: Server) -> dict[str, Any]:
         "left_out": [each._asdict() for each in server.left_out()],
         "ledger": None if ledger is None else ledger_status(ledger),
     }
+
+
+def total_in_words(ledger: Ledger) -> str:
+    """State what all of a ledger's campaigns have cost together."""
+    book = ledger_status(ledger)
+    return (
+        f"All campaigns in {book['file']} together have cost ε = "
+        f"{upper_bound(book['epsilon'])}, at δ = {book['delta']:g}. "
+        f"Campaigns: {len(book['campaigns'])}."
+    )
 
 
 def over_cap(book: dict[str, Any] | None) -> str | None:

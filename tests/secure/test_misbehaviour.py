@@ -1,6 +1,7 @@
 """A server, a site or a holder that does not keep to the protocol."""
 
 import json
+import shutil
 from contextlib import suppress
 from dataclasses import replace
 from unittest.mock import patch
@@ -13,10 +14,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fedbotorch as fb
+from fedbotorch import keyed
 from fedbotorch.privacy import discrete
 from fedbotorch.secure import Answer, Envelope, Request, protocol
+from fedbotorch.secure.terms import stand_in
 from tests.secure.parties import HOLDERS, KEYS, SITES, Parties, federation_of
-from tests.secure.test_sum import LENGTH, WIDE, released
+from tests.secure.test_sum import LENGTH, WIDE, holds_a_share, released
 
 UNIT = torch.eye(LENGTH, dtype=torch.float64)[0]
 
@@ -46,7 +49,7 @@ def test_different_lists_give_answers_that_are_uniform_and_refused(tmp_path):
     requests = parties.requests(both) | {"bank": parties.requests(both[:1])["bank"]}
     answers = parties.answers(requests)
     assert stats.kstest(total(answers) / 2.0**64, "uniform").pvalue > 1e-8
-    parties.server.close_round(0)
+    parties.server.close_round(0, min_updates=0)
     with refused("different envelopes, so round 0 is lost"):
         parties.server.release(0, answers)
 
@@ -69,9 +72,8 @@ def test_a_holder_answers_once_even_for_a_new_server_and_new_sites(parties):
 def test_a_replayed_envelope_is_refused_and_uses_no_answer(parties, place):
     envelope = parties.sealed("oslo", UNIT, round_=int(place == "round"))
     if place == "campaign":
-        envelope = fb.Tuner(federation_of(name="old"), "oslo", key=KEYS["oslo"]).update(
-            0
-        )
+        old = fb.Tuner(federation_of(name="old"), "oslo", key=KEYS["oslo"])
+        envelope = old.update(0, early=True)
     envelope = replace(
         envelope,
         round=0,
@@ -100,17 +102,17 @@ def test_a_site_cannot_pass_anothers_shares_off_as_its_own(parties):
         parties.answers(server.close_round(0))
     server.release(0, parties.answers(server.close_round(0, without=["lyon"])))
     released(parties, {"lyon": UNIT, "graz": UNIT}, 1)
-    assert [server.submitted(n) for n in (0, 1)] == [["oslo"], ["graz"]]
+    assert [server.submitted(n) for n in (0, 1)] == [["oslo"], ["graz", "lyon"]]
 
 
 def test_a_closed_round_takes_no_envelope(parties):
-    requests = parties.server.close_round(0)
+    requests = parties.server.close_round(0, min_updates=0)
     assert not parties.server.submit(parties.sealed("oslo", UNIT))
     assert parties.server.close_round(0) == requests
 
 
 def test_a_silent_holder_is_named_and_the_round_waits(parties):
-    answers = parties.answers(parties.server.close_round(0))
+    answers = parties.answers(parties.server.close_round(0, min_updates=0))
     with refused(r"holders \['bank'\].*Send them their requests again"):
         parties.server.release(0, answers[1:] * 2)
     assert parties.server.release(0, answers[::-1]).answers == tuple(answers)
@@ -143,16 +145,61 @@ def test_an_altered_broadcast_is_refused_by_every_reader(parties, alter):
     assert not tuner.broadcasts
 
 
-def test_a_sum_too_long_to_be_honest_is_set_aside(parties, caplog):
-    with patch.object(discrete, "STEPS", 2**30):
-        loud = parties.sealed("graz", UNIT)
-    assert parties.server.submit(loud)
-    (tuner := parties.tuner("oslo")).receive(spoilt := released(parties, {}))
+def overlong(parties, length):
+    with patch.object(discrete, "STEPS", length * 2**20):
+        return parties.sealed("graz", UNIT)
+
+
+def test_a_sum_too_long_to_be_honest_is_refused_by_the_server_and_the_sites(
+    parties, caplog
+):
+    assert parties.server.submit(loud := overlong(parties, 25))
+    answers = parties.answers(parties.server.close_round(0))
+    for _ in range(2):
+        with refused("too long to be honest, so round 0 is lost"):
+            parties.server.release(0, answers)
+    assert (parties.server.broadcasts, parties.server.close_round(0)) == ([], {})
+    assert not holds_a_share(parties.folder / "server.db", loud)
+    # A dishonest server would pass it on.
+    spoilt = parties.federation.round(0).secure.broadcast(answers)
+    (tuner := parties.tuner("oslo")).receive(spoilt)
     tuner.receive(sound := released(parties, {}, 1))
     assert tuner.broadcasts == [sound]
     assert "too long to be honest" in caplog.text
     X, prior = torch.rand(3, 2, dtype=torch.float64), parties.federation.prior
     assert prior([spoilt, sound])(X).equal(prior([sound])(X))
+
+
+def test_absent_sites_leave_no_room_for_a_longer_envelope(tmp_path):
+    parties = Parties(tmp_path, privacy=None)
+    parties.server.submit(overlong(parties, 2))
+    with refused("too long to be honest"):
+        released(parties, {})
+
+
+def test_a_restored_server_that_lacks_envelopes_takes_their_honest_sum(tmp_path):
+    parties = Parties(tmp_path, privacy=None)
+    shutil.copy(tmp_path / "server.db", tmp_path / "backup.db")
+    for site in SITES:
+        parties.server.submit(parties.sealed(site, UNIT))
+    answers = parties.answers(parties.server.close_round(0))
+    broadcast = fb.Server.open(tmp_path / "backup.db").release(0, answers)
+    assert broadcast.vectors[0].allclose(UNIT, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("sites", "noise", "length"), [(12, 4.8, 65), (3, 0.5, 9), (200, 1.0, 40)]
+)
+def test_honest_sums_pass_the_limit_at_the_stated_rate(sites, noise, length):
+    """Equal updates of norm 1 make the longest honest sum."""
+    round_ = protocol.SecureRound(stand_in(sites), "", 0, length)
+    sums = noise * 1.25**0.5 * keyed.normal((sites,), 50_000, length)
+    sums[:, 0] += sites
+    norms = sums.norm(dim=-1) / sites
+    assert norms.max() < round_.longest_mean(noise) < 1.15 * norms.max()
+    with patch.object(protocol, "FALSE_ALARM", 0.01):
+        share = (norms > round_.longest_mean(noise)).double().mean()
+    assert 0.007 < share < 0.012
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,8 @@ import logging
 import math
 import pickle
 import shutil
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import optuna
@@ -15,8 +17,9 @@ from scipy import stats
 import fedbotorch as fb
 from fedbotorch import keyed
 from fedbotorch.integrations.optuna import FederatedSampler
+from fedbotorch.secure import Envelope
 from fedbotorch.secure.terms import stand_in
-from tests.helpers import bowl, sample_data
+from tests.helpers import SAMPLES, bowl, sample_data
 from tests.integrations.optuna.studies import objective
 from tests.secure.parties import KEYS, SITES, Parties, federation_of, secure_sum
 
@@ -27,7 +30,7 @@ WIDE = fb.SearchSpace({"x": fb.Choice(list(range(900)))})
 def released(parties, vectors, round_=0):
     for site, vector in vectors.items():
         assert parties.server.submit(parties.sealed(site, vector, round_))
-    answers = parties.answers(parties.server.close_round(round_))
+    answers = parties.answers(parties.server.close_round(round_, min_updates=0))
     return parties.server.release(round_, answers)
 
 
@@ -88,7 +91,8 @@ def test_a_campaign_gives_a_trusted_servers_trials_and_shows_no_update(
     assert first.allclose(expected.broadcasts[0].vectors, rtol=0, atol=2**-20)
     assert parties.tuner("oslo").broadcasts == parties.server.broadcasts
     parties.federation.prior(tuners[0].broadcasts)
-    outside = [p.read_bytes() for p in tmp_path.iterdir() if p.stem not in SITES]
+    files = [path for path in tmp_path.iterdir() if path.is_file()]
+    outside = [path.read_bytes() for path in files if path.stem not in SITES]
     outside += [m.to_json().encode() for m in seen] + [caplog.text.encode()]
     outside += [
         share for m in seen if isinstance(m, fb.secure.Envelope) for share in m.shares
@@ -122,12 +126,67 @@ def test_every_step_can_be_repeated_after_a_restart(tmp_path):
     first, second = [], []
     Parties(tmp_path).campaign(first.append)
     Parties(tmp_path).campaign(second.append)
-    assert [m.to_json() for m in first] == [m.to_json() for m in second]
+    # A released round has no envelopes left to ask the holders about.
+    assert second == [m for m in first if isinstance(m, Envelope | fb.Broadcast)]
+
+
+def holds_a_share(path, envelope):
+    content = path.read_bytes()
+    return any(base64.b64encode(share)[:40] in content for share in envelope.shares)
+
+
+def test_envelopes_wait_through_a_restart_and_are_then_erased(parties, tmp_path):
+    path, envelope = tmp_path / "server.db", parties.sealed("oslo", torch.ones(LENGTH))
+    assert parties.server.submit(envelope)
+    requests = parties.server.close_round(0)
+    assert holds_a_share(path, envelope)
+    assert fb.Server.open(path).close_round(0) == requests
+    broadcast = parties.server.release(0, parties.answers(requests))
+    assert not holds_a_share(path, envelope)
+    restarted = fb.Server.open(path)
+    assert restarted.submit(envelope)
+    assert (restarted.close_round(0), restarted.release(0)) == ({}, broadcast)
+    assert restarted.submitted(0) == ["oslo"]
+    assert not holds_a_share(path, envelope)
+
+
+def test_an_earlier_releases_store_keeps_only_the_envelopes_that_it_needs(tmp_path):
+    shutil.copytree(SAMPLES / "campaign-secure-v3", folder := tmp_path / "campaign")
+    with closing(sqlite3.connect(path := folder / "server.db")) as db:
+        rows = db.execute("SELECT vector FROM updates").fetchall()
+    envelopes = [Envelope.from_json(text) for (text,) in rows]
+    assert {each.round for each in envelopes} == {0, 1}
+    assert len(fb.Server.open(path).close_round(1)) == 3
+    assert [holds_a_share(path, e) for e in envelopes] == [
+        e.round == 1 for e in envelopes
+    ]
+
+
+def test_a_round_with_no_envelope_is_closed_only_when_asked_for(parties):
+    server = parties.server
+    with pytest.raises(fb.errors.TooFewUpdates):
+        server.close_round(0)
+    server.submit(parties.sealed("oslo", torch.ones(LENGTH)))
+    with pytest.raises(fb.errors.TooFewUpdates):
+        server.close_round(0, without=["oslo"])
+    assert (server.total_epsilon, server.submitted(0)) == (0, ["oslo"])
+    assert server.close_round(1, min_updates=0) == server.close_round(1)
+
+
+def test_a_new_store_does_not_sum_an_old_campaigns_envelopes(parties, tmp_path):
+    parties.server.submit(envelope := parties.sealed("oslo", torch.ones(LENGTH)))
+    released(parties, {})
+    again = fb.Server(parties.federation, storage=tmp_path / "again.db")
+    again.submit(envelope)
+    with pytest.raises(fb.FedBoTorchError, match=r"from another store.*a new name"):
+        again.close_round(0)
+    assert again.total_epsilon == parties.server.epsilon
 
 
 def test_a_site_pays_once_for_a_round_and_seals_nothing_past_its_cap(parties, tmp_path):
     ledger = fb.Ledger(tmp_path / "ledger.db", epsilon=5.0, delta=1e-5)
     tuner = parties.tuner("oslo", ledger=ledger)
+    tuner.optimize(lambda params: params["x"], until=4)
     shutil.copy(tmp_path / "oslo.db", tmp_path / "backup.db")
     envelope = tuner.update(0)
     shutil.copy(tmp_path / "backup.db", tmp_path / "oslo.db")
@@ -144,10 +203,10 @@ def test_the_server_pays_when_it_closes_a_round(tmp_path):
     server = fb.Server(federation_of(), ledger=ledger)
     with pytest.raises(fb.FedBoTorchError, match="still open"):
         server.release(0, [])
-    assert server.close_round(0) == server.close_round(0)
+    assert server.close_round(0, min_updates=0) == server.close_round(0)
     assert (ledger.spent, server.broadcasts) == (server.epsilon, [])
     with pytest.raises(fb.BudgetError):
-        server.close_round(1)
+        server.close_round(1, min_updates=0)
 
 
 def test_botorch_and_optuna_sites_seal_their_updates(parties, tmp_path):
@@ -168,6 +227,7 @@ def test_botorch_and_optuna_sites_seal_their_updates(parties, tmp_path):
     assert parties.server.submit(envelope := study.sampler.update(study, 0))
     assert key._secret not in (pickled := pickle.dumps(study.sampler))
     assert pickle.loads(pickled).update(study, 0) == envelope
+    study.optimize(objective, n_trials=1)
     FederatedSampler(terms, "lyon", key=key).update(study, 1)
     assert len(ledger.entries()) == 2
     study.sampler.receive(study, released(parties, {}))

@@ -1,5 +1,6 @@
 import dataclasses
 import math
+import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -19,7 +20,8 @@ def update(vector=ONES, site="oslo", round=0):
 
 
 def seeded(*updates, terms=None):
-    return fb.Server(terms or federation(), insecure_seed=3).release(0, updates)
+    server = fb.Server(terms or federation(), insecure_seed=3)
+    return server.release(0, updates, min_updates=0)
 
 
 EVERYONE = federation(method=fb.FederatedTS(regions=2, features=6, sample_rate=1))
@@ -86,9 +88,9 @@ def test_submitted_updates_wait_through_a_restart_and_are_then_erased(tmp_path):
 
 def test_a_round_is_spent_once_in_any_order_and_none_past_the_schedule(tmp_path):
     path = tmp_path / "server.db"
-    later = fb.Server(federation(), storage=path).release(2)
+    later = fb.Server(federation(), storage=path).release(2, min_updates=0)
     server = fb.Server(federation(), storage=path)
-    first = server.release(0)
+    first = server.release(0, [update()])
     assert server.release(2, [update(round=2)]) == later
     assert server.broadcasts == [first, later]
     assert server.epsilon == fb.privacy.epsilon(1, 0.35, 2, 1e-5)
@@ -103,7 +105,7 @@ def test_servers_racing_on_one_file_give_one_broadcast(tmp_path, has_ledger):
     def release(_):
         ledger = fb.Ledger(tmp_path / "l.db", delta=1e-5) if has_ledger else None
         server = fb.Server(EVERYONE, storage=tmp_path / "s.db", ledger=ledger)
-        return [server.release(round_) for round_ in range(3)]
+        return [server.release(round_, min_updates=0) for round_ in range(3)]
 
     with ThreadPoolExecutor(4) as pool:
         first, *others = pool.map(release, range(4))
@@ -116,7 +118,7 @@ def test_servers_racing_on_one_file_give_one_broadcast(tmp_path, has_ledger):
 def test_the_noise_follows_no_seed():
     def noise():
         torch.manual_seed(0)
-        return fb.Server(federation()).release(0)
+        return fb.Server(federation()).release(0, [update(0 * ONES)])
 
     with torch.random.fork_rng():
         assert noise() != noise()
@@ -148,9 +150,10 @@ def test_peaked_weights_get_the_sensitivity_and_noise_that_are_charged():
     sensitivity = 2.0 * 1 / 0.5
 
     def vectors(seed, *updates):
-        return fb.Server(terms, insecure_seed=seed).release(0, updates).vectors
+        server = fb.Server(terms, insecure_seed=seed)
+        return server.release(0, updates, min_updates=0).vectors
 
-    noise = fb.Server(terms).release(0).vectors
+    noise = fb.Server(terms).release(0, min_updates=0).vectors
     assert noise.std().item() == pytest.approx(1.0 * sensitivity, rel=0.05)
     loud = torch.eye(1, 2_000)[0] * 1e3
     moves = [
@@ -169,5 +172,38 @@ def test_it_does_not_trust_the_noise_that_its_store_remembers(tmp_path):
         store.set_facts(db, noise_multiplier=0.0)
         checksums.renew(db)
     server = fb.Server.open(path)
-    assert server.release(0).vectors.any()
+    assert server.release(0, min_updates=0).vectors.any()
     assert server.entries()[0].noise_multiplier == 1
+
+
+@pytest.mark.parametrize("updates", [[], [update(site="graz")], [update(ONES[:5])]])
+def test_a_round_with_no_update_is_released_only_when_asked_for(updates):
+    server = fb.Server(federation())
+    with pytest.raises(fb.errors.TooFewUpdates, match="has cost nothing"):
+        server.release(0, updates)
+    assert (server.epsilon, server.broadcasts) == (0, [])
+    assert server.release(0, min_updates=0) == server.release(0)
+
+
+def test_servers_with_stores_count_their_campaigns_together(tmp_path):
+    for count in (1, 2, 3):
+        server = fb.Server(EVERYONE, storage=tmp_path / f"{count}.db")
+        server.release(0, [update()])
+        assert server.total_epsilon == pytest.approx(EVERYONE.cost(count))
+        assert server.epsilon == EVERYONE.cost(1)
+
+
+def test_the_default_ledger_mends_a_store_that_was_rolled_back(tmp_path):
+    server = fb.Server(EVERYONE, storage=tmp_path / "server.db")
+    shutil.copy(tmp_path / "server.db", tmp_path / "backup.db")
+    broadcast = server.release(0, [update()])
+    restored = fb.Server.open(tmp_path / "backup.db")
+    assert (restored.epsilon, restored.release(0)) == (server.epsilon, broadcast)
+
+
+def test_servers_in_memory_and_seeded_ones_leave_the_default_ledger_alone(tmp_path):
+    fb.Server(EVERYONE).release(0, [update()])
+    path = tmp_path / "server.db"
+    fb.Server(EVERYONE, storage=path, insecure_seed=1).release(0, [update()])
+    assert fb.Server.open(path).total_epsilon == math.inf
+    assert fb.Ledger.default().entries() == []
