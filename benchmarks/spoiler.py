@@ -47,11 +47,11 @@ def main() -> None:
     parser.add_argument("table", type=Path)
     parser.add_argument("--sites", type=int, default=12)
     parser.add_argument("--seeds", type=int, default=24)
-    parser.add_argument("--epsilon", type=float, default=3.0)
     options = parser.parse_args()
     problem = partial(Table.load(options.table).problem, trials=30, sites=options.sites)
-    privacy = fb.Privacy(epsilon=options.epsilon, delta=1e-5)
-    honest = Entry("all honest", "shared-gp", privacy, secure=True)
+    honest = Entry(
+        "all honest", "shared-gp", fb.Privacy(epsilon=3.0, delta=1e-5), secure=True
+    )
     contenders = [Entry("alone", "alone"), honest, Spoilt(honest)]
     alone, *others = compare(problem, [(each, options.seeds) for each in contenders])
     for each in others:

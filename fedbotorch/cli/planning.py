@@ -40,7 +40,8 @@ _WARNINGS = {
 def init(
     file: Annotated[Path, typer.Argument(help="The file to write.")] = _TOML,
     sites: Annotated[
-        str | None, typer.Option(help="Names with commas, or a count.")
+        str | None,
+        typer.Option(help="Names with commas, or a count.", show_default="30"),
     ] = None,
     trials: Annotated[
         int | None, typer.Option(help="Trials for each site.", show_default="30")
@@ -63,32 +64,52 @@ def init(
     ] = None,
     holders: Annotated[
         str | None,
-        typer.Option(help="Names with commas.", show_default="the first 5 sites"),
+        typer.Option(help="Who adds the noise in a secure sum: names with commas."),
     ] = None,
 ) -> None:
-    """Write a commented federation file to edit."""
+    """Write a new campaign's commented federation file, to edit."""
     from fedbotorch.federation import template
     from fedbotorch.integrations.flower.config import write_app
 
     if holders is not None and secure is None:
         raise ArgumentError("--holders needs --secure, the folder of public keys")
+    if secure is not None and not holders:
+        raise ArgumentError(
+            "--secure needs --holders, the parties that add the noise. The promise "
+            "fails if two of them collude, so name about five that would not, such as "
+            "outside bodies"
+        )
     if flower and file.exists() and {sites, trials, epsilon, secure} == {None}:
         fb.Federation.load(file)
     else:
         if file.suffix.lower() == ".json":
             raise ArgumentError(f"init writes TOML, so call it {file.stem}.toml")
         roster, keys = None if sites is None else _roster(sites), None
-        if secure is not None:
-            named = split(holders) if holders else []
-            keys = template.secure_table(secure, roster, named)
+        if secure is not None and holders:
+            keys = template.secure_table(secure, roster, split(holders))
             roster = list(keys["sites"]) if roster is None else roster
         text = template.filled(roster, trials, epsilon, keys)
         file.parent.mkdir(parents=True, exist_ok=True)
         writing.write(file, text, force=force)
         output.note(f"Wrote {file}. Edit it, then run: fedbotorch budget {file}")
+        _assess(fb.Federation.load(file))
     if flower:
         for path in write_app(file.parent, file):
             output.note(f"Wrote {path}.")
+
+
+def _assess(federation: "fb.Federation") -> None:
+    """State the promise's condition, and warn of terms that cannot gain."""
+    from fedbotorch.planning.outlook import outlook
+
+    if secure := federation.secure:
+        named = (f"{n} (a site)" if n in secure.sites else n for n in secure.holders)
+        output.note(
+            f"The promise holds only while at most {secure.colluding} of these holders "
+            f"colludes against a site: {', '.join(named)}."
+        )
+    if warning := _WARNINGS.get(outlook(federation)["verdict"]):
+        output.warn(warning)
 
 
 def _roster(sites: str) -> int | list[str]:
@@ -143,6 +164,8 @@ def _print_outlook(plan: dict[str, Any]) -> None:
             "noise multiplier": "{noise_multiplier:.4g}",
             "sample rate": "{sample_rate:g}",
         }
+        if plan["replacement_epsilon"] == plan["epsilon"]:
+            del facts["replacement ε"]
         if plan["noise_factor"] != 1:
             facts["secure sum"] = "the holders add {noise_factor:.4g} times that noise"
         if plan["sites_for_gain"] is None:

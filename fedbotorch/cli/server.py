@@ -39,26 +39,23 @@ def init(
     federation: files.FederationFile,
     ledger: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Charge this ledger, from now on."),
+        typer.Option(metavar="FILE", help="Charge this ledger, not your default one."),
     ] = None,
 ) -> None:
     """Make the server's store. An existing one keeps its releases."""
     writing.check_folder(store)
     if ledger is not None:
         files.check_store(ledger, "server ledger")
-    from fedbotorch.privacy.ledger import ledger_status
-
     agreed = fb.Federation.load(federation)
     book = None if ledger is None else fb.Ledger(ledger)
-    fb.Server(agreed, storage=store, ledger=book)
+    server = fb.Server(agreed, storage=store, ledger=book)
     output.note(
         f"{store} is the server's store for federation {agreed.fingerprint[:12]}. "
         f"Rounds: {len(agreed.schedule)}."
     )
     if agreed.privacy is None and agreed.schedule:
         output.warn(output.NO_PRIVACY)
-    if book is not None:
-        _warn_if_over(ledger_status(book))
+    _state_total(server)
 
 
 @app.command()
@@ -87,10 +84,10 @@ def close(
     folder: Folder,
     without: Annotated[
         list[str] | None,
-        typer.Option(metavar="SITE", help="Leave out a site whose share did not open."),
+        typer.Option(metavar="SITE", help="Leave a site out of this round."),
     ] = None,
     force: files.Force = False,
-    min_updates: MinUpdates = 0,
+    min_updates: MinUpdates = 1,
 ) -> None:
     """In a secure sum, close a round and write each holder's request."""
     server = _open(store)
@@ -102,6 +99,9 @@ def close(
         path = folder / f"request-{round_}-{quote(holder, safe='')}.json"
         files.write(path, text_of(request), force=force)
         output.note(f"Wrote {path}, for holder {holder!r}.")
+    if not requests:
+        output.note(f"Round {round_} is released or lost, and needs no more answers.")
+    _state_total(server)
 
 
 @app.command()
@@ -118,7 +118,7 @@ def release(
         list[Path] | None,
         typer.Option(metavar="PATH", help="In a secure sum: an answer, or a folder."),
     ] = None,
-    min_updates: MinUpdates = 0,
+    min_updates: MinUpdates = 1,
 ) -> None:
     """Close a round and write its broadcast. A repeat gives the same, at no cost."""
     files.check_store(store, "server init")
@@ -139,6 +139,7 @@ def release(
         f"from {len(server.submitted(round_))} of {len(server.federation.sites)} "
         f"sites. ε so far: {upper_bound(server.cost(server.entries()))}."
     )
+    _state_total(server)
     if server.insecure:
         output.warn(_INSECURE)
 
@@ -191,6 +192,15 @@ def ledger(
     _warn_if_over(state)
 
 
+def _state_total(server: "fb.Server") -> None:
+    from fedbotorch.privacy.ledger import ledger_status
+    from fedbotorch.server.status import total_in_words
+
+    if book := server.ledger:
+        output.note(total_in_words(book))
+        _warn_if_over(ledger_status(book))
+
+
 def _warn_if_over(book: dict[str, Any] | None) -> None:
     from fedbotorch.server.status import over_cap
 
@@ -225,14 +235,16 @@ def _print_status(state: dict[str, Any]) -> None:
             "federation": campaign_label(state["name"], state["fingerprint"]),
             "ε spent": f"{upper_bound(state['epsilon'])} of "
             f"{upper_bound(state['planned_epsilon'])}{at}",
-            "replacement ε": upper_bound(state["replacement_epsilon"]),
-            "ledger": f"{ledger['file']}: {_spending(ledger)}" if ledger else "none",
+            "replacement ε": state["replacement_epsilon"] != state["epsilon"]
+            and upper_bound(state["replacement_epsilon"]),
+            "all campaigns": ledger and _spending(ledger),
+            "ledger": ledger["file"] if ledger else "none",
         }
     )
     rows = [
         [
             each["round"],
-            each["released"] or ("awaits answers" if each["closed"] else "not yet"),
+            each["released"] or _why_unreleased(each),
             f"{len(each['submitted'])} of {len(sites)}",
             _missing(sites, each["submitted"]),
         ]
@@ -242,6 +254,12 @@ def _print_status(state: dict[str, Any]) -> None:
         output.print_table("", ["round", "released", "updates", "missing"], rows)
     for each in state["left_out"]:
         output.line("left out of round {round}: {site!r}: {reason}".format(**each))
+
+
+def _why_unreleased(round_: dict[str, Any]) -> str:
+    if round_["lost"]:
+        return "lost"
+    return "awaits answers" if round_["closed"] else "not yet"
 
 
 def _print_ledger(state: dict[str, Any]) -> None:

@@ -1,6 +1,8 @@
 """The commented file that a new federation starts from."""
 
+import secrets
 from collections.abc import Sequence
+from datetime import date
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,6 @@ from fedbotorch.federation.arguments import checked_sites
 from fedbotorch.federation.federation import Federation
 from fedbotorch.formats import read_text
 from fedbotorch.secure.keys import checked_public
-from fedbotorch.secure.terms import HOLDERS
 
 
 def filled(
@@ -22,10 +23,12 @@ def filled(
     epsilon: float | None,
     secure: dict[str, Any] | None = None,
 ) -> str:
-    """Fill in the terms that are not None, and check that they make a federation."""
+    """Name a new campaign, fill in the terms that are not None, and check them."""
     text = (resources.files(__package__) / "template.toml").read_text(encoding="utf-8")
     file: Any = tomlkit.parse(text)
     for table, key, value in [
+        # No message of an earlier campaign can then pass for one of this one.
+        (file, "name", f"campaign-{date.today()}-{secrets.token_hex(6)}"),
         (file, "sites", sites),
         (file, "trials", trials),
         (file, "secure", secure),
@@ -41,7 +44,7 @@ def filled(
 def secure_table(
     folder: Path, sites: int | list[str] | None, holders: list[str]
 ) -> dict[str, Any]:
-    """Read a folder of NAME.pub. By default all are sites, and the first five hold."""
+    """Read a folder of NAME.pub. Unless `sites` is given, all are sites."""
     paths = {path.stem: path for path in sorted(folder.glob("[!.]*.pub"))}
     if not paths:
         raise ArgumentError(f"{folder} holds no NAME.pub; `fedbotorch keys` makes them")
@@ -57,5 +60,5 @@ def secure_table(
     return {
         "colluding": 1,
         "sites": keys(roster),
-        "holders": keys(holders or roster[:HOLDERS]),
+        "holders": keys(holders),
     }

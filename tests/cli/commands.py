@@ -58,4 +58,4 @@ def send(federation, site, round_):
     tuner = fb.Tuner(federation, site)
     tuner.add({"x": 0.1, "y": 0.2}, 1.0)
     tuner.add({"x": 0.7, "y": 0.9}, 2.0)
-    Path(f"{site}-{round_}.json").write_text(tuner.update(round_).to_json())
+    Path(f"{site}-{round_}.json").write_text(tuner.update(round_, early=True).to_json())

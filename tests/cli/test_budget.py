@@ -29,10 +29,32 @@ def test_init_writes_a_file_that_loads_and_explains_every_term():
 def test_init_replaces_a_file_only_when_asked():
     cli("init")
     assert "--force" in refusal("init --sites 40")
-    assert len(fb.Federation.load("federation.toml").sites) == 3
+    assert len(fb.Federation.load("federation.toml").sites) == 30
     for path in ("federation.toml", "new/folder/terms.toml"):
         cli(f"init {path} --sites 40 --force")
         assert len(fb.Federation.load(path).sites) == 40
+
+
+def test_a_bare_init_can_gain_and_terms_that_cannot_are_warned_of():
+    assert "Warning" not in cli("init").stderr
+    for flag in ("", "--secure"):
+        assert data(f"budget federation.toml {flag}")["verdict"] == "gain"
+    assert "drown" in cli("init few.toml --sites a,b").stderr
+
+
+def test_each_init_is_a_new_campaign():
+    prints = set()
+    for _ in range(3):
+        cli("init --force")
+        prints.add(fb.Federation.load("federation.toml").fingerprint)
+    assert len(prints) == 3
+
+
+def test_a_rehearsal_and_the_demo_charge_no_ledger(data_home):
+    cli("init --sites 3 --trials 4")
+    cli("rehearse federation.toml --seeds 2")
+    cli("demo --sites 2 --trials 6 --seeds 1")
+    assert not list(data_home.iterdir())
 
 
 def test_from_epsilon_to_noise_and_back():
@@ -74,7 +96,7 @@ def test_for_fts_the_noise_is_that_of_a_real_broadcast_over_a_clipped_update():
     method = fb.FederatedTS(regions=4, features=900, clip_norm=6.0, sample_rate=1.0)
     federation = agree(sites=40, method=method)
     plan = data("budget terms.json")
-    noise = fb.Server(federation, insecure_seed=0).release(0).vectors
+    noise = fb.Server(federation, insecure_seed=0).release(0, min_updates=0).vectors
     measured = noise.norm(dim=-1).mean().item() / (6.0 / math.sqrt(4))
     assert plan["relative_noise"] == pytest.approx(measured, rel=0.04)
     assert plan["verdict"] == "drowned"
@@ -129,6 +151,8 @@ def test_a_printed_epsilon_is_rounded_up(epsilon, shown):
         ("init --sites a,,b", "non-empty"),
         ("init --sites -3", "sites must be at least 1"),
         ("init --epsilon 0", "epsilon must be above 0"),
+        ("init --secure .", "--secure needs --holders"),
+        ("init --secure . --holders ''", "--secure needs --holders"),
         ("init terms.json", "terms.toml"),
     ],
 )

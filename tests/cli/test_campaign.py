@@ -86,10 +86,12 @@ def test_the_manuals_script_runs_a_campaign():
 
 
 @pytest.mark.processes
-def test_the_first_campaign_of_the_manual_runs():
+def test_the_first_campaign_of_the_manual_runs(data_home):
     Path("tune.py").write_text(*blocks("start.md", "py"))
     done = shell("".join(blocks("start.md", "sh")))
     assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Waiting for the broadcast of round 0") == 2
+    assert not list(data_home.glob("*/ledgers/*"))
     for site in ("oslo", "lyon"):
         tuner = fb.Tuner.open(f"{site}.db")
         assert (tuner.remaining, len(tuner.broadcasts[0].answers)) == (0, 2)
@@ -175,7 +177,7 @@ def test_a_plugin_brings_its_method_to_the_commands(monkeypatch):
     )
     cli("site init a.db terms.json a", code=2)
     cli("--plugin our_method site init a.db terms.json a")
-    train("a", 1)
+    train("a", 2)
     assert len(json.loads(cli("site update a.db 0").stdout)["vector"]) == 7
 
 

@@ -24,7 +24,9 @@ def test_a_round_through_files(agreed):
     for site, more in (("a", "--ledger own.db"), ("b", "")):
         line = f"site init {site}.db federation.toml {site} --key {site}.key {more}"
         assert agreed.fingerprint in cli(line).stderr
+        fb.Tuner.open(f"{site}.db").optimize(lambda params: params["lr"], until=3)
         assert "sealed" in cli(f"site update {site}.db 0 --out {site}.json").stderr
+    assert "has cost nothing" in refusal("server close server.db 0 requests", 4)
     cli("server submit server.db a.json b.json")
     cli("server close server.db 0 requests")
     assert "awaits answers" in cli("server status server.db").stdout
@@ -39,6 +41,8 @@ def test_a_round_through_files(agreed):
         cli(f"{line} --out answers/{name}.json")
         assert cli(line).stdout == Path(f"answers/{name}.json").read_text()
     cli("server release server.db 0 --answers answers --out 0.json")
+    assert "no more answers" in cli("server close server.db 0 requests").stderr
+    assert cli("server release server.db 0").stdout == Path("0.json").read_text()
     cli("site receive a.db 0.json")
     assert data("site status a.db")["rounds"][0] | {"after_trials": 0} == {
         "round": 0,
@@ -58,7 +62,7 @@ def test_a_round_through_files(agreed):
     assert (
         json.loads(cli("site update a.db 0").stdout)["format"] == "fedbotorch.envelope"
     )
-    assert "there is no key at" in refusal("site update a.db 1")
+    assert "there is no key at" in refusal("site update a.db 1 --early")
 
 
 def test_keys_are_kept_and_a_folder_of_them_is_a_roster(agreed):
@@ -69,10 +73,36 @@ def test_keys_are_kept_and_a_folder_of_them_is_a_roster(agreed):
     )
     assert "name the secret key" in refusal("keys a.pub")
     assert "it is the public one" in refusal("holder init h.db --key a.pub")
-    assert "has no c.pub" in refusal("init new.toml --sites a,c --secure .")
-    cli("init new.toml --secure .")
+    assert "has no c.pub" in refusal(
+        "init new.toml --sites a,c --secure . --holders a,b"
+    )
+    assert "needs --holders" in refusal("init new.toml --secure .")
+    said = cli("init new.toml --secure . --holders bank,b").stderr
+    assert "at most 1 of these holders colludes against a site: b (a site)," in said
     secure = fb.Federation.load("new.toml").secure
-    assert list(secure.sites) == list(secure.holders) == ["a", "b", "bank"]
+    assert [*secure.sites, *secure.holders] == ["a", "b", "bank", "b", "bank"]
+
+
+def test_an_outbox_of_an_earlier_init_is_left_out(agreed):
+    tuner = fb.Tuner(agreed, "a", key=fb.secure.Key.load("a.key"))
+    Path("a.json").write_text(tuner.update(0, early=True).to_json())
+    cli("init --sites a,b --holders b,bank --secure . --trials 5 --force")
+    cli("server init server.db federation.toml")
+    assert "another federation" in cli("server submit server.db a.json", 4).stdout
+
+
+def test_a_site_is_left_out_of_one_round_only(agreed):
+    cli("server init server.db federation.toml")
+    for site in "ab":
+        tuner = fb.Tuner(agreed, site, key=fb.secure.Key.load(f"{site}.key"))
+        for round_ in (0, 1):
+            text = tuner.update(round_, early=True).to_json()
+            Path(f"{site}-{round_}.json").write_text(text)
+    cli("server submit server.db .")
+    cli("server close server.db 0 requests --without a")
+    cli("server close server.db 1 requests")
+    rounds = data("server status server.db")["rounds"]
+    assert [each["submitted"] for each in rounds[:2]] == [["b"], ["a", "b"]]
 
 
 def test_the_planner_and_the_rehearsal_count_the_holders_noise(agreed):

@@ -4,7 +4,10 @@ from pathlib import Path
 import pytest
 
 import fedbotorch as fb
+from fedbotorch.privacy.guarantee import upper_bound
 from tests.cli.commands import agree, cli, data, in_an_empty_folder, refusal, send  # noqa: F401
+
+EMPTY = "--min-updates 0"
 
 
 def cost(releases, noise=1.0):
@@ -69,6 +72,8 @@ def test_a_round_is_spent_once_and_not_when_its_file_is_refused(federation):
         False,
         False,
     ]
+    assert not any(each.pop("lost") for each in state["rounds"])
+    assert state.pop("ledger")["epsilon"] == cost(1)
     assert state == {
         "name": None,
         "fingerprint": federation.fingerprint,
@@ -84,7 +89,6 @@ def test_a_round_is_spent_once_and_not_when_its_file_is_refused(federation):
             {"round": 2, "after_trials": 5, "released": None, "submitted": []},
         ],
         "left_out": [],
-        "ledger": None,
     }
     rows = [line.split() for line in cli("server status s.db").stdout.splitlines()]
     assert ["1", "of", "2", "b"] in [row[2:] for row in rows]
@@ -92,11 +96,28 @@ def test_a_round_is_spent_once_and_not_when_its_file_is_refused(federation):
 
 def test_two_servers_draw_different_noise():
     cli("server init t.db terms.json")
-    assert cli("server release s.db 0").stdout != cli("server release t.db 0").stdout
+    first, second = (cli(f"server release {s}.db 0 {EMPTY}") for s in "st")
+    assert first.stdout != second.stdout
+
+
+def test_a_round_with_no_update_is_released_only_when_asked_for():
+    assert "--min-updates" in refusal("server release s.db 0", code=4)
+    assert data("server status s.db")["ledger"]["epsilon"] == 0
+    assert cli(f"server release s.db 0 {EMPTY}").stdout
+
+
+def test_each_step_states_the_total_of_all_campaigns():
+    cli(f"server release s.db 0 {EMPTY}")
+    one, two = (f"ε = {upper_bound(cost(count))}" for count in (1, 2))
+    assert f"together have cost {one}" in cli("server init t.db terms.json").stderr
+    assert f"together have cost {two}" in cli(f"server release t.db 0 {EMPTY}").stderr
+    assert f"all campaigns  {two}" in cli("server status s.db").stdout
 
 
 def test_a_late_site_catches_up(federation):
-    released = [cli(f"server release s.db {round_}").stdout for round_ in (0, 2)]
+    released = [
+        cli(f"server release s.db {round_} {EMPTY}").stdout for round_ in (0, 2)
+    ]
     for _ in range(2):
         cli("server broadcasts s.db for/b")
     cli("site init b.db terms.json b")
@@ -106,9 +127,11 @@ def test_a_late_site_catches_up(federation):
 
 
 def test_an_insecure_seed_counts_as_no_privacy():
-    assert "no privacy" in cli("server release s.db 0 --insecure-seed 0").stderr
+    line = f"server release s.db 0 --insecure-seed 0 {EMPTY}"
+    assert "no privacy" in cli(line).stderr
     state = data("server status s.db")
     assert (state["insecure"], state["epsilon"]) == (True, None)
+    assert fb.Ledger.default().spent == 0
 
 
 def test_a_ledger_caps_campaigns_together_even_after_it_moves():
@@ -119,8 +142,8 @@ def test_a_ledger_caps_campaigns_together_even_after_it_moves():
     assert "cannot be changed" in refusal("server ledger l.db --epsilon 99")
     for store in ("s.db", "t.db"):
         cli(f"server init {store} terms.json --ledger l.db")
-        cli(f"server release {store} 0")
-    assert "past its cap" in refusal("server release t.db 1 --out 1.json", code=3)
+        cli(f"server release {store} 0 {EMPTY}")
+    assert "past its cap" in refusal(f"server release t.db 1 --out 1.json {EMPTY}", 3)
     assert not Path("1.json").exists()
     ledger = data("server ledger l.db")
     assert (ledger["epsilon"], ledger["cap"]) == (cost(2), cap)
@@ -130,12 +153,12 @@ def test_a_ledger_caps_campaigns_together_even_after_it_moves():
     Path("l.db").rename("moved.db")
     assert "server init --ledger" in refusal("server release s.db 1")
     cli("server init s.db terms.json --ledger moved.db")
-    refusal("server release s.db 1", code=3)
+    refusal(f"server release s.db 1 {EMPTY}", code=3)
 
 
 def test_status_counts_a_release_that_only_the_ledger_holds():
     cli("server ledger l.db --delta 1e-5")
     cli("server init s.db terms.json --ledger l.db")
     shutil.copy("s.db", "backup.db")
-    cli("server release s.db 0")
+    cli(f"server release s.db 0 {EMPTY}")
     assert data("server status backup.db")["epsilon"] == cost(1)

@@ -92,16 +92,16 @@ def test_a_campaign_gives_a_trusted_servers_trials_and_shows_no_update(
     assert parties.tuner("oslo").broadcasts == parties.server.broadcasts
     parties.federation.prior(tuners[0].broadcasts)
     files = [path for path in tmp_path.iterdir() if path.is_file()]
-    outside = [path.read_bytes() for path in files if path.stem not in SITES]
+    outside = [path.read_bytes() for path in files]
     outside += [m.to_json().encode() for m in seen] + [caplog.text.encode()]
     outside += [
         share for m in seen if isinstance(m, fb.secure.Envelope) for share in m.shares
     ]
-    twin = fb.Tuner(expected.federation, "oslo")
+    twin = fb.Tuner(expected.federation, "oslo", storage=tmp_path / "plain.db")
     twin.optimize(lambda params: bowl("oslo", params), until=3)
     vector = twin.update(0).vector.numpy()
     forms = [vector[:2].tobytes(), np.trunc(vector[:4] * 2**20).astype("<i8").tobytes()]
-    assert forms[0] in (tmp_path / "oslo.db").read_bytes()
+    assert forms[0] in (tmp_path / "plain.db").read_bytes()
     forms += [base64.b64encode(form)[:16] for form in forms] + [
         repr(vector[0].item())[:10].encode()
     ]
