@@ -1,4 +1,4 @@
-"""`fedbotorch flower demo` runs a whole deployment on this machine."""
+"""`fedbotorch flower`: starts Flower's programs, or a whole deployment as a demo."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,6 +17,24 @@ if TYPE_CHECKING:
     from fedbotorch.tuner import Tuner
 
 app = typer.Typer(help="Run a federation over Flower.", no_args_is_help=True)
+
+
+def _pass_through(name: str, program: str) -> None:
+    @app.command(
+        name,
+        help=f"Run {program} with the given arguments, and its telemetry off.",
+        context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+    )
+    def start(context: typer.Context) -> None:
+        check.extra("flwr", "flower", f"fedbotorch flower {name}")
+        from fedbotorch.integrations.flower.programs import become
+
+        become(program, context.args)
+
+
+_pass_through("superlink", "flower-superlink")
+_pass_through("supernode", "flower-supernode")
+_pass_through("flwr", "flwr")
 
 
 @app.command()

@@ -76,6 +76,8 @@ def test_each_quoted_command_and_its_options_exist():
     for words in lines:
         command, known = root, {"--help"}
         for before, word in zip(["", *words], words, strict=False):
+            if command.context_settings.get("ignore_unknown_options"):
+                break  # The rest is for one of Flower's programs.
             known |= {name for each in command.params for name in each.opts}
             if word.startswith("--"):
                 assert word in known, words

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fedbotorch import checks
+from fedbotorch.integrations.flower.programs import turn_off_telemetry
 
 if TYPE_CHECKING:
     from fedbotorch.integrations.flower.client import client_app
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
 
 # `flwr run` reads this list from the source, to check that the two apps exist.
 __all__ = ["client_app", "server_app"]
+
+turn_off_telemetry()
 
 
 def __getattr__(name: str) -> Any:

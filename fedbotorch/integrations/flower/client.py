@@ -7,7 +7,13 @@ from flwr.clientapp import ClientApp
 
 from fedbotorch import checks as check
 from fedbotorch import secure
-from fedbotorch.errors import AnsweredError, ObjectiveError, UnopenedShare
+from fedbotorch.errors import (
+    AnsweredError,
+    BudgetError,
+    NotDue,
+    ObjectiveError,
+    UnopenedShare,
+)
 from fedbotorch.federation import Federation
 from fedbotorch.integrations.flower import records
 from fedbotorch.integrations.flower.config import SiteConfig, load_plugin, node_path
@@ -15,14 +21,15 @@ from fedbotorch.integrations.flower.processes import set_signal_handler
 from fedbotorch.integrations.flower.records import Request, logger
 from fedbotorch.messages import Broadcast
 from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.server.status import total_in_words
 from fedbotorch.tuner import Tuner
 
 client_app = ClientApp()
 """The Flower app of a site or a holder. Only the node config can configure it.
 
-A site's keys are `site`, `federation`, `storage`, `train` and optionally `plugin`. In a
-secure sum a site adds `key` and optionally `ledger`, and a holder needs `federation`
-and `holder-storage`.
+A site's keys are `site`, `federation`, `storage`, `train` and optionally `ledger` and
+`plugin`. In a secure sum a site adds `key`, and a holder needs `federation` and
+`holder-storage`.
 """
 
 
@@ -65,13 +72,26 @@ def _reply_as_site(
         tuner.receive(Broadcast.from_json(text))
     if request.round is None:
         _run_trials(tuner, config, until=None)
+        _log_total(tuner)
         return RecordDict()
     round_ = check.integer("round", request.round, 0, len(federation.schedule) - 1)
     # A server that has lost its storage would release the round a second time.
     if any(broadcast.round >= round_ for broadcast in tuner.broadcasts):
         return records.RELEASED
-    _run_trials(tuner, config, until=federation.schedule[round_])
-    return records.pack_update(tuner.update(round_))
+    if not _run_trials(tuner, config, until=federation.schedule[round_]):
+        return records.FAILED
+    try:
+        update = tuner.update(round_)
+    except (NotDue, BudgetError) as error:
+        logger.error("No update is made: %s.", error)
+        return records.FAILED
+    _log_total(tuner)
+    return records.pack_update(update)
+
+
+def _log_total(tuner: Tuner) -> None:
+    if ledger := tuner.ledger():
+        logger.info("%s", total_in_words(ledger))
 
 
 def _reply_as_holder(holder: secure.Holder, request: secure.Request) -> RecordDict:
@@ -85,14 +105,15 @@ def _reply_as_holder(holder: secure.Holder, request: secure.Request) -> RecordDi
         return records.pack(spent=str(error))
 
 
-def _run_trials(tuner: Tuner, config: SiteConfig, until: float | None) -> None:
-    """Run trials, and only log their failures, so that the server learns of none."""
+def _run_trials(tuner: Tuner, config: SiteConfig, until: float | None) -> bool:
+    """Run trials, and only log their failures. Return whether the objective works."""
     try:
         # A child process would inherit Flower's handlers, which end the whole task.
         with set_signal_handler(signal.SIG_DFL, ["SIGINT", "SIGTERM", "SIGQUIT"]):
             tuner.optimize(config.load_train(), until=until)
     except ObjectiveError:
-        logger.exception("Every trial so far has raised. Fix %s.", config.train)
+        logger.exception("Nothing is sent. Fix %s, and restart the node.", config.train)
+        return False
     trials, goal = tuner.trials, tuner.federation.objective
     logger.info("%d trials are finished.", len(trials))
     if failed := [trial for trial in trials if trial.state == "failed"]:
@@ -103,3 +124,4 @@ def _run_trials(tuner: Tuner, config: SiteConfig, until: float | None) -> None:
         logger.info("%d trials are on the Pareto front.", len(tuner.front))
     elif best := tuner.best:
         logger.info("The best trial scored %s with %s.", best.value, best.params)
+    return True

@@ -67,7 +67,7 @@ class RunConfig:
         self.keys = None if given["keys"] == "none" else _absolute(config, "keys")
         self.ledger = None if given["ledger"] == "" else _absolute(config, "ledger")
         self.trial_hours = check.positive("hours-per-trial", given["hours-per-trial"])
-        self.min_updates = check.integer("min-updates", given["min-updates"], 1)
+        self.min_updates = check.integer("min-updates", given["min-updates"], 0)
         seed = given["insecure-seed"]
         self.seed = None if seed == "" else check.integer("insecure-seed", seed)
 

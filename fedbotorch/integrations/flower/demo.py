@@ -7,6 +7,8 @@ from pathlib import Path
 from fedbotorch.federation import Federation
 from fedbotorch.integrations.flower.config import write_app
 from fedbotorch.integrations.flower.local import HOST, LocalDeployment
+from fedbotorch.privacy.guarantee import DELTA
+from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.secure import Holder, Key
 from fedbotorch.server import Server
 from fedbotorch.tuner import Tuner
@@ -17,6 +19,8 @@ _HOLDER = {"key": "site.key", "holder-storage": "holder.db"}
 
 class Demo:
     """Writes a folder for each party under `root`, and opens the parties' stores.
+
+    Each store is linked to a ledger beside it, so the user's own are never charged.
 
     Args:
         sources: The text of each site's train.py.
@@ -36,7 +40,11 @@ class Demo:
             folder.mkdir()
             (folder / _NODE["federation"]).write_text(federation.to_json(), "utf-8")
         write_app(self._operator, self._operator / _NODE["federation"])
-        self.server = Server(federation, storage=self._operator / "server.db")
+        self.server = Server(
+            federation,
+            storage=self._operator / "server.db",
+            ledger=_ledger_in(self._operator),
+        )
         self.tuners, self._node = [], _NODE | (_HOLDER if keys else {})
         for site, folder in self._folders.items():
             (folder / "train.py").write_text(sources[site], "utf-8")
@@ -45,7 +53,15 @@ class Demo:
                 store = folder / _HOLDER["holder-storage"]
                 Holder(federation, site, key, storage=store)  # This creates the store.
             storage = folder / _NODE["storage"]
-            self.tuners.append(Tuner(federation, site, storage=storage, key=key))
+            self.tuners.append(
+                Tuner(
+                    federation,
+                    site,
+                    storage=storage,
+                    key=key,
+                    ledger=_ledger_in(folder),
+                )
+            )
 
     def run(self, note: Callable[[str], None], poll: Callable[[], None]) -> None:
         """Run the campaign. Tell `note` each step, and call `poll` while it runs."""
@@ -71,3 +87,7 @@ class Demo:
             if len(tuner.trials) < tuner.federation.trials or tuner.best is None:
                 culprit = node if "Traceback" in node.output else run
                 raise culprit.error(f"site {tuner.site} did not finish")
+
+
+def _ledger_in(folder: Path) -> Ledger:
+    return Ledger(folder / "ledger.db", delta=DELTA)

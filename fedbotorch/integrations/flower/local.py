@@ -3,20 +3,18 @@
 import os
 import shutil
 import socket
-import sysconfig
 from pathlib import Path
 
 import tomlkit
 
 from fedbotorch.errors import FedBoTorchError
-from fedbotorch.integrations.flower import keys
+from fedbotorch.integrations.flower import keys, programs
 from fedbotorch.integrations.flower.config import Config
 from fedbotorch.integrations.flower.processes import Process, Supervisor
 
 HOST = "127.0.0.1"
 _ENVIRONMENT = {
-    "FLWR_TELEMETRY_ENABLED": "0",
-    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    **programs.QUIET,
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
     "NO_PROXY": HOST,
     "no_proxy": HOST,
@@ -93,8 +91,7 @@ class LocalDeployment(Supervisor):
         """Start a Flower command in `folder`, ignoring the user's Flower settings."""
         command = [*line.split(), *map(str, arguments)]
         env = {k: v for k, v in os.environ.items() if not k.startswith("FLWR_")}
-        # Flower's programs start each other by name.
-        path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+        path = programs.search_path()
         env |= {**_ENVIRONMENT, "PATH": path, "FLWR_HOME": f"{folder}/.flwr"}
         log = folder / f"{command[0]}-{len(self.processes) + 1}.log"
         return self.start(command, log, env, service=command[0] != "flwr")

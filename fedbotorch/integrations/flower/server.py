@@ -16,7 +16,9 @@ from fedbotorch.integrations.flower.nodes import Node, NodeGroup
 from fedbotorch.integrations.flower.records import Request, logger
 from fedbotorch.messages import Answer
 from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.secure.protocol import LostRound
 from fedbotorch.server import Server
+from fedbotorch.server.status import total_in_words
 
 server_app = ServerApp()
 """The Flower app of the operator. It runs a `Server` as the run config says.
@@ -80,15 +82,16 @@ class _Run:
         """Collect a round's updates, unless an earlier run did, and release it."""
         if round_ not in (entry.round for entry in self.server.entries()):
             self._collect_updates(round_)
-        if self.federation.secure is None:
-            self.server.release(round_)
-        elif answers := self._collect_answers(round_):
-            self.server.release(round_, answers)
+        answers = self._collect_answers(round_) if self.federation.secure else []
+        try:
+            self.server.release(round_, answers, min_updates=self.config.min_updates)
+        except LostRound as error:
+            logger.warning("Nothing is released: %s.", error)
         else:
-            logger.warning("Round %d is lost: a holder can answer only once.", round_)
-            return
-        counts = len(self.server.submitted(round_)), len(self.federation.sites)
-        logger.info("Round %d is released, from %d of %d sites.", round_, *counts)
+            counts = len(self.server.submitted(round_)), len(self.federation.sites)
+            logger.info("Round %d is released, from %d of %d sites.", round_, *counts)
+        if ledger := self.server.ledger:
+            logger.info("%s", total_in_words(ledger))
 
     def finish(self) -> None:
         """Send the last broadcasts, and wait while the sites run their last trials."""
@@ -135,9 +138,11 @@ class _Run:
     def _collect_answers(self, round_: int) -> list[Answer]:
         """Close a secure sum's round, and return every holder's answer.
 
-        Return an empty list if a holder has answered for other envelopes.
+        If a holder has answered for other envelopes, abandon the round and return none.
         """
-        requests = self.server.close_round(round_)
+        requests = self.server.close_round(round_, min_updates=self.config.min_updates)
+        if not requests:
+            return []
         fingerprint = self.federation.fingerprint
         answers: list[Answer] = []
         excluded: set[str] = set()
@@ -168,12 +173,16 @@ class _Run:
         while excluded:
             requests = self.server.close_round(round_, without=sorted(excluded))
             if answers or refused:
-                return []
+                break
             excluded.clear()
             heard = self.holders.send_and_receive(request, accept, hours)
-        if not refused and (silent := [name for name in requests if name not in heard]):
+        if excluded or refused:
+            logger.warning("Round %d is lost: a holder can answer only once.", round_)
+            self.server.abandon(round_)
+            return []
+        if silent := [name for name in requests if name not in heard]:
             raise HolderTimeout(
                 f"round {round_} waits for the holders {silent}. Bring their nodes "
                 "back, and start a new run: the round then goes on at no further cost"
             )
-        return [] if refused else answers
+        return answers

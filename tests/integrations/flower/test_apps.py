@@ -14,6 +14,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 import fedbotorch as fb
 from fedbotorch.integrations.flower import nodes, records
+from fedbotorch.privacy.guarantee import upper_bound
 from fedbotorch.sharing.registry import METHODS
 from tests.integrations.flower.grid import HOUR, Network
 from tests.integrations.flower.helpers import (
@@ -97,7 +98,9 @@ def test_a_key_speaks_for_its_own_site_alone(connect):
     network = connect()
     oslo, lyon, _ = network.nodes.values()
     lyon.online, oslo.config["site"] = False, "lyon"
-    forged = records.pack_update(fb.Tuner(network.federation, "lyon").update(1))
+    forged = records.pack_update(
+        fb.Tuner(network.federation, "lyon").update(1, early=True)
+    )
     oslo.script[1] = lambda message: Message(forged, reply_to=message)
     network.run()
     assert oslo.replies[0].error == records.OTHER_SITE
@@ -111,7 +114,7 @@ def test_a_key_speaks_for_its_own_site_alone(connect):
 )
 def test_a_wrong_update_is_left_out_and_the_round_completes(connect, change):
     network = connect(trials=1, schedule=(1,))
-    update = fb.Tuner(network.federation, "oslo").update(0)
+    update = fb.Tuner(network.federation, "oslo").update(0, early=True)
     content = records.pack_update(replace(update, **change)) if change else RecordDict()
     network.nodes["oslo"].script[0] = lambda message: Message(content, reply_to=message)
     network.run()
@@ -204,11 +207,8 @@ def test_a_server_that_lost_its_storage_gets_no_second_round(connect):
     assert network.server.epsilon == 0
 
 
-def test_a_replys_form_does_not_depend_on_the_trials(connect, training, caplog):
-    def broken(params):
-        raise RuntimeError(IN_EXCEPTION)
-
-    training.oslo, training.lyon = broken, lambda params: 1.0
+def test_a_replys_form_does_not_depend_on_the_trials(connect, training):
+    training.oslo, training.lyon = lambda params: None, lambda params: 1.0
     training.graz = lambda params: params["x"]
     network = connect(trials=4, initial=3, schedule=(3,))
     network.run()
@@ -225,7 +225,60 @@ def test_a_replys_form_does_not_depend_on_the_trials(connect, training, caplog):
     ]
     assert forms[0] == forms[1] == forms[2]
     assert [list(form) for form in forms[0]] == [[("fedbotorch", "update")], []]
+
+
+@pytest.mark.parametrize("working", [0, 3])
+def test_a_broken_objective_freezes_no_update(connect, training, caplog, working):
+    def breaks(params):
+        if len(network.tuner("oslo").trials) >= working:
+            raise RuntimeError(IN_EXCEPTION)
+        return params["x"]
+
+    training.oslo = breaks
+    training.lyon = training.graz = lambda params: params["x"]
+    network = connect(trials=12, initial=12, schedule=(3, 5))
+    network.run()
+    sent = [each.update.round for each in network.tuner("oslo").sent()]
+    assert sent == [0] * bool(working)
+    assert len(fb.Ledger.default("oslo").entries()) == len(sent)
+    assert network.nodes["oslo"].replies[1].error == records.FAILED
     assert IN_EXCEPTION in caplog.text
+
+
+def test_a_site_with_a_pending_trial_answers_only_once_that_is_told(connect, training):
+    vars(training).update(dict.fromkeys(SITES, lambda params: params["x"]))
+    network = connect(trials=2, schedule=(2,))
+    trial = (tuner := network.tuner("oslo")).ask_detached()
+    with pytest.raises(fb.FedBoTorchError, match="only 2 of the 3 sites"):
+        network.run(min_updates=3)
+    assert (tuner.sent(), tuner.ledger().spent) == ([], 0)
+    tuner.tell(trial, 0.5)
+    network.run()
+    assert senders(network) == [set(SITES)]
+
+
+def test_a_round_with_no_update_is_released_only_when_asked_for(connect):
+    network = connect()
+    for node in network.nodes.values():
+        node.online = False
+    with pytest.raises(fb.FedBoTorchError, match="no site sent an update"):
+        network.run()
+    assert network.server.epsilon == 0
+    network.run(min_updates=0)
+    assert len(network.server.broadcasts) == 2
+
+
+def test_every_party_states_the_total_of_its_campaigns(connect, tmp_path, caplog):
+    network = connect(trials=1, schedule=(1,))
+    network.run(insecure_seed="")
+    for path in tmp_path.glob("*/s*.db"):
+        path.unlink()
+    caplog.clear()
+    network.run()
+    total = upper_bound(fb.privacy.epsilon(1, 1, 2, 1e-5, accountant="exact"))
+    for party in (None, *SITES):
+        path = fb.Ledger.default(party).path
+        assert f"{path} together have cost ε = {total}," in caplog.text
 
 
 @pytest.mark.parametrize(

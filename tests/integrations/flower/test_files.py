@@ -3,6 +3,7 @@
 import importlib.util
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -28,9 +29,10 @@ from fedbotorch.integrations.flower.config import (
     node_path,
     write_app,
 )
+from fedbotorch.integrations.flower.demo import Demo
 from fedbotorch.integrations.flower.keys import sites_by_key, write_node_key
 from tests.helpers import SAMPLES
-from tests.integrations.flower.helpers import SITES
+from tests.integrations.flower.helpers import SITES, federation_of
 
 FOLDER = SAMPLES / "flower-v1"
 
@@ -173,3 +175,37 @@ def test_a_missing_extra_names_the_install_command(monkeypatch):
         _ = flower.server_app
     result = CliRunner().invoke(cli.app, ["flower", "demo"])
     assert "[flower]" in result.output
+
+
+@pytest.mark.parametrize("first", ["flwr", "fedbotorch.integrations.flower"])
+def test_loading_an_app_turns_flowers_telemetry_off(first):
+    program = (
+        f"import {first}; from fedbotorch.integrations.flower import client_app; "
+        "from flwr.supercore import telemetry; print(telemetry.FLWR_TELEMETRY_ENABLED)"
+    )
+    bare = {k: v for k, v in os.environ.items() if not k.startswith("FLWR_")}
+    assert subprocess.check_output([sys.executable, "-c", program], env=bare) == b"0\n"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs exec")
+@pytest.mark.parametrize("name", ["superlink", "supernode", "flwr"])
+def test_flowers_programs_start_with_telemetry_off(name, monkeypatch):
+    started = []
+    monkeypatch.setattr(os, "environ", {"PATH": ""})
+    monkeypatch.setattr(os, "execvp", lambda _, line: started.append(line))
+    arguments = ["run", "--host", "127.0.0.1", "-x", "a b"]
+    CliRunner().invoke(cli.app, ["flower", name, *arguments], catch_exceptions=False)
+    ((program, *passed),) = started
+    assert (program.endswith(name), passed) == (True, arguments)
+    assert shutil.which(program, path=os.environ.pop("PATH"))
+    assert os.environ == {
+        "FLWR_TELEMETRY_ENABLED": "0",
+        "FLWR_DISABLE_UPDATE_CHECK": "1",
+    }
+
+
+def test_the_demos_stores_charge_ledgers_of_their_own(tmp_path, data_home):
+    Demo(tmp_path, federation_of(), dict.fromkeys(SITES, ""), {})
+    update = fb.Tuner.open(tmp_path / "site-oslo" / "site.db").update(0, early=True)
+    fb.Server.open(tmp_path / "operator" / "server.db").release(0, [update])
+    assert not list(data_home.iterdir())

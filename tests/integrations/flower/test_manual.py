@@ -14,7 +14,8 @@ import pytest
 
 import fedbotorch as fb
 from fedbotorch.integrations.flower.processes import Supervisor
-from tests.manual import blocks
+from fedbotorch.integrations.flower.programs import QUIET
+from tests.manual import ROOT, blocks
 
 HOST = "127.0.0.1"
 PATH = os.pathsep.join(
@@ -75,7 +76,9 @@ class Reader:
 
     def start(self, folder, script, *, service=True):
         environment = {"PATH": PATH, "HOME": str(folder), "OMP_NUM_THREADS": "1"}
-        command = ["sh", "-ec", self.text("sh", "export FLWR") + script]
+        # Even if the product failed to, the test must send nothing to Flower's makers.
+        environment |= QUIET | {"PYTHONPATH": str(ROOT)}
+        command = ["sh", "-ec", script]
         log = folder / f"{len(self.started)}.log"
         process = self.processes.start(command, log, environment, service=service)
         self.started.append(psutil.Process(process.pid))
@@ -140,7 +143,7 @@ def set_up_the_operator(reader, operator):
     edit(operator / "federation.toml", "sites", '["oslo"]')
     edit(operator / "federation.toml", "trials", 6)
     reader.run(operator, reader.command("openssl"))
-    reader.start(operator, reader.command("flower-superlink"))
+    reader.start(operator, reader.command("fedbotorch flower superlink"))
     (operator / ".flwr").mkdir(exist_ok=True)
     (operator / ".flwr" / "config.toml").write_text(reader.text("toml"))
     (operator / "server.conf").write_text(reader.text("nginx"))
@@ -158,7 +161,7 @@ def set_up_the_site(reader, operator, site):
     reader.run(site, reader.command("ssh-keygen"))
     shutil.copy(site / "node-key.pub", operator)
     reader.run(operator, reader.text("sh", "flwr supernode register"))
-    reader.start(site, reader.command("flower-supernode"))
+    reader.start(site, reader.command("fedbotorch flower supernode"))
 
 
 def test_a_campaign_runs_through_a_proxy_that_hides_the_control_api(tmp_path):
@@ -168,7 +171,7 @@ def test_a_campaign_runs_through_a_proxy_that_hides_the_control_api(tmp_path):
     with reading(operator) as reader:
         set_up_the_operator(reader, operator)
         set_up_the_site(reader, operator, site)
-        log = reader.run(operator, reader.command("flwr run"))
+        log = reader.run(operator, reader.command("fedbotorch flower flwr run"))
         assert "1 of 1 sites have finished" in log
         assert {host for host, _ in reader.listeners()} == {HOST}
 

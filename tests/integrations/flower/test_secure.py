@@ -3,8 +3,10 @@
 from unittest.mock import patch
 
 import pytest
+import torch
 
 import fedbotorch as fb
+from fedbotorch.privacy import discrete
 from fedbotorch.secure import protocol
 from tests.integrations.flower.helpers import SITES
 from tests.integrations.flower.test_apps import connect, training  # noqa: F401
@@ -72,7 +74,27 @@ def test_a_site_whose_shares_do_not_open_is_left_out(network, spoilt, released):
     node.script[0] = dishonest
     network.run()
     assert rounds(network) == released
-    assert network.server.submitted(1) == ["lyon", "oslo"]
+    assert network.server.is_lost(0) == (0 not in released)
+    assert [network.server.submitted(n) for n in (0, 1)] == [
+        ["lyon", "oslo"],
+        ["graz", "lyon", "oslo"],
+    ]
+
+
+def test_an_overlong_envelope_loses_its_round_and_no_other(network, caplog):
+    node = network.nodes["graz"]
+
+    def dishonest(message):
+        with (
+            patch.object(discrete, "STEPS", 2**30),
+            patch.object(protocol, "finite", torch.ones_like),
+        ):
+            return node.app(message)
+
+    node.script[0] = dishonest
+    network.run()
+    assert rounds(network) == [1]
+    assert "too long to be honest" in caplog.text
 
 
 def test_holders_need_node_keys(network):
