@@ -337,9 +337,11 @@ class Server:
 
     def _check_first(self, db: Database, round_: Round) -> None:
         """Holders answer once, so a second store could only get the old sum again."""
-        ledger, place = self._ledger(db), (self._federation.fingerprint, round_.number)
+        ledger, fingerprint = self._ledger(db), self._federation.fingerprint
         for entry in ledger.entries() if ledger else ():
-            if (entry.fingerprint, entry.round) == place:
+            is_same = (entry.fingerprint, entry.round) == (fingerprint, round_.number)
+            # A site may share the ledger. Its campaigns start with the fingerprint.
+            if is_same and not entry.campaign.startswith(fingerprint):
                 raise StorageError(
                     f"round {entry.round} of this federation was closed at "
                     f"{entry.time}, from another store. Go on with that one. To run a "

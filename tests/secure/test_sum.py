@@ -173,6 +173,12 @@ def test_a_round_with_no_envelope_is_closed_only_when_asked_for(parties):
     assert server.close_round(1, min_updates=0) == server.close_round(1)
 
 
+def test_a_sites_charge_in_the_servers_ledger_is_no_earlier_close(parties):
+    tuner = parties.tuner("oslo", ledger=parties.server.ledger)
+    parties.server.submit(tuner.update(0, early=True))
+    assert len(parties.server.close_round(0)) == 3
+
+
 def test_a_new_store_does_not_sum_an_old_campaigns_envelopes(parties, tmp_path):
     parties.server.submit(envelope := parties.sealed("oslo", torch.ones(LENGTH)))
     released(parties, {})
