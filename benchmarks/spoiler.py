@@ -3,7 +3,7 @@
 python benchmarks/spoiler.py har_mlp.npz
 
 It knows the others' sum, and sends the opposite, as long as it can without the round
-being set aside.
+being refused.
 """
 
 import argparse
@@ -28,7 +28,7 @@ def spoilt_release(round_: Round, updates: Tensor, seed: int) -> Release:
     longest = round_.secure.longest_mean(round_.federation.noise_multiplier)
     direction = updates.sum(0) / updates.sum(0).norm()
     across = release.vectors - (release.vectors @ direction) * direction
-    along = (0.99 * longest**2 - across.square().sum()).sqrt()
+    along = (0.99 * longest**2 - across.square().sum()).clamp_min(0).sqrt()
     return release._replace(vectors=across - along * direction)
 
 
