@@ -2,8 +2,8 @@
 
 python benchmarks/own_model.py TABLE.npz ...
 
-For each seed, 30 sites run the default method at ε = 3. One of them then tunes again
-with each optimizer, once alone and once with the broadcasts.
+For each seed, 30 sites run the default method at ε = 3 for zeroed updates. One of them
+then tunes again with each optimizer, once alone and once with the broadcasts.
 """
 
 import argparse
@@ -52,7 +52,8 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")  # BoTorch warns of restarts and jitter.
-    private = Entry("", "shared-gp", fb.Privacy(epsilon=3, delta=1e-5))
+    privacy = fb.Privacy(epsilon=3, delta=1e-5, neighbours="zero")
+    private = Entry("", "shared-gp", privacy)
     models = {"alone": SingleTaskGP, "mean": SingleTaskGP, "no mean": without_mean}
     runs = defaultdict(list)
     for table in map(Table.load, options.tables):

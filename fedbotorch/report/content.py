@@ -177,7 +177,8 @@ def _example(federation: Federation) -> Message:
 def _server_page(path: Path) -> Page:
     server = reconciled(path)
     federation, entries = server.federation, server.entries()
-    digests = {each.round: digest_of(each) for each in server.broadcasts}
+    digests = {each.round: "lost" for each in entries if server.is_lost(each.round)}
+    digests |= {each.round: digest_of(each) for each in server.broadcasts}
     sensitivity = guarantee.replacement_sensitivity(federation.privacy)
     return replace(
         _campaign_page("server", federation, server.ledger, server.insecure),

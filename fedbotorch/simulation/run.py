@@ -84,12 +84,16 @@ class Simulation:
         return self.spec.trainings_in(self.steps_left(name), len(self.trials[name]))
 
     def behind(self, cost: float) -> list[History]:
-        """Return the sites that run a trial next, on their way to `cost`."""
+        """Return the sites that run a trial next, on their way to `cost`.
+
+        As in `Tuner.optimize`, a site goes on while its objective may be broken.
+        """
         steps = self.spec.steps_in(cost)
         active = [
             history
             for name, history in self.histories.items()
-            if self.paid[name] < steps and self.remaining(name)
+            if (self.paid[name] < steps or self.monitors[name].is_in_doubt)
+            and self.remaining(name)
         ]
         if self.executor is not None:
             return active

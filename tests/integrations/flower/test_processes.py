@@ -113,7 +113,7 @@ def check_the_simulators_result_beside_a_stranger(flower, root):
     assert has_connected(flower, stranger)
     log = complete(flower, SEEDED)
     assert "3 of 3 sites have finished" in log
-    assert_as_simulated(federation, root, training.simulated())
+    assert_as_simulated(federation, root)
     assert "its key is not on the roster" in log
     assert "Receiving" not in stranger.output
     stranger.kill()
@@ -146,7 +146,7 @@ def check_kills_of_the_link_and_of_a_node(flower, root, link, graz):
         threading.Event().wait(5)
     flower.wait(run.has_ended, "the run to end")
     assert "3 of 3 sites have finished" in run.output
-    assert_as_simulated(federation, root, training.simulated(), absent={"graz": [1]})
+    assert_as_simulated(federation, root, absent={"graz": [1]})
     assert server.broadcasts[0] == first
     assert [(e.round, e.insecure) for e in ledger.entries()] == [(0, True), (1, True)]
     calls = [len((root / site / "calls").read_text()) for site in SITES]
@@ -191,7 +191,7 @@ def test_nothing_but_the_update_reaches_the_server(root):
         begin(federation := federation_of(trials=8, schedule=(5, 6)), root)
         log = complete(flower, {**SEEDED, "keys": "none"})
     assert "3 of 3 sites have finished" in log
-    expected = assert_as_simulated(federation, root, training.simulated())
+    expected = assert_as_simulated(federation, root)
 
     # The tap sees what the sites mean to send, and the sites do hold the markers.
     received = b"\n".join(streams)

@@ -4,8 +4,6 @@ import logging
 import multiprocessing
 import threading
 import time
-from collections import defaultdict
-from itertools import count
 from pathlib import Path
 
 IN_EXCEPTION, IN_DATA, IN_SCORES = "marker-of-exception", "marker-of-data", "7319.42"
@@ -13,22 +11,9 @@ IN_EXCEPTION, IN_DATA, IN_SCORES = "marker-of-exception", "marker-of-data", "731
 
 def objective(site, params):
     if params["x"] > 0.6:
-        return None
+        raise ValueError(f"{IN_EXCEPTION} in the row {IN_DATA}")
     loss = (params["x"] - 0.2 - ord(site[0]) / 1000) ** 2 + (params["y"] - 0.6) ** 2
     return float(IN_SCORES) + loss / 1000
-
-
-def raising_once(call, site, params):
-    """After two exceptions in a row a real site would run on, to find out why."""
-    if call == 2:
-        raise ValueError(f"{IN_EXCEPTION} in the row {IN_DATA}")
-    return objective(site, params)
-
-
-def simulated():
-    """What `train` does at every site, for the simulator."""
-    calls = defaultdict(lambda: count(1))
-    return lambda site, params: raising_once(next(calls[site]), site, params)
 
 
 def train(params):
@@ -43,8 +28,8 @@ def train(params):
     logging.getLogger("flwr").warning(IN_DATA)
     with Path("calls").open("a") as calls:
         calls.write(".")
-    hold, call = Path("hold"), len(Path("calls").read_text())
-    if hold.exists() and call == int(hold.read_text()):
+    hold = Path("hold")
+    if hold.exists() and len(Path("calls").read_text()) == int(hold.read_text()):
         hold.rename("held")
         threading.Event().wait()
-    return raising_once(call, Path.cwd().name, params)
+    return objective(Path.cwd().name, params)
