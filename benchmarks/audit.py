@@ -3,20 +3,21 @@
 python benchmarks/audit.py
 python benchmarks/audit.py --methods shared-gp secure
 
-One site sends 1,000 times the clip norm, or in the twin run zeros, and an attacker
-guesses which. Its error rates bound ε from below. The bound must stay under the
-promised ε, and pass it for each broken party, which shows that the audit can fail. The
-noise is the operating system's, so the figures vary a little from run to run.
+One site has one of two data sets, which differ in a label and give opposite updates,
+and an attacker guesses which. Its error rates bound ε from below. The bound must stay
+under the promised ε, and pass it for each weakened case, which shows that the audit
+can fail. The noise is the operating system's, so the figures vary from run to run.
 """
 
 import argparse
 import math
+import secrets
 import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -30,9 +31,11 @@ from fedbotorch.privacy import discrete, mechanism
 EPSILON, DELTA, CONFIDENCE = 3.0, 1e-5, 0.95
 SPACE = fb.SearchSpace({"x": fb.Float(0, 1)})
 # FTS has a round for each trial. A few rounds, each with more of the budget, are
-# quicker to run and easier to attack.
+# quicker to run and easier to attack. So are a few features.
 FTS_SCHEDULE = (5, 6, 7)
 SITES = ["target", "b", "c"]
+# It has the stores of the honest holders, each of which keeps one for its key.
+FOLDER = tempfile.TemporaryDirectory()
 KEYS = {name: fb.secure.Key.generate() for name in [*SITES, "traitor", *"wxyz"]}
 SECURE = fb.secure.SecureSum(
     sites={name: KEYS[name].public for name in SITES},
@@ -52,9 +55,33 @@ METHODS: dict[str, dict[str, Any]] = {
     "shared-gp": {"method": "shared-gp"},
     "secure": {"method": "shared-gp", "secure": SECURE},
     "shared-prior": {"method": "shared-prior"},
-    "fts": {"method": "fts", "schedule": FTS_SCHEDULE},
-    "fts-de": {"method": EqualWeights(), "schedule": FTS_SCHEDULE},
+    "fts": {"method": fb.FederatedTS(regions=1, features=2), "schedule": FTS_SCHEDULE},
+    "fts-de": {"method": EqualWeights(features=2), "schedule": FTS_SCHEDULE},
 }
+
+
+def from_data(federation: fb.Federation, label: bool) -> list[fb.Update]:
+    """Tune a threshold on one labelled example. The other label swaps all the errors.
+
+    The site stops after its initial trials, so that both data sets try the same points.
+    """
+    key = KEYS["target"] if federation.secure else None
+    site = fb.Tuner(federation, "target", trials=federation.initial, key=key)
+    site.optimize(lambda params: float((params["x"] < 0.5) != label))
+    if federation.secure is None:
+        return [site.update(each.number) for each in federation.rounds]
+    X = SPACE.encode([trial.params for trial in site.trials])
+    Y = X.new_tensor([[-trial.value] for trial in site.trials])
+    return [federation.update("target", r.number, X, Y) for r in federation.rounds]
+
+
+def forged(federation: fb.Federation, label: bool) -> list[fb.Update]:
+    """Send 1,000 times the clip norm, one way or the other."""
+    size = 1e3 if label else -1e3
+    return [
+        r.update("target", size * r.aggregation().clip_norm * torch.eye(r.shape[1])[0])
+        for r in federation.rounds
+    ]
 
 
 def less_noise(share: float) -> Any:
@@ -67,16 +94,37 @@ def no_clipping() -> Any:
     return patch.object(mechanism, "clip", lambda updates, _: clip(updates, math.inf))
 
 
-def variants(federation: fb.Federation) -> dict[str, Callable[[], Any]]:
-    if federation.secure:
-        return {"real": nullcontext, "a third of the noise": partial(less_noise, 1 / 3)}
-    shares = {"a quarter": 1 / 4}
-    if federation.method.sample_rate == 1:
-        shares = {"half": 1 / 2, "a third": 1 / 3}
-    weak = {
-        f"{name} of the noise": partial(less_noise, s) for name, s in shares.items()
+class Case(NamedTuple):
+    """What the site sends, and how the parties are weakened, if they are."""
+
+    updates: Callable[[fb.Federation, bool], list[fb.Update]]
+    terms: dict[str, str] = {}  # noqa: RUF012
+    fault: Callable[[], Any] = nullcontext
+
+    @property
+    def is_weakened(self) -> bool:
+        return bool(self.terms) or self.fault is not nullcontext
+
+
+def cases(method: str) -> dict[str, Case]:
+    # An FTS update is mostly a random draw, so data cannot make it its own opposite.
+    if method.startswith("fts"):
+        return {
+            "forged updates": Case(forged),
+            "an eighth of the noise": Case(forged, fault=partial(less_noise, 1 / 8)),
+            "no clipping": Case(forged, fault=no_clipping),
+        }
+    real = {
+        "one label changed": Case(from_data),
+        'neighbours="zero"': Case(from_data, {"neighbours": "zero"}),
     }
-    return {"real": nullcontext, **weak, "no clipping": no_clipping}
+    # Nobody clips a sealed update, and the shared prior is clipped as the shared GP is.
+    if method != "shared-gp":
+        return real
+    return real | {
+        "forged updates": Case(forged),
+        "no clipping": Case(forged, fault=no_clipping),
+    }
 
 
 def outsiders_view(federation: fb.Federation, updates: list[fb.Update]) -> list[Tensor]:
@@ -87,58 +135,54 @@ def outsiders_view(federation: fb.Federation, updates: list[fb.Update]) -> list[
 
 def servers_view(federation: fb.Federation, updates: list[fb.Update]) -> list[Tensor]:
     """The server drops all other sites, and one holder gives it its bare share."""
-    server, seen = fb.Server(federation), []
-    site = fb.Tuner(federation, "target", key=KEYS["target"])
-    with tempfile.TemporaryDirectory() as folder:
-        honest = {
-            name: fb.secure.Holder(
-                federation, name, KEYS[name], storage=f"{folder}/{name}"
-            )
-            for name in "wxyz"
-        }
-        for update in updates:
-            server.submit(site.seal(update))
-            requests = server.close_round(update.round)
-            round_ = federation.round(update.round).secure
-            bare = round_.answer(requests["traitor"], b"", KEYS["traitor"], 0.0)
-            answers = [holder.answer(requests[name]) for name, holder in honest.items()]
-            seen.append(round_.mean([bare, *answers]))
+    # Holders answer once for a campaign, so each run has a name of its own.
+    terms = METHODS["secure"] | {"privacy": federation.privacy}
+    campaign = fb.Federation(SPACE, SITES, 30, name=secrets.token_hex(), **terms)
+    site, seen = fb.Tuner(campaign, "target", key=KEYS["target"]), []
+    honest = {
+        name: fb.secure.Holder(
+            campaign, name, KEYS[name], storage=f"{FOLDER.name}/{name}"
+        )
+        for name in "wxyz"
+    }
+    for planned, update in zip(campaign.rounds, updates, strict=True):
+        round_ = planned.secure
+        requests = round_.requests([site.seal(planned.update("target", update.vector))])
+        own = requests["traitor"]
+        bare = round_.answer(own, round_.listing(own), KEYS["traitor"], 0.0)
+        answers = [holder.answer(requests[name]) for name, holder in honest.items()]
+        seen.append(round_.broadcast([bare, *answers]).vectors)
     return seen
 
 
-def scores(federation: fb.Federation, *, attacked: bool, runs: int) -> np.ndarray:
-    """For each whole campaign, the log-likelihood ratio that the site took part."""
-    rounds, view = (
-        federation.rounds,
-        servers_view if federation.secure else outsiders_view,
-    )
-    rules = [each.aggregation() for each in rounds]
-    updates = [
-        each.update(
-            "target", 1e3 * rule.clip_norm * attacked * torch.eye(each.shape[1])[0]
-        )
-        for each, rule in zip(rounds, rules, strict=True)
-    ]
-    columns = np.array(
-        [[v[:, 0].tolist() for v in view(federation, updates)] for _ in range(runs)]
-    )
-    seen = (
-        columns.sum(-1) / math.sqrt(columns.shape[-1]) / [r.sensitivity for r in rules]
-    )
-    # If all is well, each is N(0, z²), or N(1, z²) when the site is sampled.
+def scores(
+    federation: fb.Federation, sent: list[fb.Update], axes: Tensor, runs: int
+) -> np.ndarray:
+    """For each whole campaign, the log-likelihood ratio of the first data set.
+
+    Args:
+        axes: `rounds x M`, unit vectors from the second's updates to the first's.
+    """
+    view = servers_view if federation.secure else outsiders_view
+    views = torch.stack([torch.stack(view(federation, sent)) for _ in range(runs)])
+    along = (views * axes[:, None]).sum((-1, -2)).numpy() / math.sqrt(views.shape[-2])
+    seen = along / [each.aggregation().sensitivity for each in federation.rounds]
+    # If all is well, each is N(0, z²), or N(±1, z²) when the site is sampled.
     z, rate = federation.noise_multiplier, federation.method.sample_rate
     passed_over = math.log1p(-rate) if rate < 1 else -math.inf
-    return np.logaddexp(passed_over, math.log(rate) + (seen - 0.5) / z**2).sum(-1)
+    first, second = (
+        np.logaddexp(passed_over, math.log(rate) + (sign * seen - 0.5) / z**2)
+        for sign in (1, -1)
+    )
+    return (first - second).sum(-1)
 
 
-def error_rates(
-    attacked: np.ndarray, twin: np.ndarray, threshold: float
-) -> list[float]:
+def error_rates(first: np.ndarray, second: np.ndarray, threshold: float) -> list[float]:
     """Of misses and of false alarms, at most, by Clopper and Pearson's intervals."""
     level = (1 + CONFIDENCE) / 2
     return [
         1.0 if errors.all() else beta.ppf(level, errors.sum() + 1, (~errors).sum())
-        for errors in (attacked <= threshold, twin > threshold)
+        for errors in (first <= threshold, second > threshold)
     ]
 
 
@@ -156,9 +200,16 @@ def by_gaussian_curve(misses: float, alarms: float) -> float:
     return fb.privacy.epsilon(1 / shift, 1.0, 1, DELTA, accountant="exact")
 
 
-def audit(federation: fb.Federation, runs: int) -> float:
+def audit(method: str, case: Case, runs: int) -> float:
+    privacy = fb.Privacy(epsilon=EPSILON, delta=DELTA, **case.terms)
+    federation = fb.Federation(SPACE, SITES, 30, privacy=privacy, **METHODS[method])
+    pair = [case.updates(federation, label) for label in (True, False)]
+    moves = torch.stack([a.vector - b.vector for a, b in zip(*pair, strict=True)])
+    axes = moves / moves.norm(dim=-1, keepdim=True)
+
     def both_sides(count: int) -> list[np.ndarray]:
-        return [scores(federation, attacked=each, runs=count) for each in (True, False)]
+        with case.fault():
+            return [scores(federation, sent, axes, count) for sent in pair]
 
     if federation.method.sample_rate == 1:
         return by_gaussian_curve(*error_rates(*both_sides(runs), threshold=0.0))
@@ -175,16 +226,14 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=2000, help="for each side")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    privacy, failed = fb.Privacy(epsilon=EPSILON, delta=DELTA), False
-    for name in options.methods:
-        federation = fb.Federation(SPACE, SITES, 30, privacy=privacy, **METHODS[name])
-        for label, variant in variants(federation).items():
-            with variant():
-                bound = audit(federation, options.runs)
-            print(f"| {name} | {label} | {bound:.2f} |", flush=True)
-            failed |= (bound < EPSILON) != (label == "real")
+    failed = False
+    for method in options.methods:
+        for label, case in cases(method).items():
+            bound = audit(method, case, options.runs)
+            print(f"| {method} | {label} | {bound:.2f} |", flush=True)
+            failed |= (bound > EPSILON) != case.is_weakened
     if failed:
-        sys.exit("the real parties' bound must be under 3, and the broken ones' over")
+        sys.exit("the real parties' bound must be under 3, and the weakened ones' over")
 
 
 if __name__ == "__main__":
