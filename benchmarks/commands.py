@@ -29,7 +29,11 @@ def main() -> None:
     federation = fb.Federation(unit_space(2), 12, 40, privacy=privacy, steps=27)
     times = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
-        tuner = fb.Tuner(federation, "0", storage=(store := f"{folder}/site.db"))
+        store, ledger = (
+            f"{folder}/site.db",
+            fb.Ledger(f"{folder}/ledger.db", delta=1e-5),
+        )
+        tuner = fb.Tuner(federation, "0", storage=store, ledger=ledger)
         tuner.optimize(lambda params: branin("0", params), until=20)
         tuner.receive(fb.Server(federation).release(0, [tuner.update(0)]))
         site = ["-m", "fedbotorch", "site"]

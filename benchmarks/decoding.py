@@ -32,7 +32,7 @@ def main() -> None:
     server, broadcasts = fb.Server(federation), []
     print("| round | s | peak MB of the process |\n|---|---|---|")
     for round_ in range(len(federation.schedule)):
-        broadcasts.append(server.release(round_))
+        broadcasts.append(server.release(round_, min_updates=0))
         start = time.process_time()
         federation.prior(broadcasts)
         seconds = time.process_time() - start

@@ -1,6 +1,8 @@
 """The synthetic sweeps of P and S, with ranks as here and raw scores as in the paper.
 
 python benchmarks/paper.py
+
+The private runs fix the noise, at z = 1, and report no ε.
 """
 
 import argparse
@@ -38,7 +40,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=12)
     parser.add_argument("--rounds", type=int, default=20)
     options = parser.parse_args()
-    (base,) = (each for each in entries(SITES) if each.label == BASE)
+    (base,) = (each for each in entries(SITES, "replace") if each.label == BASE)
     problems = partial(problem, sites=SITES, rounds=options.rounds)
     for name, method in [
         ("ranks", base.method),

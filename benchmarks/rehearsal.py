@@ -10,6 +10,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 import fedbotorch as fb
+from fedbotorch.bench.comparison import MEANINGS
 from fedbotorch.bench.problems.tables import load_tables
 from fedbotorch.planning.rehearsal import RELATIONS, rehearse
 
@@ -25,8 +26,10 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sites", type=int, default=30)
     parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--neighbours", choices=MEANINGS, default="replace")
     options = parser.parse_args()
-    privacy = fb.Privacy(epsilon=3.0, delta=1e-5)
+    privacy = fb.Privacy(epsilon=3.0, delta=1e-5, neighbours=options.neighbours)
+    print(f"ε = 3 is {MEANINGS[options.neighbours]}.")
     print(f"| table | correlation | {' | '.join(RELATIONS)} |")
     for name, table in load_tables(options.folder).items():
         regrets = table.curves[..., -1]

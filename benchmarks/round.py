@@ -26,8 +26,10 @@ def one_round(method: str, sites: int, storage: Path | None) -> tuple[float, int
     update = federation.update("0", 0, X, X.sum(-1, keepdim=True))
     head, tail = update.to_json().split('"site":"0"')
     texts = (f'{head}"site":"{site}"{tail}' for site in federation.sites)
+    # Without its own, a stored server would charge the user's default ledger.
+    ledger = storage and fb.Ledger(storage.with_name("ledger.db"), delta=1e-6)
     start = time.process_time()
-    server = fb.Server(federation, storage=storage)
+    server = fb.Server(federation, storage=storage, ledger=ledger)
     server.release(0, map(fb.Update.from_json, texts))
     seconds = time.process_time() - start
     assert len(server.submitted(0)) == sites

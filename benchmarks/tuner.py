@@ -19,6 +19,7 @@ from timing import INITIAL, SPACE, TRIALS, row, stock
 from torch import Tensor
 
 import fedbotorch as fb
+from fedbotorch.bench.comparison import MEANINGS
 
 Timed = tuple[float, Tensor]
 """Seconds for a suggestion, and the best value after each trial."""
@@ -67,6 +68,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problem", choices=["branin", "hills"], default="branin")
     parser.add_argument("--sites", type=int, default=10, help="timed, of 30")
+    parser.add_argument("--neighbours", choices=MEANINGS, default="replace")
     options = parser.parse_args()
     objective = getattr(functions, options.problem)
     torch.set_num_threads(1)
@@ -74,7 +76,8 @@ def main() -> None:
     warnings.simplefilter("ignore")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
 
-    privacy = fb.Privacy(epsilon=3, delta=1e-5)
+    privacy = fb.Privacy(epsilon=3, delta=1e-5, neighbours=options.neighbours)
+    print(f"ε = 3 is {MEANINGS[options.neighbours]}.")
     alone, shared = (
         fb.Federation(SPACE, 30, TRIALS, initial=INITIAL, privacy=privacy, method=name)
         for name in ("alone", "shared-gp")

@@ -17,7 +17,6 @@ from fedbotorch.bench.peers import suggest_by_botorch
 from fedbotorch.bench.problems.campaign import DEFAULT, EPOCHS, SITES, SPACE, Trainer
 from fedbotorch.bench.problems.training import Split
 from fedbotorch.planning.runs import over_seeds
-from fedbotorch.privacy.guarantee import DELTA, EPSILON
 from fedbotorch.secure.terms import stand_in
 from fedbotorch.simulation.run import Progress
 
@@ -26,10 +25,13 @@ _SOBOL = 4
 # It cannot model a failure, so a training that diverged gets the worst Brier score.
 _WORST = 2.0
 
+Tune = Callable[[Trainer, int], None]
+
 
 def compare(
     people: Sequence[Split],
     names: Sequence[str],
+    privacy: fb.Privacy,
     trials: int,
     seeds: int,
     workers: int,
@@ -38,15 +40,17 @@ def compare(
     """Return each tuner's validation and test losses, `2 x seeds x trials`.
 
     They are means over the sites, for the best setting after each training's cost.
+    Only "federated" shares anything, under `privacy`.
     """
-    jobs = [(partial(_run, name, people, trials), seeds) for name in names]
+    known = tuners(privacy)
+    jobs = [(partial(_run, known[name], people, trials), seeds) for name in names]
     losses = torch.tensor(over_seeds(jobs, workers, progress), dtype=torch.float64)
     return dict(zip(names, losses.mean(-2).movedim(-1, 1), strict=True))
 
 
-def _run(name: str, people: Sequence[Split], trials: int, seed: int) -> list[Any]:
+def _run(tune: Tune, people: Sequence[Split], trials: int, seed: int) -> list[Any]:
     with torch.random.fork_rng(devices=[]):
-        TUNERS[name](trainer := Trainer(people, seed), trials)
+        tune(trainer := Trainer(people, seed), trials)
     costs = range(EPOCHS, trials * EPOCHS + 1, EPOCHS)
     return [[(each.valid, each.test) for each in trainer.chosen(c)] for c in costs]
 
@@ -56,11 +60,10 @@ def _default(trainer: Trainer, trials: int) -> None:
         list(trainer(site, DEFAULT))
 
 
-def _ours(is_federated: bool, trainer: Trainer, trials: int) -> None:
+def _ours(privacy: fb.Privacy | None, trainer: Trainer, trials: int) -> None:
     size = len(trainer.sites)
     sharing: dict[str, Any] = {"method": "alone", "privacy": None}
-    if is_federated:
-        privacy = fb.Privacy(epsilon=EPSILON, delta=DELTA)
+    if privacy is not None:
         sharing = {"privacy": privacy, "secure": stand_in(size)}
     federation = fb.Federation(
         SPACE, size, trials, steps=EPOCHS, start=[DEFAULT], seed=trainer.seed, **sharing
@@ -114,10 +117,11 @@ def _botorch(trainer: Trainer, trials: int) -> None:
         logs = torch.cat([logs, losses.log()], 1)
 
 
-TUNERS: dict[str, Callable[[Trainer, int], None]] = {
-    "default": _default,
-    "optuna": _optuna,
-    "botorch": _botorch,
-    "alone": partial(_ours, False),
-    "federated": partial(_ours, True),
-}
+def tuners(privacy: fb.Privacy) -> dict[str, Tune]:
+    return {
+        "default": _default,
+        "optuna": _optuna,
+        "botorch": _botorch,
+        "alone": partial(_ours, None),
+        "federated": partial(_ours, privacy),
+    }

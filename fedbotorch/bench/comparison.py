@@ -15,6 +15,12 @@ from fedbotorch.planning.runs import use_one_thread
 from fedbotorch.secure.terms import stand_in
 from fedbotorch.simulation.run import Progress
 
+# What a comparison's ε stands for, by the `neighbours` of its `Privacy`.
+MEANINGS = {
+    "replace": "for replacing a site's data",
+    "zero": "only for zeroing a site's updates",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:

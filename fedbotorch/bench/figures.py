@@ -8,9 +8,10 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from fedbotorch.bench.comparison import Curves
+from fedbotorch.bench.comparison import MEANINGS, Curves
 from fedbotorch.bench.problems import synthetic
 from fedbotorch.plots import drawing
+from fedbotorch.privacy import Privacy
 
 Results = Mapping[str, Sequence[Curves]]
 
@@ -24,11 +25,11 @@ _CAMPAIGN_STYLES = {
     "optuna": ("C1", "Optuna, TPE and Hyperband"),
     "botorch": ("C4", "stock BoTorch"),
     "alone": ("C2", "fedbotorch, alone"),
-    "federated": ("C0", "fedbotorch, secure sum at ε = 3"),
+    "federated": ("C0", "fedbotorch, secure sum"),
 }
 
 
-def save(path: Path, metric: str, results: Results) -> None:
+def save(path: Path, metric: str, results: Results, neighbours: str) -> None:
     """Draw a row for each problem: progress by round, and privacy against utility."""
     figure = Figure(figsize=(14, 4.2 * len(results)), layout="constrained")
     rows = figure.subplots(len(results), 2, squeeze=False)
@@ -43,10 +44,11 @@ def save(path: Path, metric: str, results: Results) -> None:
         title = f"{drawing.literal(name)}: progress"
         left.set(title=title, xlabel=_ROUNDS, ylabel=f"{metric}, best so far")
         right.set(**_TRADE_OFF)
+    figure.supxlabel(f"Each ε is {MEANINGS[neighbours]}.", fontsize=9)
     figure.savefig(path, dpi=130)
 
 
-def save_sweeps(path: Path, metric: str, results: Results) -> None:
+def save_sweeps(path: Path, metric: str, results: Results, neighbours: str) -> None:
     """Draw the synthetic experiment, with a panel for the methods and each sweep."""
     series = _series(*results.values())
     (base,) = (each for each in series if each.name == synthetic.BASE)
@@ -69,16 +71,21 @@ def save_sweeps(path: Path, metric: str, results: Results) -> None:
     last.set(**_TRADE_OFF)
     for ax in figure.axes:
         ax.legend(fontsize=8)
+    figure.supxlabel(f"Each ε is {MEANINGS[neighbours]}.", fontsize=9)
     figure.savefig(path, dpi=110)
 
 
-def save_campaign(path: Path, results: Mapping[str, Tensor], epochs: int) -> None:
+def save_campaign(
+    path: Path, results: Mapping[str, Tensor], epochs: int, privacy: Privacy
+) -> None:
     """Draw the campaign's validation and test losses against the epochs spent."""
     figure = Figure(figsize=(9, 3.9), dpi=100, layout="constrained")
     axes = figure.subplots(1, 2)
     titles = ("on the rows that tuning saw", "on rows that it never saw")
     for name, losses in results.items():
         colour, label = _CAMPAIGN_STYLES[name]
+        if name == "federated":
+            label += f" at ε = {privacy.epsilon:g}\n{MEANINGS[privacy.neighbours]}"
         x = epochs * np.arange(1, losses.shape[-1] + 1)
         for ax, each, title in zip(axes, losses.numpy(), titles, strict=True):
             drawing.line_with_band(ax, x, each, color=colour, label=label)

@@ -14,7 +14,9 @@ from fedbotorch.sharing.registry import METHODS
 _PRUNERS = ("optuna-halving", "optuna-hyperband")
 
 
-def lineup(names: Sequence[str], epsilons: Sequence[float]) -> list[Contender]:
+def lineup(
+    names: Sequence[str], epsilons: Sequence[float], neighbours: str
+) -> list[Contender]:
     """Return a contender for each name, and for a method that shares, for each ε.
 
     An infinite ε is no privacy. "NAME-noise" is NAME with a server that releases only
@@ -22,7 +24,9 @@ def lineup(names: Sequence[str], epsilons: Sequence[float]) -> list[Contender]:
     themselves, whatever the ε.
     """
     budgets = [
-        None if epsilon == math.inf else Privacy(epsilon=epsilon, delta=DELTA)
+        None
+        if epsilon == math.inf
+        else Privacy(epsilon=epsilon, delta=DELTA, neighbours=neighbours)
         for epsilon in epsilons
     ]
     known: dict[str, Sequence[Contender]] = {
@@ -51,7 +55,9 @@ def lineup(names: Sequence[str], epsilons: Sequence[float]) -> list[Contender]:
     return contenders
 
 
-def stopping_lineup(names: Sequence[str], epsilons: Sequence[float]) -> list[Contender]:
+def stopping_lineup(
+    names: Sequence[str], epsilons: Sequence[float], neighbours: str
+) -> list[Contender]:
     """Extend `lineup` with Optuna's pruners, and "NAME+stop" for early stopping."""
     contenders: list[Contender] = []
     for name in names:
@@ -61,7 +67,7 @@ def stopping_lineup(names: Sequence[str], epsilons: Sequence[float]) -> list[Con
 
             contenders.append(Pruned(name))
             continue
-        for each in lineup([name.removesuffix("+stop")], epsilons):
+        for each in lineup([name.removesuffix("+stop")], epsilons, neighbours):
             if not isinstance(each, Entry):
                 wanted = f"a method of this library, or one of {_PRUNERS}"
                 check.refuse("each of --methods", wanted, name)

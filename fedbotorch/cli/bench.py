@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -19,6 +19,7 @@ from fedbotorch.cli.options import (
     numbers,
     split,
 )
+from fedbotorch.privacy.guarantee import DELTA, EPSILON, Privacy
 
 app = typer.Typer(help="Compare methods over seeds.", no_args_is_help=True)
 app.callback()(load_plugins)
@@ -32,6 +33,11 @@ Sites = Annotated[
 Seeds = Annotated[int, typer.Option(min=1, help="Runs of each method.")]
 Rounds = Annotated[
     int, typer.Option(min=1, max=1000, help="Trials after the initial ones.")
+]
+
+Neighbours = Annotated[
+    Literal["replace", "zero"],
+    typer.Option(help="Whether ε is for replacing a site's data, or zeroing updates."),
 ]
 
 _TABLE_METHODS = (
@@ -59,6 +65,7 @@ def landmine(
     ] = "alone-ts,fts,fts-de,dp-fts-de",
     seeds: Seeds = 5,
     rounds: Rounds = 60,
+    neighbours: Neighbours = "replace",
     workers: Workers = 1,
     plot: Plot = None,
     as_json: output.AsJson = False,
@@ -67,11 +74,11 @@ def landmine(
     from fedbotorch.bench.problems.landmine import Landmine
 
     fields = Landmine(data)
-    known = fields.entries()
+    known = fields.entries(neighbours)
     names = [check.one_of("each of --methods", name, known) for name in split(methods)]
     problems = {"landmine": partial(fields.problem, rounds=rounds)}
     contenders = [(known[name], seeds) for name in names]
-    run_and_show("1 − AUC", problems, contenders, workers, plot, as_json)
+    run_and_show("1 − AUC", problems, contenders, neighbours, workers, plot, as_json)
 
 
 @app.command()
@@ -95,6 +102,7 @@ def tables(
         ),
     ] = None,
     rounds: Rounds = 25,
+    neighbours: Neighbours = "replace",
     workers: Workers = 1,
     plot: Plot = None,
     as_json: output.AsJson = False,
@@ -113,9 +121,9 @@ def tables(
     }
     contenders = [
         (each, min(seeds, peer_seeds) if each.label in PEERS else seeds)
-        for each in lineup(split(methods), numbers("--epsilon", epsilons))
+        for each in lineup(split(methods), numbers("--epsilon", epsilons), neighbours)
     ]
-    run_and_show("regret", problems, contenders, workers, plot, as_json)
+    run_and_show("regret", problems, contenders, neighbours, workers, plot, as_json)
 
 
 @app.command()
@@ -138,6 +146,7 @@ def stopping(
     misleading: Annotated[
         bool, typer.Option(help="Mix another task's curves into the early steps.")
     ] = False,
+    neighbours: Neighbours = "replace",
     workers: Workers = 1,
     plot: Plot = None,
     as_json: output.AsJson = False,
@@ -146,14 +155,16 @@ def stopping(
     from fedbotorch.bench.lineup import stopping_lineup
     from fedbotorch.bench.problems.tables import Table
 
-    entries = stopping_lineup(split(methods), numbers("--epsilon", epsilons))
+    entries = stopping_lineup(
+        split(methods), numbers("--epsilon", epsilons), neighbours
+    )
     problems = {}
     for path in files:
         table = Table.load(path, curves=True, conditions=conditions)
         table = table.misleading() if misleading else table
         problems[path.stem] = partial(table.problem, trials=trials, sites=sites)
     contenders = [(entry, seeds) for entry in entries]
-    run_and_show("regret", problems, contenders, workers, plot, as_json)
+    run_and_show("regret", problems, contenders, neighbours, workers, plot, as_json)
 
 
 @app.command()
@@ -161,6 +172,7 @@ def synthetic(
     sites: Annotated[int, typer.Option(min=2, help="Copies of the function.")] = 200,
     seeds: Seeds = 5,
     rounds: Rounds = 40,
+    neighbours: Neighbours = "replace",
     workers: Workers = 1,
     plot: Plot = None,
     as_json: output.AsJson = False,
@@ -169,9 +181,11 @@ def synthetic(
     from fedbotorch.bench.problems.synthetic import BASE, entries, problem
 
     problems = {"synthetic": partial(problem, sites=sites, rounds=rounds)}
-    contenders = [(entry, seeds) for entry in entries(sites)]
+    contenders = [(entry, seeds) for entry in entries(sites, neighbours)]
     base = [entry.label for entry, _ in contenders].index(BASE)
-    run_and_show("regret", problems, contenders, workers, plot, as_json, base)
+    run_and_show(
+        "regret", problems, contenders, neighbours, workers, plot, as_json, base
+    )
 
 
 @app.command("activity", help="Each subject of har.npz tunes a logistic regression.")
@@ -183,6 +197,7 @@ def people(
     epsilons: Epsilons = "1,3,10",
     seeds: Seeds = 5,
     rounds: Rounds = 15,
+    neighbours: Neighbours = "replace",
     workers: Workers = 1,
     plot: Plot = None,
     as_json: output.AsJson = False,
@@ -194,9 +209,11 @@ def people(
     name = str(context.info_name)
     task = getattr(people, name)(data)
     problems = {name: partial(task.problem, trials=UNSCORED + rounds)}
-    entries = lineup(split(methods), numbers("--epsilon", epsilons))
+    entries = lineup(split(methods), numbers("--epsilon", epsilons), neighbours)
     contenders = [(entry, seeds) for entry in entries]
-    run_and_show("validation log-loss", problems, contenders, workers, plot, as_json)
+    run_and_show(
+        "validation log-loss", problems, contenders, neighbours, workers, plot, as_json
+    )
 
 
 @app.command()
@@ -211,23 +228,28 @@ def campaign(
         int, typer.Option(min=2, max=200, help="The budget, in trainings of 27 epochs.")
     ] = 16,
     seeds: Seeds = 8,
+    neighbours: Neighbours = "replace",
     workers: Workers = 1,
     plot: Plot = None,
     as_json: output.AsJson = False,
 ) -> None:
     """Tune a torch network at 12 sites, beside Optuna and BoTorch at equal epochs."""
-    from fedbotorch.bench.campaign import TUNERS, compare
+    from fedbotorch.bench.campaign import compare, tuners
     from fedbotorch.bench.problems.campaign import EPOCHS, load
 
-    names = [check.one_of("each of --methods", name, TUNERS) for name in split(methods)]
+    privacy = Privacy(epsilon=EPSILON, delta=DELTA, neighbours=neighbours)
+    known = tuners(privacy)
+    names = [check.one_of("each of --methods", name, known) for name in split(methods)]
     if "optuna" in names:
         check.extra("optuna", "optuna", "The method optuna")
     check_plot(plot)
     subjects = load(data)
     with output.progress_bars() as add_bar:
-        results = compare(subjects, names, trials, seeds, workers, add_bar("runs"))
-    print_campaign(results, EPOCHS, as_json)
+        results = compare(
+            subjects, names, privacy, trials, seeds, workers, add_bar("runs")
+        )
+    print_campaign(results, EPOCHS, privacy, as_json)
     if plot:
         from fedbotorch.bench.figures import save_campaign
 
-        save_campaign(plot, results, EPOCHS)
+        save_campaign(plot, results, EPOCHS, privacy)

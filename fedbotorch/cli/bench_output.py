@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import typer
+
 from fedbotorch.cli import output
 from fedbotorch.cli.options import check_plot
-from fedbotorch.privacy.guarantee import upper_bound
+from fedbotorch.privacy.guarantee import Privacy, upper_bound
 
 if TYPE_CHECKING:
     from fedbotorch.bench.comparison import Contender, Curves, Problem
@@ -16,13 +18,14 @@ def run_and_show(
     metric: str,
     problems: Mapping[str, Callable[[int], "Problem"]],
     contenders: Sequence[tuple["Contender", int]],
+    neighbours: str,
     workers: int,
     plot: Path | None,
     as_json: bool,
     sweeps_around: int | None = None,
 ) -> None:
     """Compare the contenders with the first one, or with number `sweeps_around`."""
-    from fedbotorch.bench.comparison import compare
+    from fedbotorch.bench.comparison import MEANINGS, compare
 
     # Bad input is refused before the long runs begin.
     check_plot(plot)
@@ -34,25 +37,31 @@ def run_and_show(
             for name, problem in problems.items()
         }
     if as_json:
-        print_json(metric, results, sweeps_around or 0)
+        print_json(metric, results, sweeps_around or 0, neighbours)
     else:
         for name, curves in results.items():
             _print_curves(f"{name}, {metric}", curves, curves[sweeps_around or 0])
+        typer.echo(f"Each ε is {MEANINGS[neighbours]}.")
     if plot:
         from fedbotorch.bench import figures
 
         save = figures.save if sweeps_around is None else figures.save_sweeps
-        save(plot, metric, results)
+        save(plot, metric, results, neighbours)
 
 
 def print_json(
-    metric: str, results: Mapping[str, Sequence["Curves"]], baseline: int = 0
+    metric: str,
+    results: Mapping[str, Sequence["Curves"]],
+    baseline: int = 0,
+    neighbours: str = "replace",
 ) -> None:
     problems = {
         name: [_as_data(each, curves[baseline]) for each in curves]
         for name, curves in results.items()
     }
-    output.print_data({"metric": metric, "problems": problems})
+    output.print_data(
+        {"metric": metric, "neighbours": neighbours, "problems": problems}
+    )
 
 
 def _as_data(curves: "Curves", baseline: "Curves") -> dict[str, Any]:
@@ -93,8 +102,11 @@ def _print_curves(title: str, curves: Sequence["Curves"], base: "Curves") -> Non
         output.print_table(f"{title}, on the same seeds", header, changes)
 
 
-def print_campaign(results: Mapping[str, Any], epochs: int, as_json: bool) -> None:
+def print_campaign(
+    results: Mapping[str, Any], epochs: int, privacy: Privacy, as_json: bool
+) -> None:
     """Print what `bench.campaign.compare` returned."""
+    from fedbotorch.bench.comparison import MEANINGS
     from fedbotorch.estimate import Estimate
 
     if as_json:
@@ -102,7 +114,8 @@ def print_campaign(results: Mapping[str, Any], epochs: int, as_json: bool) -> No
             name: {"valid": valid.tolist(), "test": test.tolist()}
             for name, (valid, test) in results.items()
         }
-        output.print_data({"epochs": epochs, "methods": methods})
+        terms = {"epsilon": privacy.epsilon, "neighbours": privacy.neighbours}
+        output.print_data({"epochs": epochs, **terms, "methods": methods})
         return
     _, seeds, trials = next(iter(results.values())).shape
     half = trials // 2
@@ -118,3 +131,6 @@ def print_campaign(results: Mapping[str, Any], epochs: int, as_json: bool) -> No
             table.append([name, *map(Estimate.of, cells)])
         title = f"Brier score on {rows}: mean{output.spread(seeds, 'seed')}"
         output.print_table(title, header, table)
+    if "federated" in results:
+        meaning = MEANINGS[privacy.neighbours]
+        typer.echo(f"The federation has ε = {privacy.epsilon:g} {meaning}.")

@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from fedbotorch.bench.campaign import TUNERS
+import fedbotorch as fb
+from fedbotorch.bench.campaign import tuners
 from fedbotorch.bench.problems.campaign import DEFAULT, EPOCHS, Trainer, load
 from tests.cli.commands import cli, data, in_an_empty_folder  # noqa: F401
+
+TUNERS = tuners(fb.Privacy(epsilon=3, delta=1e-5))
 
 
 @pytest.fixture
@@ -49,3 +52,17 @@ def test_the_command_prints_and_draws_what_it_measured(people, tmp_path):
     printed = cli(f"{line} --plot losses.png").stdout
     assert all(f"{np.mean(found[rows], 0)[-1]:.4f} ±" in printed for rows in found)
     assert (tmp_path / "losses.png").stat().st_size > 10_000
+
+
+def test_the_federation_says_what_its_epsilon_is_for(people, monkeypatch):
+    noises, simulate = [], fb.simulate
+
+    def watched(federation, *others, **options):
+        noises.append(federation.noise_multiplier)
+        return simulate(federation, *others, **options)
+
+    monkeypatch.setattr(fb, "simulate", watched)
+    line = "bench campaign --data people.npz --methods federated --trials 4 --seeds 1"
+    assert "ε = 3 for replacing a site's data" in cli(line).stdout
+    assert data(f"{line} --neighbours zero")["neighbours"] == "zero"
+    assert noises[0] == 2 * noises[1] > 0

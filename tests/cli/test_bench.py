@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,9 +82,12 @@ def test_bench_landmine(command, files):
     line = "bench landmine --data fields.mat --seeds 2 --rounds 3"
     rows = results(command(f"{line} --json"))["landmine"]
     assert [row["method"] for row in rows] == ["alone-ts", "fts", "fts-de", "dp-fts-de"]
-    assert rows[3]["epsilon"] == fb.privacy.epsilon(
-        1, 0.35, 3, 2**-1.1, accountant="moments"
-    )
+    papers = results(command(f"{line} --neighbours zero --json"))["landmine"]
+    # The paper fixes the noise, so only the cost that is stated differs.
+    assert papers[3]["by_seed"] == rows[3]["by_seed"]
+    assert [rows[3]["epsilon"], papers[3]["epsilon"]] == [
+        fb.privacy.epsilon(z, 0.35, 3, 2**-1.1, accountant="moments") for z in (0.5, 1)
+    ]
     assert all(np.shape(row["by_seed"]) == (2, 4) for row in rows)
     printed = command(line)[1]
     assert f"{rows[0]['mean'][3]:.4f} ±" in printed
@@ -117,6 +121,25 @@ def test_bench_tables_runs_each_budget_and_plots(command, files, tmp_path):
         error = sem(own - base) / base.mean()
         assert row["change_standard_error"] == pytest.approx(error)
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_epsilon_is_for_replaced_data_unless_asked_and_says_so(command, files):
+    line = "bench tables tables/first.npz --methods shared-gp --seeds 4 --rounds 4"
+    assert "ε is for replacing a site's data" in command(line)[1]
+    zero = f"{line} --neighbours zero"
+    assert "ε is only for zeroing" in command(f"{zero} --plot a.svg")[1]
+    assert "ε is only for zeroing" in Path("a.svg").read_text(encoding="utf-8")
+    half = fb.privacy.noise_multiplier(3, 1.0, 3, 1e-5, accountant="exact") / 2
+    same_noise = fb.privacy.epsilon(half, 1.0, 3, 1e-5, accountant="exact")
+    default, weaker, same = (
+        json.loads(command(f"{each} --json")[1])
+        for each in (line, zero, f"{line} --epsilon {same_noise}")
+    )
+    assert (default["neighbours"], weaker["neighbours"]) == ("replace", "zero")
+    default, weaker, same = (
+        each["problems"]["first"][0]["by_seed"] for each in (default, weaker, same)
+    )
+    assert default != weaker == same
 
 
 @pytest.mark.parametrize(

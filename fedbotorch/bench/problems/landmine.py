@@ -45,10 +45,16 @@ class Landmine:
             trials=INITIAL + rounds,
         )
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self, neighbours: str) -> dict[str, Entry]:
         """Return the paper's methods at its settings, some baselines and a control."""
         delta = len(self.splits) ** -1.1
-        privacy = Privacy(noise_multiplier=1.0, delta=delta, accountant="moments")
+        privacy = Privacy(
+            noise_multiplier=1.0,
+            delta=delta,
+            accountant="moments",
+            neighbours=neighbours,
+        )
+        budget = Privacy(epsilon=3, delta=1e-5, neighbours=neighbours)
         fts_de = FederatedTS(regions=4, features=100, sample_rate=0.35, clip_norm=22.0)
         # With one region, this S clips each update to the same norm.
         fts = replace(fts_de, regions=1, clip_norm=11.0)
@@ -61,8 +67,8 @@ class Landmine:
             Entry("dp-fts", fts, privacy),
             Entry("dp-fts-de", fts_de, privacy),
             Entry("dp-fts-de-noise", fts_de, privacy, noise_only=True),
-            Entry("shared-prior", "shared-prior", Privacy(epsilon=3, delta=1e-5)),
-            Entry("shared-gp", "shared-gp", Privacy(epsilon=3, delta=1e-5)),
+            Entry("shared-prior", "shared-prior", budget),
+            Entry("shared-gp", "shared-gp", budget),
         ]
         return {entry.label: entry for entry in entries}
 

@@ -1,6 +1,7 @@
 """The DP-FTS-DE paper's synthetic experiment: perturbed copies of one GP sample."""
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -37,19 +38,20 @@ def problem(seed: int, *, sites: int, rounds: int) -> Problem:
     return table.problem(seed, initial=_INITIAL, trials=_INITIAL + rounds)
 
 
-def entries(sites: int) -> list[Entry]:
+def entries(sites: int, neighbours: str) -> list[Entry]:
     """Return DP-FTS-DE with P, S, q and z varied in turn, and the other methods.
 
     All use the paper's δ and accountant, so that their ε compare.
     """
-    terms = {"delta": sites**-1.1, "accountant": "moments"}
+    budget = partial(
+        Privacy, delta=sites**-1.1, accountant="moments", neighbours=neighbours
+    )
     base = FederatedTS(
         regions=2, features=50, lengthscale=_LENGTHSCALE, sample_rate=0.25, clip_norm=11
     )
 
     def private(change: str, method: FederatedTS, noise: float = 1.0) -> Entry:
-        privacy = Privacy(noise_multiplier=noise, **terms)
-        return Entry(BASE + change, method, privacy)
+        return Entry(BASE + change, method, budget(noise_multiplier=noise))
 
     return [
         Entry("alone", "alone"),
@@ -61,7 +63,7 @@ def entries(sites: int) -> list[Entry]:
         *(private(f" q={q}", replace(base, sample_rate=q)) for q in (0.15, 0.5)),
         *(private(f" z={z}", base, z) for z in (1.5, 3)),
         *(
-            Entry(name, name, Privacy(epsilon=epsilon, **terms))
+            Entry(name, name, budget(epsilon=epsilon))
             for name in ("shared-prior", "shared-gp")
             for epsilon in (1, 3, 10)
         ),
