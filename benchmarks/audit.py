@@ -10,6 +10,7 @@ can fail. The noise is the operating system's, so the figures vary from run to r
 """
 
 import argparse
+import atexit
 import math
 import secrets
 import sys
@@ -36,6 +37,7 @@ FTS_SCHEDULE = (5, 6, 7)
 SITES = ["target", "b", "c"]
 # It has the stores of the honest holders, each of which keeps one for its key.
 FOLDER = tempfile.TemporaryDirectory()
+atexit.register(FOLDER.cleanup)
 KEYS = {name: fb.secure.Key.generate() for name in [*SITES, "traitor", *"wxyz"]}
 SECURE = fb.secure.SecureSum(
     sites={name: KEYS[name].public for name in SITES},
@@ -223,7 +225,9 @@ def audit(method: str, case: Case, runs: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=[*METHODS])
-    parser.add_argument("--runs", type=int, default=2000, help="for each side")
+    parser.add_argument(
+        "--runs", type=int, default=2000, help="for each side; FTS needs about 2,000"
+    )
     options = parser.parse_args()
     torch.set_num_threads(1)
     failed = False

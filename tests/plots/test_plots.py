@@ -233,7 +233,7 @@ def test_a_benchmarks_picture_shows_its_curves(monkeypatch, tmp_path):
     )
     losses = torch.rand(12, 3, 4, generator=torch.Generator().manual_seed(0)).double()
     curves = [Curves(f"method {n}", n + 1.0, each) for n, each in enumerate(losses)]
-    figures.save(tmp_path / "out.png", "loss", {"problem": curves})
+    figures.save(tmp_path / "out.png", "loss", {"problem": curves}, "replace")
     left, right = saved[0].axes
     for each, line, point in zip(curves, left.lines, right.lines, strict=True):
         assert line.get_ydata() == pytest.approx([mean for mean, _ in each.by_round])

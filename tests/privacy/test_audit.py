@@ -40,7 +40,7 @@ def test_the_attack_passes_the_claim_only_with_the_noise_for_zeroing(
     monkeypatch.setattr(discrete, "noise", seeded)
     cases = script["cases"](method)
     default, zero = (
-        script["audit"](method, cases[label], runs=120)
+        script["audit"](method, cases[label], runs=300)
         for label in ("one label changed", 'neighbours="zero"')
     )
     assert default < 3 < zero
