@@ -27,7 +27,7 @@ def write_csv(
     with exporting(check.path("path", path)) as file:
         # An exception's text can hold a file name that is not Unicode.
         writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
-        writer.writerow(map(_escaped, header))
+        writer.writerow(_escaped(printable(name)) for name in header)
         writer.writerows(map(_escaped, row) for row in rows)
 
 
@@ -72,7 +72,9 @@ def _escaped(value: Any) -> Any:
     """Keep a terminal from obeying a text, and a spreadsheet from running it."""
     if not isinstance(value, str):
         return value
-    return f"'{text}" if _FORMULA.match(text := printable(value)) else text
+    # A quoted cell can hold tabs and lines, as an exception's text often does.
+    text = re.sub(r"[^\t\r\n]+", lambda part: printable(part[0]), value)
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def unprotected(text: str) -> str:

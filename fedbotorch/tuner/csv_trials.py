@@ -133,7 +133,9 @@ def _option(row: Row, name: str, choice: Choice) -> Option:
         if option is None:
             return folded(text) in _MISSING
         if isinstance(option, bool | str):
-            return folded(plain) in map(folded, (str(option), printable(str(option))))
+            return folded(printable(plain)) == folded(printable(str(option))) or (
+                folded(plain) == folded(str(option))
+            )
         return option == number
 
     matches = [option for option in choice.options if str(option) == text]

@@ -1,3 +1,4 @@
+import hashlib
 import json
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def test_a_round_through_files(agreed):
         > 0
     )
     page = Report("a.db")
-    assert Path("a.json").read_text().strip() in page.text
+    assert hashlib.sha256(Path("a.json").read_bytes()).hexdigest() in page.text
     assert '"vector"' not in page.text
     Path("a.key").unlink()
     assert (

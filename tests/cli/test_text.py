@@ -50,12 +50,12 @@ def test_a_metrics_name_stays_on_its_line_in_errors_notes_and_exports():
         tuner.add_csv("bad.csv")
     result = fb.simulate(terms, lambda site, params: scores)
     result.to_csv("out.csv")
-    for text in (*texts, str(error.value), Path("out.csv").read_text("utf-8")):
+    header, rows = Path("out.csv").read_text("utf-8").split("\n", 1)
+    for text in (*texts, str(error.value), header):
         assert "x\\nε spent 0" in text
         assert is_clean(text)
-    Path("out.csv").write_text(
-        "".join(Path("out.csv").read_text().splitlines(True)[:7])
-    )
+    assert "\x1b" not in rows
+    Path("out.csv").write_text(f"{header}\n{rows[: rows.index('b,0,')]}", "utf-8")
     read = fb.Tuner(terms, "a").add_csv("out.csv")
     assert {(*t.params.values(), t.metrics[HOSTILE]) for t in read} == {
         (HOSTILE, 2.0),

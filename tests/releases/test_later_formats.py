@@ -39,7 +39,8 @@ def test_a_secure_campaign_opens_whole_and_can_finish(tmp_path):
         Holder(federation, n, k, storage=folder / f"holder-{n}.db")
         for n, k in keys.items()
     ]
-    assert (tuner.update(0), server.close_round(0)["bank"]) == (envelope, request)
+    # Round 0 is released, so its envelopes have been erased.
+    assert (tuner.update(0), server.close_round(0)) == (envelope, {})
     assert holders[1].answer(request) == answer
     assert tuner.broadcasts == server.broadcasts == [federation.checked(broadcast)]
     with pytest.raises(fb.FedBoTorchError, match="only once"):

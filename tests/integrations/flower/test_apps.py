@@ -268,7 +268,10 @@ def test_a_round_with_no_update_is_released_only_when_asked_for(connect):
     assert len(network.server.broadcasts) == 2
 
 
-def test_every_party_states_the_total_of_its_campaigns(connect, tmp_path, caplog):
+def test_every_party_states_the_total_of_its_campaigns(
+    connect, training, tmp_path, caplog
+):
+    vars(training).update(dict.fromkeys(SITES, lambda params: params["x"]))
     network = connect(trials=1, schedule=(1,))
     network.run(insecure_seed="")
     for path in tmp_path.glob("*/s*.db"):
