@@ -133,9 +133,8 @@ def _option(row: Row, name: str, choice: Choice) -> Option:
         if option is None:
             return folded(text) in _MISSING
         if isinstance(option, bool | str):
-            return folded(printable(plain)) == folded(printable(str(option))) or (
-                folded(plain) == folded(str(option))
-            )
+            forms = str, printable
+            return any(folded(f(plain)) == folded(f(str(option))) for f in forms)
         return option == number
 
     matches = [option for option in choice.options if str(option) == text]
