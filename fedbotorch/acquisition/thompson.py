@@ -1,5 +1,6 @@
 """Thompson sampling from a site's own model, and from a broadcast."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -11,9 +12,14 @@ from fedbotorch import checks as check
 from fedbotorch.acquisition.regions import Regions
 from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError
-from fedbotorch.keyed import Draws
+from fedbotorch.keyed import Draws, Key
 from fedbotorch.models.base import FactoredModel, Surface, seed_or_global
 from fedbotorch.models.features import RandomFeatures
+
+# Pending points keep this distance in one column, and √d times it in d.
+PENDING_RADIUS = 0.025
+# What repeating a pending point costs, in the largest values that a broadcast can give.
+_REPEAT_COST = 100.0
 
 
 @on_cpu
@@ -26,6 +32,8 @@ class ThompsonSampling(AcquisitionFunction):
     Args:
         model: A model from `fedbotorch.models`.
         seed: Keys the draws. Without it they follow torch's global generator.
+        X_pending: Points that are being tried, `p x d`. Each set of them has its own
+            draws, so a batch can be chosen one point at a time.
 
     Examples:
         >>> X = torch.linspace(0, 1, 9, dtype=torch.float64)[:, None]
@@ -35,7 +43,13 @@ class ThompsonSampling(AcquisitionFunction):
         [0.5]
     """
 
-    def __init__(self, model: FactoredModel, *, seed: int | None = None) -> None:
+    def __init__(
+        self,
+        model: FactoredModel,
+        *,
+        seed: int | None = None,
+        X_pending: Tensor | None = None,
+    ) -> None:
         if not isinstance(model, FactoredModel):
             raise ArgumentError(
                 f"model must come from fedbotorch.models, got {type(model).__name__}. "
@@ -43,21 +57,25 @@ class ThompsonSampling(AcquisitionFunction):
             )
         super().__init__(model)
         self.seed = seed_or_global(seed)
-        self._paths: list[Surface] = []
+        self._paths: dict[Key, Surface] = {}
+        self.set_X_pending(X_pending)
 
     @t_batch_mode_transform(assert_output_shape=False)
     def forward(self, X: Tensor) -> Tensor:
         """Map `batch x q x d` to `batch`, which broadcasts with the model's batch."""
         self.model.check_points(X)
-        members = range(self.model.batch_shape.numel())
-        with torch.no_grad():
-            for slot in range(len(self._paths), X.shape[-2]):
-                draws = Draws((self.seed, "thompson", slot), members)
-                self._paths.append(self.model.sample_path(draws))
-        pairs = zip(
-            self._paths, self.model.transform_inputs(X).split(1, -2), strict=False
-        )
-        return torch.cat([path(point) for path, point in pairs], -1).sum(-1)
+        points = enumerate(self.model.transform_inputs(X).split(1, -2))
+        return torch.cat([self._path(slot)(each) for slot, each in points], -1).sum(-1)
+
+    @torch.no_grad()
+    def _path(self, slot: int) -> Surface:
+        # Their number would not do: `optimize_acqf_cyclic` always has q − 1 pending.
+        pending = [] if self.X_pending is None else self.X_pending.flatten().tolist()
+        key = (self.seed, "thompson", slot, *map(repr, pending))
+        if key not in self._paths:
+            members = range(self.model.batch_shape.numel())
+            self._paths[key] = self.model.sample_path(Draws(key, members))
+        return self._paths[key]
 
 
 @on_cpu
@@ -69,6 +87,8 @@ class FederatedThompsonSampling(AcquisitionFunction):
         vectors: A broadcast's vectors, `P x M`.
         columns: The columns that the P boxes cut; by default all. A federation cuts
             those of its `Float` and `Int` parameters, if it has any.
+        X_pending: Points that are being tried, `p x d`. A broadcast is one draw, so
+            the value falls steeply near them, and a batch holds different points.
 
     Examples:
         >>> X = torch.linspace(0, 1, 9, dtype=torch.float64)[:, None]
@@ -87,6 +107,7 @@ class FederatedThompsonSampling(AcquisitionFunction):
         vectors: Tensor,
         *,
         columns: Sequence[int] | None = None,
+        X_pending: Tensor | None = None,
     ) -> None:
         super().__init__(model=None)
         self.features = check.instance("features", features, RandomFeatures)
@@ -100,11 +121,19 @@ class FederatedThompsonSampling(AcquisitionFunction):
             ordered[column] = True
         self._regions = Regions(len(vectors), ordered)
         self.register_buffer("vectors", vectors)
+        self.set_X_pending(X_pending)
 
     @t_batch_mode_transform(expected_q=1, assert_output_shape=False)
     def forward(self, X: Tensor) -> Tensor:
         """Map `batch x 1 x d` to `batch`."""
-        return self.surface(X)[..., 0]
+        values = self.surface(X)[..., 0]
+        if self.X_pending is None:
+            return values
+        radius = PENDING_RADIUS * math.sqrt(X.shape[-1])
+        # The square keeps the slope continuous, which L-BFGS needs.
+        overlap = (1 - (X - self.X_pending.to(X)).norm(dim=-1) / radius).relu().square()
+        height = self.vectors.norm(dim=-1).max().item() or 1.0
+        return values - _REPEAT_COST * height * overlap.sum(-1)
 
     def surface(self, X: Tensor) -> Tensor:
         """Map `... x d` to `...`."""

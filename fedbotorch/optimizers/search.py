@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fedbotorch.acquisition.search import maximize
+from fedbotorch.acquisition.thompson import PENDING_RADIUS
 from fedbotorch.models.base import Surface
 from fedbotorch.optimizers.batch import SiteBatch
 from fedbotorch.optimizers.outputs import OutputModels
@@ -18,9 +19,8 @@ _PENALTY = 1e3
 # A point is avoided where its chance of success is this far below the site's overall
 # rate, and below the ceiling. So failures at random rule out no region.
 _SUCCESS_MARGIN, _SUCCESS_CEILING = 0.1, 0.5
-# Pending points keep this distance in one column, and √d times it in d. A sure model's
-# log improvement falls steeply, so this penalty is larger than any other.
-_PENDING_RADIUS, _PENDING_PENALTY = 0.025, 1e6
+# A sure model's log improvement falls steeply, so this is larger than any other.
+_PENDING_PENALTY = 1e6
 
 
 @torch.no_grad()
@@ -71,7 +71,7 @@ def _apart_from(pending: Tensor, surface: Surface) -> Surface:
 
     Once a model is sure, a pending point changes it too little to move the next one.
     """
-    radius = _PENDING_RADIUS * math.sqrt(pending.shape[-1])
+    radius = PENDING_RADIUS * math.sqrt(pending.shape[-1])
 
     def spread(X: Tensor) -> Tensor:
         nearest = distances(X.expand(len(pending), -1, -1), pending).amin(-1)

@@ -1,7 +1,9 @@
+from functools import partial
+
 import pytest
 import torch
 from botorch.models import SingleTaskGP
-from botorch.optim import optimize_acqf
+from botorch.optim import optimize_acqf, optimize_acqf_cyclic, optimize_acqf_discrete
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,6 +17,7 @@ from tests.helpers import MIXED, SQUARE, sample_data
 
 FEATURES = RandomFeatures(2, count=40, lengthscale=0.3)
 GRID = torch.cartesian_prod(*[torch.linspace(0, 1, 101, dtype=torch.float64)] * 2)
+SEARCH = {"bounds": SQUARE.bounds, "num_restarts": 4, "raw_samples": 128}
 MODELS = [
     lambda X, Y: BayesianLinearModel(X, Y, FEATURES),
     lambda X, Y: SharedPriorGP(X, Y, lambda X: X[..., 0]),
@@ -61,6 +64,44 @@ def test_the_federated_draw_uses_the_vector_of_each_points_box(dtype):
         acquisition, SQUARE.bounds.to(dtype), q=1, num_restarts=8, raw_samples=256
     )
     assert abs(value - expected.max()) < 0.05
+
+
+def own_draws(**options):
+    X, Y = sample_data(4)
+    return ThompsonSampling(BayesianLinearModel(X, 0 * Y, FEATURES), seed=0, **options)
+
+
+def broadcast_draw(**options):
+    return FederatedThompsonSampling(FEATURES, keyed.normal((0,), 1, 40), **options)
+
+
+@pytest.mark.filterwarnings("ignore:If using a 2-dim")
+@pytest.mark.parametrize("make", [own_draws, broadcast_draw])
+@pytest.mark.parametrize(
+    "optimize",
+    [
+        partial(optimize_acqf, sequential=True, **SEARCH),
+        partial(optimize_acqf_cyclic, cyclic_options={"maxiter": 2}, **SEARCH),
+        partial(optimize_acqf_discrete, choices=GRID[::7], unique=False),
+    ],
+)
+def test_a_batch_chosen_point_by_point_holds_different_points(make, optimize):
+    torch.manual_seed(0)
+    acquisition = make()
+    X, _ = optimize(acquisition, q=3)
+    assert X.shape == (3, 2)
+    assert torch.pdist(X).min() > 0.02
+    assert acquisition.X_pending is None
+
+
+@pytest.mark.parametrize("make", [own_draws, broadcast_draw])
+def test_a_pending_point_moves_the_maximum_until_it_is_cleared(make):
+    values = make()(GRID[:, None])
+    top = GRID[values.argmax(), None]
+    acquisition = make(X_pending=top)
+    assert (GRID[acquisition(GRID[:, None]).argmax()] - top).norm() > 0.02
+    acquisition.set_X_pending(None)
+    assert torch.equal(acquisition(GRID[:, None]), values)
 
 
 @given(st.integers(1, 60), st.lists(st.booleans(), min_size=1, max_size=5))
