@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import torch
@@ -95,12 +96,15 @@ def fitted(
     # With stopped trials or several outputs, a new trial changes the earlier targets.
     is_settled = sites.noise_var is None and sites.objectives is None
     stamp = (count, version, None if is_settled else sites.finished)
-    stale = torch.tensor([cache.get(key, [None])[0] != stamp for cache in sites.caches])
+    # A new trial may also show that an earlier one diverged, or that it did not.
+    stamps = [(stamp, failed) for failed in sites.Y[:, :count].isnan().tolist()]
+    pairs = list(zip(sites.caches, stamps, strict=True))
+    stale = torch.tensor([cache.get(key, [None])[0] != own for cache, own in pairs])
     if stale.any():
-        refitting = sites.select(stale)
-        fit = model(refitting, count, None)
-        for cache, logs in zip(refitting.caches, fit.hyperparameters, strict=True):
-            cache[key] = (stamp, logs)
+        fit = model(sites.select(stale), count, None)
+        refitted = compress(pairs, stale.tolist())
+        for (cache, own), logs in zip(refitted, fit.hyperparameters, strict=True):
+            cache[key] = (own, logs)
         if count == sites.finished and stale.all():
             return fit
     logs = torch.stack([cache[key][1] for cache in sites.caches])
