@@ -18,6 +18,7 @@ from fedbotorch.models.means import BlendedPrior
 from fedbotorch.models.merit import merit
 from fedbotorch.optimizers import Optimizer, SiteBatch
 from fedbotorch.optimizers.design import random_point
+from fedbotorch.optimizers.divergence import with_divergences_failed
 from fedbotorch.schedulers import Scheduler, SuccessiveHalving
 from fedbotorch.sharing import Method
 from fedbotorch.site import diagnostics
@@ -158,6 +159,8 @@ class SiteEngine:
 
     def _with_prior(self, sites: SiteBatch, broadcasts: Broadcasts) -> SiteBatch:
         """Give the sites the broadcasts' prior, blended with any earlier campaign's."""
+        # Updates do not pass here, since what a message means is fixed.
+        sites = with_divergences_failed(sites)
         method, rounds = self.federation.method, tuple(sorted(broadcasts))
         if not rounds or not method.defines("prior"):
             return sites
