@@ -34,11 +34,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", type=Path)
     parser.add_argument("--seeds", type=int, default=32)
+    parser.add_argument("--neighbours", default="replace")
     options = parser.parse_args()
     torch.set_num_threads(1)
     data = np.load(options.table)
     table, mirrored = Table(data["X"], data["Y"]), Table(1 - data["X"], data["Y"])
-    private = Entry("", "shared-gp", fb.Privacy(epsilon=3, delta=1e-5))
+    privacy = fb.Privacy(epsilon=3, delta=1e-5, neighbours=options.neighbours)
+    private = Entry("", "shared-gp", privacy)
     alone, listening = [], []
     for seed in range(options.seeds):
         # All three broadcasts are out by the eleventh trial.

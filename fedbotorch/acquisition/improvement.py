@@ -1,6 +1,7 @@
 """Expected improvement on a model's fast marginals."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -14,6 +15,13 @@ from fedbotorch.space.encoded import EncodedSpace, graded_columns
 _CORNER_COST, _FREE_COLUMNS = 0.4, 2
 # The gain in log improvement for each standard deviation of a guiding prior.
 PRIOR_BONUS = 1.5
+# Under the shared GP that gain starts higher, and falls as 1/n after this many trials.
+_EARLY_BONUS, _EARLY_TRIALS = 2.5, 3
+# No point gains less than the site's best trial, up to the first height of the prior.
+# Above the second it gains no more, since noise puts the highest peaks in corners.
+_HIGHEST_FLOOR, _CEILING = 0.5, 1.5
+# That noise also calls for a further loss, once half of the columns are at a bound.
+_FAR_CORNER_COST = 0.8
 
 
 def expected_improvement(
@@ -29,20 +37,34 @@ def expected_improvement(
 
 
 def guided_improvement(
-    model: GuidedGP, incumbent_mask: Tensor | None = None
+    model: GuidedGP, domain: EncodedSpace, incumbent_mask: Tensor | None = None
 ) -> Surface:
     """Return `expected_improvement` plus a bonus where the model's prior is high.
 
     That weighs the improvement by a belief about the optimum, as πBO does (Hvarfner
-    et al., 2022).
+    et al., 2022). Corners are discounted as in `away_from_corners`, and far ones more.
     """
-    marginals, best = model.marginals_and_guide(), _incumbent(model, incumbent_mask)
+    marginals, best = model.marginals_and_prior(), _incumbent(model, incumbent_mask)
+    bonus = _fading_bonus(model)
 
     def surface(X: Tensor) -> Tensor:
-        mean, std, guide = marginals(X)
-        return log_improvement(mean, std, best).add(guide, alpha=PRIOR_BONUS)
+        mean, std, heights = marginals(X)
+        return log_improvement(mean, std, best) + bonus(heights)
 
-    return surface
+    return away_from_corners(surface, domain, _FAR_CORNER_COST)
+
+
+def _fading_bonus(model: GuidedGP) -> Callable[[Tensor], Tensor]:
+    """Return a map from the prior's heights to the bonus, both `b x c`.
+
+    The fading and the floor free a site whose optimum lies where the prior is low.
+    """
+    weight = model.guidance() * min(1, _EARLY_TRIALS / model.train_X.shape[-2])
+    floor, gain = torch.zeros_like(weight), _EARLY_BONUS * weight
+    if model.prior is not None:
+        leader = model.train_X.take_along_dim(model.train_Y.argmax(-2, True), -2)
+        floor = model.prior(leader).clamp_max(_HIGHEST_FLOOR)
+    return lambda heights: gain * heights.maximum(floor).clamp_max(_CEILING)
 
 
 def _incumbent(model: SharedPriorGP, incumbent_mask: Tensor | None) -> Tensor:
@@ -53,9 +75,12 @@ def _incumbent(model: SharedPriorGP, incumbent_mask: Tensor | None) -> Tensor:
 
 
 def guided(improvement: Surface, model: SharedPriorGP) -> Surface:
-    """Add the bonus of `guided_improvement` to any log improvement."""
+    """Add a bonus where the model's prior is high to any log improvement."""
     if (prior := model.prior) is None:
         return improvement
+    if isinstance(model, GuidedGP):
+        _, bonus = _fading_bonus(model)
+        return lambda X: improvement(X) + bonus(prior(X))
     weight = PRIOR_BONUS * model.guidance()
     return lambda X: improvement(X) + weight * prior(X)
 
@@ -64,19 +89,26 @@ def log_improvement(mean: Tensor, std: Tensor, best: Tensor) -> Tensor:
     return std.log() + log_unit_improvement((mean - best) / std)
 
 
-def away_from_corners(improvement: Surface, domain: EncodedSpace) -> Surface:
+def away_from_corners(
+    improvement: Surface, domain: EncodedSpace, far_cost: float = 0.0
+) -> Surface:
     """Discount the log improvement where many parameters lie near their bounds.
 
     A GP is least sure there, but ranges are chosen to hold the optimum. The discount
     is bounded, so clear evidence for a corner overrules it.
+
+    Args:
+        far_cost: A further loss for each column at its bound, beyond half of them.
     """
     graded = graded_columns(domain)
     if graded.sum() <= _FREE_COLUMNS:
         return improvement
+    half = max(_FREE_COLUMNS, graded.sum().item() / 2)
 
     def surface(X: Tensor) -> Tensor:
-        excess = ((2 * X - 1).square() @ graded - _FREE_COLUMNS).relu()
-        return improvement(X) - _CORNER_COST * excess
+        reach = (2 * X - 1).square() @ graded
+        loss = _CORNER_COST * (reach - _FREE_COLUMNS).relu()
+        return improvement(X) - loss - far_cost * (reach - half).relu()
 
     return surface
 

@@ -13,9 +13,11 @@ from fedbotorch.models.gp import SharedPriorGP
 # The spreads of a bowl over all ranges and of a tilt along them, in standard deviations
 # of the site's scores.
 _BOWL_STD, _TILT_STD = 0.2, 0.7
+# Beside a prior the tilt is smaller, or it would absorb the evidence against the prior.
+_TILT_STD_BESIDE_PRIOR = 0.4
 # The prior guides a site not at all below the first estimate of β, and fully above the
 # second.
-_DOUBTED, _CONFIRMED = 0.1, 0.35
+_DOUBTED, _CONFIRMED = 0.25, 0.6
 
 
 class GuidedGP(SharedPriorGP):
@@ -39,7 +41,8 @@ class GuidedGP(SharedPriorGP):
         # About its middle, a uniform column has variance 1/12, and its square 1/180.
         count = max(graded.sum().item(), 1)
         self._graded = graded
-        self._tilts = _TILT_STD * math.sqrt(12 / count) * graded
+        tilt = _TILT_STD if prior is None else _TILT_STD_BESIDE_PRIOR
+        self._tilts = tilt * math.sqrt(12 / count) * graded
         self._curvatures = -_BOWL_STD * math.sqrt(180 / count) * graded
         self._height = -self._curvatures.sum().item() / 12
         super().__init__(train_X, train_Y, prior, **options)
@@ -55,14 +58,14 @@ class GuidedGP(SharedPriorGP):
         borne_out = (slope - _DOUBTED) / (_CONFIRMED - _DOUBTED)
         return self.agreement * borne_out.clamp(0, 1)
 
-    def marginals_and_guide(self) -> Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]:
-        """Return `marginals`, with the prior times `guidance` as a third value."""
+    def marginals_and_prior(self) -> Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]:
+        """Return `marginals`, with the prior, or 0 without one, as a third value."""
         conditional, signal = self._conditional(), self._signal[..., 0]
-        weight = self.guidance() / self._slope_std
 
         def marginals(X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             mean, trend, explained = conditional(X)
-            return mean, self._std(signal, trend, explained), weight * trend[..., -1]
+            heights = trend[..., -1] / self._slope_std
+            return mean, self._std(signal, trend, explained), heights
 
         return marginals
 

@@ -70,7 +70,8 @@ class GPOptimizer(Optimizer):
 def _log_improvement(sites: SiteBatch, model: SharedPriorGP) -> Surface:
     if sites.objectives is not None:
         return improvement.guided(OutputModels(sites).improvement(), model)
+    domain = sites.campaign.domain
     if isinstance(model, GuidedGP):
-        return improvement.guided_improvement(model, sites.incumbent_mask)
+        return improvement.guided_improvement(model, domain, sites.incumbent_mask)
     expected = improvement.expected_improvement(model, sites.incumbent_mask)
-    return improvement.away_from_corners(expected, sites.campaign.domain)
+    return improvement.away_from_corners(expected, domain)

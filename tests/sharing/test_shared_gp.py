@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 import fedbotorch as fb
 from fedbotorch import keyed
+from fedbotorch.acquisition import improvement
 from fedbotorch.models.guided import GuidedGP
 from fedbotorch.sharing.shared_gp import decoding
 from fedbotorch.sharing.shared_gp.features import Features
@@ -268,7 +269,7 @@ def test_the_model_is_a_gp_with_the_documented_trends():
     r = 5**0.5 * torch.cdist(*[both / logs[:3].exp()] * 2)
     K = logs[3].exp() * (1 + r + r**2 / 3) * (-r).exp() + 1
     K += 0.2**2 * middle.outer(middle) + 0.8**2 * both[:, 0].outer(both[:, 0])
-    K += 0.7**2 * 6 * (both[:, :2] - 0.5) @ (both[:, :2] - 0.5).T
+    K += 0.4**2 * 6 * (both[:, :2] - 0.5) @ (both[:, :2] - 0.5).T
     mean = 0.7 * model.agreement * both[:, 0]
     inverse = (K[:6, :6] + (logs[4].exp() + 1e-6) * torch.eye(6)).inverse()
     gain, residuals = K[6:, :6] @ inverse, (Y[:, 0] - Y.mean()) / Y.std() - mean[:6]
@@ -276,11 +277,30 @@ def test_the_model_is_a_gp_with_the_documented_trends():
     slope = 0.7 * model.agreement + 0.8**2 * X[:, 0] @ inverse @ residuals
     variance = (K[6:, 6:] - gain @ K[:6, 6:]).diag() * Y.var()
 
-    found, std, guide = model.marginals_and_guide()(points)
+    found, std, heights = model.marginals_and_prior()(points)
     assert_close(found, Y.mean() + Y.std() * expected, atol=1e-5, rtol=0)
     assert_close(std.square(), variance, atol=1e-5, rtol=0)
-    assert_close(guide, model.agreement * (4 * slope - 0.4).clamp(0, 1) * points[:, 0])
+    assert_close(heights, points[:, 0])
+    borne_out = ((slope - 0.25) / 0.35).clamp(0, 1)
+    assert_close(model.guidance(), model.agreement * borne_out)
     assert_close(model.posterior(points).mean[:, 0], found)
+
+
+@pytest.mark.parametrize("trials", [3, 12])
+def test_the_bonus_fades_and_is_bounded_and_corners_cost_what_the_docs_say(trials):
+    X, points = (sample_data(n, dim=6, seed=n)[0] for n in (trials, 400))
+
+    def prior(X):
+        return 6 * X[..., 0] - 3.5
+
+    model = GuidedGP(X, X[:, :1], prior, graded=X.new_ones(6))
+    plain = improvement.expected_improvement(model)(points)
+    found = improvement.guided_improvement(model, cube(6).domain)(points)
+    heights = prior(points).clamp(min(prior(X).max().item(), 0.5), 1.5)
+    reach = (2 * points - 1).square().sum(-1)
+    loss = 0.4 * (reach - 2).relu() + 0.8 * (reach - 3).relu()
+    assert model.guidance() > 0.5
+    assert_close(found - plain, 7.5 / trials * model.guidance() * heights - loss)
 
 
 def test_a_prior_that_the_sites_trials_do_not_bear_out_stops_guiding():
