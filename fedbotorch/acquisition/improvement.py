@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,6 +23,8 @@ _EARLY_BONUS, _EARLY_TRIALS = 2.5, 3
 _HIGHEST_FLOOR, _CEILING = 0.5, 1.5
 # That noise also calls for a further loss, once half of the columns are at a bound.
 _FAR_CORNER_COST = 0.8
+# It grows with the columns, so the usual loss triples between these numbers of them.
+_MANY_COLUMNS = (8, 12)
 
 
 def expected_improvement(
@@ -51,7 +54,9 @@ def guided_improvement(
         mean, std, heights = marginals(X)
         return log_improvement(mean, std, best) + bonus(heights)
 
-    return away_from_corners(surface, domain, _FAR_CORNER_COST)
+    factor = np.interp(graded_columns(domain).sum().item(), _MANY_COLUMNS, (1, 3))
+    cost = _CORNER_COST * float(factor)
+    return away_from_corners(surface, domain, cost, _FAR_CORNER_COST)
 
 
 def _fading_bonus(model: GuidedGP) -> Callable[[Tensor], Tensor]:
@@ -90,7 +95,10 @@ def log_improvement(mean: Tensor, std: Tensor, best: Tensor) -> Tensor:
 
 
 def away_from_corners(
-    improvement: Surface, domain: EncodedSpace, far_cost: float = 0.0
+    improvement: Surface,
+    domain: EncodedSpace,
+    cost: float = _CORNER_COST,
+    far_cost: float = 0.0,
 ) -> Surface:
     """Discount the log improvement where many parameters lie near their bounds.
 
@@ -98,7 +106,8 @@ def away_from_corners(
     is bounded, so clear evidence for a corner overrules it.
 
     Args:
-        far_cost: A further loss for each column at its bound, beyond half of them.
+        cost: The loss for each column at its bound, beyond the free ones.
+        far_cost: A further loss for each beyond half of the columns.
     """
     graded = graded_columns(domain)
     if graded.sum() <= _FREE_COLUMNS:
@@ -107,7 +116,7 @@ def away_from_corners(
 
     def surface(X: Tensor) -> Tensor:
         reach = (2 * X - 1).square() @ graded
-        loss = _CORNER_COST * (reach - _FREE_COLUMNS).relu()
+        loss = cost * (reach - _FREE_COLUMNS).relu()
         return improvement(X) - loss - far_cost * (reach - half).relu()
 
     return surface

@@ -286,19 +286,19 @@ def test_the_model_is_a_gp_with_the_documented_trends():
     assert_close(model.posterior(points).mean[:, 0], found)
 
 
-@pytest.mark.parametrize("trials", [3, 12])
-def test_the_bonus_fades_and_is_bounded_and_corners_cost_what_the_docs_say(trials):
-    X, points = (sample_data(n, dim=6, seed=n)[0] for n in (trials, 400))
+@pytest.mark.parametrize(("trials", "dim", "cost"), [(3, 6, 0.4), (12, 12, 1.2)])
+def test_the_bonus_and_the_corners_cost_are_the_documented_ones(trials, dim, cost):
+    X, points = (sample_data(n, dim=dim, seed=n)[0] for n in (trials, 400))
 
     def prior(X):
         return 6 * X[..., 0] - 3.5
 
-    model = GuidedGP(X, X[:, :1], prior, graded=X.new_ones(6))
+    model = GuidedGP(X, X[:, :1], prior, graded=X.new_ones(dim))
     plain = improvement.expected_improvement(model)(points)
-    found = improvement.guided_improvement(model, cube(6).domain)(points)
+    found = improvement.guided_improvement(model, cube(dim).domain)(points)
     heights = prior(points).clamp(min(prior(X).max().item(), 0.5), 1.5)
     reach = (2 * points - 1).square().sum(-1)
-    loss = 0.4 * (reach - 2).relu() + 0.8 * (reach - 3).relu()
+    loss = cost * (reach - 2).relu() + 0.8 * (reach - dim / 2).relu()
     assert model.guidance() > 0.5
     assert_close(found - plain, 7.5 / trials * model.guidance() * heights - loss)
 
