@@ -55,8 +55,7 @@ def guided_improvement(
         return log_improvement(mean, std, best) + bonus(heights)
 
     factor = np.interp(graded_columns(domain).sum().item(), _MANY_COLUMNS, (1, 3))
-    cost = _CORNER_COST * float(factor)
-    return away_from_corners(surface, domain, cost, _FAR_CORNER_COST)
+    return away_from_corners(surface, domain, float(factor), _FAR_CORNER_COST)
 
 
 def _fading_bonus(model: GuidedGP) -> Callable[[Tensor], Tensor]:
@@ -97,7 +96,7 @@ def log_improvement(mean: Tensor, std: Tensor, best: Tensor) -> Tensor:
 def away_from_corners(
     improvement: Surface,
     domain: EncodedSpace,
-    cost: float = _CORNER_COST,
+    factor: float = 1.0,
     far_cost: float = 0.0,
 ) -> Surface:
     """Discount the log improvement where many parameters lie near their bounds.
@@ -106,8 +105,8 @@ def away_from_corners(
     is bounded, so clear evidence for a corner overrules it.
 
     Args:
-        cost: The loss for each column at its bound, beyond the free ones.
-        far_cost: A further loss for each beyond half of the columns.
+        factor: Multiplies the usual loss.
+        far_cost: A further loss for each column at its bound, beyond half of them.
     """
     graded = graded_columns(domain)
     if graded.sum() <= _FREE_COLUMNS:
@@ -116,7 +115,7 @@ def away_from_corners(
 
     def surface(X: Tensor) -> Tensor:
         reach = (2 * X - 1).square() @ graded
-        loss = cost * (reach - _FREE_COLUMNS).relu()
+        loss = _CORNER_COST * factor * (reach - _FREE_COLUMNS).relu()
         return improvement(X) - loss - far_cost * (reach - half).relu()
 
     return surface
