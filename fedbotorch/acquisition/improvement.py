@@ -83,7 +83,7 @@ def guided(improvement: Surface, model: SharedPriorGP) -> Surface:
     if (prior := model.prior) is None:
         return improvement
     if isinstance(model, GuidedGP):
-        _, bonus = _fading_bonus(model)
+        bonus = _fading_bonus(model)
         return lambda X: improvement(X) + bonus(prior(X))
     weight = PRIOR_BONUS * model.guidance()
     return lambda X: improvement(X) + weight * prior(X)

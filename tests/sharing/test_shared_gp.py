@@ -301,6 +301,8 @@ def test_the_bonus_and_the_corners_cost_are_the_documented_ones(trials, dim, cos
     loss = cost * (reach - 2).relu() + 0.8 * (reach - dim / 2).relu()
     assert model.guidance() > 0.5
     assert_close(found - plain, 7.5 / trials * model.guidance() * heights - loss)
+    bonus = improvement.guided(lambda X: 0.0, model)(points)
+    assert_close(bonus, found - plain + loss)
 
 
 def test_a_prior_that_the_sites_trials_do_not_bear_out_stops_guiding():
