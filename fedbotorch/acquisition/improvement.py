@@ -45,7 +45,8 @@ def guided_improvement(
     """Return `expected_improvement` plus a bonus where the model's prior is high.
 
     That weighs the improvement by a belief about the optimum, as πBO does (Hvarfner
-    et al., 2022). Corners are discounted as in `away_from_corners`, and far ones more.
+    et al., 2022). Corners are discounted as in `away_from_corners`, and beside a
+    prior far ones more.
     """
     marginals, best = model.marginals_and_prior(), _incumbent(model, incumbent_mask)
     bonus = _fading_bonus(model)
@@ -54,6 +55,8 @@ def guided_improvement(
         mean, std, heights = marginals(X)
         return log_improvement(mean, std, best) + bonus(heights)
 
+    if model.prior is None:
+        return away_from_corners(surface, domain)
     factor = np.interp(graded_columns(domain).sum().item(), _MANY_COLUMNS, (1, 3))
     return away_from_corners(surface, domain, float(factor), _FAR_CORNER_COST)
 

@@ -10,6 +10,8 @@ from fedbotorch.trials.objective import Measurement, Vector
 
 # A stopped trial is credited with this quantile of what others gained after its step.
 _GAIN_QUANTILE = 0.3
+# A trial has diverged if it lost this many times the size of its early score.
+_DIVERGED = 1e3
 # How early scores may correlate with final ones, and how likely each is beforehand.
 _CORRELATIONS = np.array([-0.3, 0.0, 0.4, 0.7, 0.9])
 _ODDS = np.array([1.0, 1.0, 1.0, 2.0, 3.0])
@@ -27,7 +29,7 @@ def estimates(trials: Mapping[int, Measurement], is_pruned: bool) -> dict[int, V
     # The later stops come first, so that they inform the earlier ones.
     for step in sorted(set(stops.values()), reverse=True):
         gains = [
-            np.subtract(final, trials[key].curve[step])
+            _gain(trials[key].curve[step], final)
             for key, final in finals.items()
             if step in trials[key].curve
         ]
@@ -37,6 +39,12 @@ def estimates(trials: Mapping[int, Measurement], is_pruned: bool) -> dict[int, V
         finals.update(zip(stopped, map(tuple, (last + gain).tolist()), strict=True))
     expected = {key: finals[key] for key in stops}
     return _lowered(expected, trials) if is_pruned else expected
+
+
+def _gain(early: Vector, final: Vector) -> np.ndarray:
+    """Return what a trial gained, or NaN where it diverged and so tells nothing."""
+    gain, size = np.subtract(final, early), np.abs(early)
+    return np.where((size > 0) & (gain < -_DIVERGED * size), np.nan, gain)
 
 
 def _low_gain(gains: Iterable[float]) -> float:

@@ -107,6 +107,8 @@ def test_a_stopped_trial_is_credited_with_what_others_gained():
         2: Measurement(None, {1: (0.0,)}),
     }
     assert curves.estimates(trials, False) == {1: (7.0,), 2: (6.0,)}
+    trials[3] = Measurement((-1e30,), {1: (4.0,), 3: (8.0,)})
+    assert curves.estimates(trials, False) == {1: (7.0,), 2: (6.0,)}
 
 
 def test_stopped_trials_alone_teach_the_summary():
