@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fedbotorch.models.base import Surface
-from fedbotorch.models.gp import SharedPriorGP
+from fedbotorch.models.gp import SharedPriorGP, correlation
 from fedbotorch.models.guided import GuidedGP
 from fedbotorch.space.encoded import EncodedSpace, graded_columns
 
@@ -21,7 +21,10 @@ _EARLY_BONUS, _EARLY_TRIALS = 2.5, 3
 # No point gains less than the site's best trial, up to the first height of the prior.
 # Above the second it gains no more, since noise puts the highest peaks in corners.
 _HIGHEST_FLOOR, _CEILING = 0.5, 1.5
-# That noise also calls for a further loss, once half of the columns are at a bound.
+# A point below that floor loses this much for each standard deviation, as the prior's
+# correlation with at least so many of the site's scores rises through this range.
+_LOSS, _PROVING_TRIALS, _PROVED = 6.0, 6, (0.2, 0.6)
+# Noise also calls for a further loss, once half of the columns are at a bound.
 _FAR_CORNER_COST = 0.8
 # It grows with the columns, so the usual loss triples between these numbers of them.
 _MANY_COLUMNS = (8, 12)
@@ -64,14 +67,24 @@ def guided_improvement(
 def _fading_bonus(model: GuidedGP) -> Callable[[Tensor], Tensor]:
     """Return a map from the prior's heights to the bonus, both `b x c`.
 
-    The fading and the floor free a site whose optimum lies where the prior is low.
+    The fading and the floor free a site whose optimum lies where the prior is low. A
+    site whose own trials have proved the prior still avoids those places.
     """
     weight = model.guidance() * min(1, _EARLY_TRIALS / model.train_X.shape[-2])
-    floor, gain = torch.zeros_like(weight), _EARLY_BONUS * weight
+    gain, floor = _EARLY_BONUS * weight, torch.zeros_like(weight)
+    loss = torch.zeros_like(weight)
     if model.prior is not None:
-        leader = model.train_X.take_along_dim(model.train_Y.argmax(-2, True), -2)
-        floor = model.prior(leader).clamp_max(_HIGHEST_FLOOR)
-    return lambda heights: gain * heights.maximum(floor).clamp_max(_CEILING)
+        own, scores = model.prior(model.train_X), model.train_Y[..., 0]
+        floor = own.gather(-1, scores.argmax(-1, True)).clamp_max(_HIGHEST_FLOOR)
+        low, high = _PROVED
+        proof = (correlation(own, scores) - low) / (high - low)
+        loss = _LOSS * proof.clamp(0, 1) * (scores.shape[-1] >= _PROVING_TRIALS)
+
+    def bonus(heights: Tensor) -> Tensor:
+        shortfall = (floor - heights).relu()
+        return gain * heights.maximum(floor).clamp_max(_CEILING) - loss * shortfall
+
+    return bonus
 
 
 def _incumbent(model: SharedPriorGP, incumbent_mask: Tensor | None) -> Tensor:

@@ -24,11 +24,16 @@ _PATH_FREQUENCIES = 96
 _AGREEMENT_LOG_ODDS, _LOG_ODDS_PER_TRIAL = 1.8, 1.2
 
 
+def correlation(heights: Tensor, scores: Tensor) -> Tensor:
+    """Return Pearson's correlation, `batch x 1`, of two `batch x n` tensors."""
+    heights, scores = (each - each.mean(-1, keepdim=True) for each in (heights, scores))
+    return cosine_similarity(heights, scores, dim=-1)[..., None]
+
+
 def agreement(heights: Tensor, scores: Tensor) -> Tensor:
     """Return the chance, `batch x 1`, that a prior's heights fit `batch x n` scores."""
-    heights, scores = (each - each.mean(-1, keepdim=True) for each in (heights, scores))
-    correlation = cosine_similarity(heights, scores, dim=-1)[..., None]
-    evidence = _LOG_ODDS_PER_TRIAL * (scores.shape[-1] - 1) * correlation
+    per_trial = _LOG_ODDS_PER_TRIAL * (scores.shape[-1] - 1)
+    evidence = per_trial * correlation(heights, scores)
     return (_AGREEMENT_LOG_ODDS + evidence).sigmoid()
 
 

@@ -137,9 +137,10 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_draft(monkeypatch):
         raise OSError(28, "No space left on device")
 
     train("a", 2)
+    cli("site update a.db 0")
     Path("mine").write_text("notes")
     monkeypatch.setattr(os, "fsync", full)
-    assert "mine: No space" in refusal("site update a.db 0 --out mine --force")
+    assert "mine: the disk is full" in refusal("site update a.db 0 --out mine --force")
     assert Path("mine").read_text() == "notes"
     assert sorted(os.listdir()) == ["a.db", "mine", "terms.json"]
 

@@ -97,7 +97,7 @@ def test_the_server_releases_the_mean_with_the_calibrated_noise():
     assert noise.std().item() == pytest.approx(2 / 10, rel=0.07)
     assert noise.mean(0).abs().max() < 0.12
     assert runs[0].clipped == [0]
-    assert runs[0].epsilon == fb.privacy.epsilon(2, 1, 1, 1e-5)
+    assert runs[0].epsilon == fb.privacy.epsilon(2 / 2, 1, 1, 1e-5)
 
 
 @pytest.fixture(scope="module")
