@@ -24,10 +24,9 @@ _HIGHEST_FLOOR, _CEILING = 0.5, 1.5
 # A point below that floor loses this much for each standard deviation, as the prior's
 # correlation with at least so many of the site's scores rises through this range.
 _LOSS, _PROVING_TRIALS, _PROVED = 6.0, 6, (0.2, 0.6)
-# Noise also calls for a further loss, once half of the columns are at a bound.
-_FAR_CORNER_COST = 0.8
-# It grows with the columns, so the usual loss triples between these numbers of them.
-_MANY_COLUMNS = (8, 12)
+# A prior's noise grows with the columns. Between these numbers of them, the loss in
+# corners triples, and a further one begins once half of the columns are at a bound.
+_MANY_COLUMNS, _FAR_CORNER_COST = (8, 12), 0.8
 
 
 def expected_improvement(
@@ -48,8 +47,8 @@ def guided_improvement(
     """Return `expected_improvement` plus a bonus where the model's prior is high.
 
     That weighs the improvement by a belief about the optimum, as πBO does (Hvarfner
-    et al., 2022). Corners are discounted as in `away_from_corners`, and beside a
-    prior far ones more.
+    et al., 2022). Corners are discounted as in `away_from_corners`, and more so
+    beside a prior over many columns.
     """
     marginals, best = model.marginals_and_prior(), _incumbent(model, incumbent_mask)
     bonus = _fading_bonus(model)
@@ -60,25 +59,25 @@ def guided_improvement(
 
     if model.prior is None:
         return away_from_corners(surface, domain)
-    factor = np.interp(graded_columns(domain).sum().item(), _MANY_COLUMNS, (1, 3))
-    return away_from_corners(surface, domain, float(factor), _FAR_CORNER_COST)
+    more = float(np.interp(graded_columns(domain).sum().item(), _MANY_COLUMNS, (0, 1)))
+    return away_from_corners(surface, domain, 1 + 2 * more, _FAR_CORNER_COST * more)
 
 
 def _fading_bonus(model: GuidedGP) -> Callable[[Tensor], Tensor]:
     """Return a map from the prior's heights to the bonus, both `b x c`.
 
     The fading and the floor free a site whose optimum lies where the prior is low. A
-    site whose own trials have proved the prior still avoids those places.
+    site whose own trials have proved the prior avoids such places.
     """
-    weight = model.guidance() * min(1, _EARLY_TRIALS / model.train_X.shape[-2])
-    gain, floor = _EARLY_BONUS * weight, torch.zeros_like(weight)
-    loss = torch.zeros_like(weight)
-    if model.prior is not None:
-        own, scores = model.prior(model.train_X), model.train_Y[..., 0]
-        floor = own.gather(-1, scores.argmax(-1, True)).clamp_max(_HIGHEST_FLOOR)
-        low, high = _PROVED
-        proof = (correlation(own, scores) - low) / (high - low)
-        loss = _LOSS * proof.clamp(0, 1) * (scores.shape[-1] >= _PROVING_TRIALS)
+    if model.prior is None:
+        return torch.zeros_like
+    own, scores = model.prior(model.train_X), model.train_Y[..., 0]
+    count, (low, high) = scores.shape[-1], _PROVED
+    proof = ((correlation(own, scores) - low) / (high - low)).clamp(0, 1)
+    proof = proof * (count >= _PROVING_TRIALS)
+    floor = own.gather(-1, scores.argmax(-1, True)).clamp_max(_HIGHEST_FLOOR)
+    gain = _EARLY_BONUS * min(1, _EARLY_TRIALS / count) * model.guidance()
+    loss = _LOSS * proof
 
     def bonus(heights: Tensor) -> Tensor:
         shortfall = (floor - heights).relu()
