@@ -14,9 +14,11 @@ import torch
 from botorch.test_functions import Hartmann
 
 import fedbotorch as fb
-from fedbotorch.bench.comparison import Entry, Problem, compare
+from fedbotorch.bench.comparison import Curves, Entry, Problem
 
 HARTMANN = Hartmann(3, bounds=[(-1, 2)] * 3)
+# The constants were chosen on lower seeds.
+FIRST_SEED = 200
 
 
 @cache
@@ -32,18 +34,22 @@ def regret(site: str, params: dict[str, float]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sites", type=int, default=12)
-    parser.add_argument("--seeds", type=int, default=24)
-    parser.add_argument("--neighbours", default="replace")
+    parser.add_argument("--seeds", type=int, default=16)
     options = parser.parse_args()
     torch.set_num_threads(1)
     space = functions.unit_space(12)
     problem = Problem(space=space, objective=regret, sites=options.sites, trials=30)
-    privacy = fb.Privacy(epsilon=3, delta=1e-5, neighbours=options.neighbours)
-    entries = (Entry("", "alone"), Entry("", "shared-gp", privacy))
-    alone, shared = compare(lambda _: problem, [(e, options.seeds) for e in entries])
-    change = shared.change_from(alone)
-    print(f"alone {alone.score.mean:.3f}, shared {shared.score.mean:.3f}")
-    print(f"ratio: {1 + change.mean:.2f} ± {change.error:.2f}")
+    seeds = range(FIRST_SEED, FIRST_SEED + options.seeds)
+
+    def curves(method: str, privacy: fb.Privacy | None = None) -> Curves:
+        runs = [Entry("", method, privacy).run(problem, seed) for seed in seeds]
+        return Curves.of(method, runs, 5)
+
+    alone = curves("alone")
+    for neighbours in ("zero", "replace"):
+        privacy = fb.Privacy(epsilon=3, delta=1e-5, neighbours=neighbours)
+        change = curves("shared-gp", privacy).change_from(alone)
+        print(f"{neighbours}: {1 + change.mean:.2f} ± {change.error:.2f} of alone")
 
 
 if __name__ == "__main__":

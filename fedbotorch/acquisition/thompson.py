@@ -71,7 +71,8 @@ class ThompsonSampling(AcquisitionFunction):
     def _path(self, slot: int) -> Surface:
         # Their number would not do: `optimize_acqf_cyclic` always has q − 1 pending.
         pending = [] if self.X_pending is None else self.X_pending.flatten().tolist()
-        key = (self.seed, "thompson", slot, *map(repr, pending))
+        key: tuple[int | str, ...] = (self.seed, "thompson", slot)
+        key += tuple(map(repr, pending))
         if key not in self._paths:
             members = range(self.model.batch_shape.numel())
             self._paths[key] = self.model.sample_path(Draws(key, members))
