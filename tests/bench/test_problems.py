@@ -159,6 +159,7 @@ def bowls(seed, sites=3, trials=8):
     return Problem(space=SQUARE, objective=bowl, sites=sites, initial=5, trials=trials)
 
 
+@pytest.mark.processes
 def test_a_comparison_reports_means_and_standard_errors_whatever_the_workers():
     contenders = [(Entry("a", "random"), 3), (Entry("b", "alone"), 1)]
     first, second = compare(bowls, contenders)

@@ -50,6 +50,7 @@ def results(outcome):
     return json.loads(out)["problems"]
 
 
+@pytest.mark.slow
 def test_the_demo_prints_what_it_measured(command):
     line = "demo --sites 4 --trials 7 --seeds 2 --epsilon 2"
     code, out, err = command(line)
@@ -78,6 +79,7 @@ def test_one_repeat_claims_no_standard_error(command, files, line, heading):
     assert "±" not in out
 
 
+@pytest.mark.slow
 def test_bench_landmine(command, files):
     line = "bench landmine --data fields.mat --seeds 2 --rounds 3"
     rows = results(command(f"{line} --json"))["landmine"]
@@ -150,6 +152,7 @@ def test_epsilon_is_for_replaced_data_unless_asked_and_says_so(command, files):
         "handwriting --data people.npz --epsilon 3",
     ],
 )
+@pytest.mark.slow
 def test_the_papers_other_experiments(command, files, line):
     rows = results(command(f"bench {line} --seeds 1 --rounds 2 --plot out.svg --json"))
     rows = rows[line.split()[0]]
@@ -166,6 +169,7 @@ def test_a_baseline_with_no_loss_left_gives_no_change(command, files):
     assert "nan" not in out
 
 
+@pytest.mark.slow
 def test_the_synthetic_picture_has_a_panel_for_each_sweep(command, tmp_path):
     code, out, _ = command(
         "bench synthetic --sites 3 --seeds 1 --rounds 1 --plot a.svg"

@@ -26,6 +26,7 @@ def next_loss(code, result):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_the_manuals_recipe_leads_ax_to_the_optimum_from_three_far_trials():
     result = run("shared-gp", loss, SPACE, sites=30, trials=9)
     (code,) = blocks("botorch.md", "py")

@@ -40,6 +40,7 @@ def current(name, folder):
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
+@pytest.mark.slow
 def test_a_thousand_cuts_and_flips(name, tmp_path):
     path, layout = current(name, tmp_path)
     sound, expected, chance = (

@@ -179,6 +179,7 @@ def test_a_pickled_sampler_goes_on_as_a_new_one_does(parties, tmp_path):
     assert ask(parties.study.ask(), MIXED) == ask(twin.study.ask(), MIXED)
 
 
+@pytest.mark.slow
 def test_the_helper_still_writes_every_sample(tmp_path):
     (folder := tmp_path / "new").mkdir()
     name = "default-shared-gp-v1"

@@ -48,6 +48,7 @@ def test_a_method_of_ones_own_needs_no_registration():
     assert pickle.loads(pickle.dumps(federation)) == federation
 
 
+@pytest.mark.processes
 def test_a_released_pickle_opens_in_a_process_that_has_imported_nothing():
     code = "import pickle, sys; print(type(pickle.load(sys.stdin.buffer)).__name__)"
     sample = (SAMPLES / "default-python-v1" / "sampler.pickle").read_bytes()

@@ -286,8 +286,13 @@ def test_the_model_is_a_gp_with_the_documented_trends():
     assert_close(model.posterior(points).mean[:, 0], found)
 
 
-@pytest.mark.parametrize(("trials", "dim", "cost"), [(3, 6, 0.4), (12, 12, 1.2)])
-def test_the_bonus_and_the_corners_cost_are_the_documented_ones(trials, dim, cost):
+@pytest.mark.parametrize(
+    ("trials", "dim", "cost", "far", "proved"),
+    [(3, 6, 0.4, 0, 0), (12, 12, 1.2, 0.8, 6)],
+)
+def test_the_bonus_and_the_corners_cost_are_the_documented_ones(
+    trials, dim, cost, far, proved
+):
     X, points = (sample_data(n, dim=dim, seed=n)[0] for n in (trials, 400))
 
     def prior(X):
@@ -296,11 +301,13 @@ def test_the_bonus_and_the_corners_cost_are_the_documented_ones(trials, dim, cos
     model = GuidedGP(X, X[:, :1], prior, graded=X.new_ones(dim))
     plain = improvement.expected_improvement(model)(points)
     found = improvement.guided_improvement(model, cube(dim).domain)(points)
-    heights = prior(points).clamp(min(prior(X).max().item(), 0.5), 1.5)
+    floor = min(prior(X).max().item(), 0.5)
+    heights, below = prior(points).clamp(floor, 1.5), (floor - prior(points)).relu()
     reach = (2 * points - 1).square().sum(-1)
-    loss = cost * (reach - 2).relu() + 0.8 * (reach - dim / 2).relu()
+    loss = cost * (reach - 2).relu() + far * (reach - dim / 2).relu()
     assert model.guidance() > 0.5
-    assert_close(found - plain, 7.5 / trials * model.guidance() * heights - loss)
+    gain = 7.5 / trials * model.guidance() * heights - proved * below
+    assert_close(found - plain, gain - loss)
     bonus = improvement.guided(lambda X: 0.0, model)(points)
     assert_close(bonus, found - plain + loss)
 

@@ -59,6 +59,7 @@ def test_init_writes_an_app_that_flower_accepts(tmp_path, monkeypatch):
     assert node_path(node, "federation") == Path("federation.toml")
 
 
+@pytest.mark.processes
 def test_writing_an_app_does_not_import_flower(tmp_path):
     program = (
         "import sys; sys.modules['flwr'] = None; import fedbotorch.cli as c; c.main()"
@@ -178,6 +179,7 @@ def test_a_missing_extra_names_the_install_command(monkeypatch):
 
 
 @pytest.mark.parametrize("first", ["flwr", "fedbotorch.integrations.flower"])
+@pytest.mark.processes
 def test_loading_an_app_turns_flowers_telemetry_off(first):
     program = (
         f"import {first}; from fedbotorch.integrations.flower import client_app; "
