@@ -154,7 +154,6 @@ fb.Update, fb.Trial
 assert not {{"torch", "pydantic"}} & set(sys.modules)
 tuner = fb.Tuner.open(sys.argv[1])
 tuner.tell(tuner.ask(), 1.0)
-tuner.update(0, early=True)
 assert tuner.federation.noise_multiplier == {terms.noise_multiplier!r}
 assert "opacus" not in sys.modules
 """
