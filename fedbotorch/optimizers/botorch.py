@@ -147,9 +147,15 @@ class BoTorchOptimizer(Optimizer):
             known = {"mean_module": prior, "prior": prior, "cat_dims": choices}
             model = kind(X, Y, **_accepted_by(kind, known) | options)
         if check.instance("what model returns", model, Model).training:
+            initial = [each.detach().clone() for each in model.parameters()]
             try:
                 _fit(model)
-            except ModelFittingError as error:
+            except (ModelFittingError, ValueError) as error:
+                # A prior raises ValueError when the fit has run into NaN.
+                if isinstance(error, ValueError) and "nan" not in str(error):
+                    raise
+                for each, value in zip(model.parameters(), initial, strict=True):
+                    each.data = value
                 # Raising would block the site, since its next call has the same trials.
                 logger.warning("the model keeps its initial hyperparameters: %s", error)
         return model.eval()
