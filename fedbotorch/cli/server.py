@@ -196,9 +196,10 @@ def _state_total(server: "fb.Server") -> None:
     from fedbotorch.privacy.ledger import ledger_status
     from fedbotorch.server.status import total_in_words
 
-    if book := server.ledger:
+    if ledger := server.ledger:
+        book = ledger_status(ledger)
         output.note(total_in_words(book))
-        _warn_if_over(ledger_status(book))
+        _warn_if_over(book)
 
 
 def _warn_if_over(book: dict[str, Any] | None) -> None:

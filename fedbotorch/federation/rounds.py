@@ -49,6 +49,10 @@ class Round:
         fingerprint = self.federation.fingerprint
         return SecureRound(terms, fingerprint, self.number, self.shape[1])
 
+    def is_reached(self, cost: float) -> bool:
+        """Tell whether trials that cost so many full trainings are enough for it."""
+        return cost >= self.after - 1e-6
+
     def aggregation(self) -> mechanism.Aggregation:
         """Compute its weights and clip norm, which are too large to keep."""
         method, context = self.federation.method, self.federation.context

@@ -5,7 +5,7 @@ from typing import Any
 
 from fedbotorch.errors import StorageError
 from fedbotorch.privacy.guarantee import replacement_sensitivity, upper_bound
-from fedbotorch.privacy.ledger import Ledger, MissingLedger, ledger_status
+from fedbotorch.privacy.ledger import MissingLedger, ledger_status
 from fedbotorch.server.server import Server
 
 
@@ -51,9 +51,8 @@ def status(server: Server) -> dict[str, Any]:
     }
 
 
-def total_in_words(ledger: Ledger) -> str:
-    """State what all of a ledger's campaigns have cost together."""
-    book = ledger_status(ledger)
+def total_in_words(book: dict[str, Any]) -> str:
+    """State what all the campaigns in a `ledger_status` have cost together."""
     return (
         f"All campaigns in {book['file']} together have cost ε = "
         f"{upper_bound(book['epsilon'])}, at δ = {book['delta']:g}. "

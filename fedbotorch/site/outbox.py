@@ -144,12 +144,12 @@ def check_due(round_: Round, cost: float, pending: int, done: Collection[int]) -
         cost: That of the site's finished trials, in full trainings.
         done: The rounds whose updates it has made, or whose broadcasts it has.
     """
-    if cost >= round_.after - 1e-6:
+    if round_.is_reached(cost):
         return
     skipped = [number for number in range(round_.number) if number not in done]
     if pending:
         why = "Finish its pending trials first, or run others in their place"
-    elif cost < round_.federation.schedule[0] - 1e-6:
+    elif not round_.federation.round(0).is_reached(cost):
         why = "Run more trials first"
     elif skipped:
         why = f"It has not sent round {skipped[0]} yet"

@@ -396,7 +396,7 @@ class Tuner:
 
     def _should_wait(self, round_: Round) -> bool:
         with (storage := self._storage).writing() as db:
-            is_short = storage.finished_cost < round_.after - 1e-6
+            is_short = not round_.is_reached(storage.finished_cost)
             is_open = round_.number not in rounds_done(db)
             return is_short and is_open and self._workers.are_optimizing()
 
@@ -408,10 +408,8 @@ class Tuner:
                 f"site {self.site!r} has used its {storage.budget} trials, of which "
                 f"{len(storage.pending)} are pending. Tuner(trials=) raises the budget"
             )
-        queued, broadcasts = (
-            storage.next_enqueued(),
-            self._mailbox.broadcasts(storage.db),
-        )
+        queued = storage.next_enqueued()
+        broadcasts = self._mailbox.broadcasts(storage.db)
         first = queued and Subspace.from_params(
             space, "the enqueued setting", queued[1]
         )

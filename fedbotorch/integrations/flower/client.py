@@ -20,7 +20,7 @@ from fedbotorch.integrations.flower.config import SiteConfig, load_plugin, node_
 from fedbotorch.integrations.flower.processes import set_signal_handler
 from fedbotorch.integrations.flower.records import Request, logger
 from fedbotorch.messages import Broadcast
-from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.privacy.ledger import Ledger, ledger_status
 from fedbotorch.server.status import total_in_words
 from fedbotorch.tuner import Tuner
 
@@ -91,7 +91,7 @@ def _reply_as_site(
 
 def _log_total(tuner: Tuner) -> None:
     if ledger := tuner.ledger():
-        logger.info("%s", total_in_words(ledger))
+        logger.info("%s", total_in_words(ledger_status(ledger)))
 
 
 def _reply_as_holder(holder: secure.Holder, request: secure.Request) -> RecordDict:

@@ -15,7 +15,7 @@ from fedbotorch.integrations.flower.keys import sites_by_key
 from fedbotorch.integrations.flower.nodes import Node, NodeGroup
 from fedbotorch.integrations.flower.records import Request, logger
 from fedbotorch.messages import Answer
-from fedbotorch.privacy.ledger import Ledger
+from fedbotorch.privacy.ledger import Ledger, ledger_status
 from fedbotorch.secure.protocol import LostRound
 from fedbotorch.server import Server
 from fedbotorch.server.status import total_in_words
@@ -91,7 +91,7 @@ class _Run:
             counts = len(self.server.submitted(round_)), len(self.federation.sites)
             logger.info("Round %d is released, from %d of %d sites.", round_, *counts)
         if ledger := self.server.ledger:
-            logger.info("%s", total_in_words(ledger))
+            logger.info("%s", total_in_words(ledger_status(ledger)))
 
     def finish(self) -> None:
         """Send the last broadcasts, and wait while the sites run their last trials."""
