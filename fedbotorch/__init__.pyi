@@ -32,6 +32,7 @@ from .space import Choice as Choice
 from .space import Float as Float
 from .space import Int as Int
 from .space import SearchSpace as SearchSpace
+from .trials import RunningTrial as RunningTrial
 from .trials import Trial as Trial
 from .tuner import Tuner as Tuner
 

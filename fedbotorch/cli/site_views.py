@@ -17,9 +17,15 @@ from fedbotorch.trials import Trial
 _SHOWN_PARAMETERS = 5
 
 
+def _as_data(trial: Trial) -> dict[str, Any]:
+    data = asdict(trial)
+    directory = data.pop("_directory")
+    return data | {"step": trial.step, "directory": directory}
+
+
 def print_trial(trial: Trial, as_json: bool) -> None:
     if as_json:
-        output.print_data(asdict(trial))
+        output.print_data(_as_data(trial))
         return
     score = "" if trial.value is None else f": {trial.value}"
     typer.echo(f"trial {trial.id}{score}")
@@ -29,7 +35,7 @@ def print_trial(trial: Trial, as_json: bool) -> None:
 
 def print_trials(tuner: "fb.Tuner", trials: Sequence[Trial], as_json: bool) -> None:
     if as_json:
-        output.print_data({"trials": [asdict(trial) for trial in trials]})
+        output.print_data({"trials": [_as_data(trial) for trial in trials]})
         return
     spec, names = tuner.federation.objective, list(tuner.federation.space.parameters)
     steps = ["steps"] if spec.steps else []
@@ -37,7 +43,7 @@ def print_trials(tuner: "fb.Tuner", trials: Sequence[Trial], as_json: bool) -> N
         [
             trial.id,
             trial.state,
-            *(len(trial.curve) for _ in steps),
+            *(trial.step for _ in steps),
             *_cells(spec.metrics_of(trial), spec.required),
             *_cells(trial.params, names),
             trial.reason or trial.metadata.get("source", ""),

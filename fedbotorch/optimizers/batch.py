@@ -50,6 +50,8 @@ class SiteBatch:
         pending: Points that are being tried now, `b x p x d`, or None.
         noise_var: The variance of each estimate's error, relative to the variance of
             the scores, `b x n`. It is None if no trial was stopped.
+        sem: The standard error that each score came with, or 0, `b x n`. It is None if
+            no score has one.
         objectives: With limits or several objectives, the scores in each, `b x n x m`.
         margins: With those, the distance inside each limit, `b x n x k`, or NaN.
         caches: One dict for each site, for values that can be recomputed from its
@@ -68,6 +70,7 @@ class SiteBatch:
     Y: Tensor
     pending: Tensor | None = None
     noise_var: Tensor | None = None
+    sem: Tensor | None = None
     objectives: Tensor | None = None
     margins: Tensor | None = None
     caches: Sequence[dict[str, Any]] = ()

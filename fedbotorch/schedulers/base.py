@@ -1,6 +1,7 @@
 """The interface of a scheduler."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Literal
 
@@ -31,10 +32,12 @@ class Scheduler(ABC):
     def decide(self, trial: TrialRecord, history: History, steps_left: int) -> Decision:
         """Return `"continue"` or `"stop"` for a trial that has just reached a rung.
 
+        With `resume=True` a stop is a pause, which `resume` may end.
+
         Args:
-            trial: It has `step`, `params`, `source`, and `scores`: a tuple with each
-                objective's latest value.
-            history: The site's finished trials. `history.scores_at(step)` lists the
+            trial: It has `params`, `source`, `resumable`, the rung as its `step`, and
+                `scores`: a tuple with each objective's first value at or past the rung.
+            history: The site's other trials. `history.scores_at(step)` lists the
                 scores of those that reached a rung.
             steps_left: What is left of the site's budget if the trial stops now.
         """
@@ -52,17 +55,47 @@ class Scheduler(ABC):
         """
         return None
 
+    def resume(self, history: History, scores: Sequence[float]) -> int | None:
+        """Return one of `history.paused` to go on next, or None for a new trial.
+
+        It is asked with `resume=True`, and by default follows `promote`.
+
+        Args:
+            scores: As for `promote`.
+        """
+        trial = self.promote(history, scores)
+        return trial if trial in history.paused else None
+
+
+def ordered_rungs(scheduler: Scheduler, steps: int) -> Sequence[int]:
+    rungs = scheduler.rungs(steps)
+    # A range may be millions of steps long.
+    return rungs if isinstance(rungs, range) and rungs.step > 0 else sorted(rungs)
+
+
+def new_rungs(rungs: Sequence[int], trial: TrialRecord) -> Sequence[int]:
+    """Return the rungs that a trial's last report reached, and that are undecided."""
+    if not trial.objective.steps or trial.has_run_in_full:
+        return ()
+    decided = max(trial.reports.step(-2), trial.resumed_at)
+    return rungs[bisect_right(rungs, decided) : bisect_right(rungs, trial.step)]
+
 
 def should_stop(
-    scheduler: Scheduler, history: History, budget: int, trial: TrialRecord
+    scheduler: Scheduler,
+    rungs: Sequence[int],
+    history: History,
+    budget: int,
+    trial: TrialRecord,
 ) -> bool:
-    """Ask a scheduler about a trial, if the trial is at one of its rungs.
+    """Ask a scheduler about each rung that a trial has just reached or passed.
 
     Args:
         budget: The steps that the site's other trials have left unspent.
     """
-    if trial.step not in scheduler.rungs(trial.objective.full_cost):
-        return False
-    decision = scheduler.decide(trial, history, budget - trial.step)
     name = f"the decision of {type(scheduler).__name__}"
-    return check.one_of(name, decision, ("continue", "stop")) == "stop"
+    decisions = (
+        scheduler.decide(trial._replace(step=rung), history, budget - trial.step)
+        for rung in new_rungs(rungs, trial)
+    )
+    return any(check.one_of(name, d, ("continue", "stop")) == "stop" for d in decisions)

@@ -8,12 +8,15 @@ from typing import Any
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
 from fedbotorch.federation import Federation
+from fedbotorch.formats.store import PathLike
 from fedbotorch.optimizers import Optimizer
 from fedbotorch.schedulers import Scheduler
 from fedbotorch.simulation.job import Objective
 from fedbotorch.simulation.result import SimulationResult
 from fedbotorch.simulation.run import Progress, Simulation
 from fedbotorch.site import SiteEngine
+from fedbotorch.trials import directories
+from fedbotorch.trials.running import Caller
 
 
 @on_cpu
@@ -28,6 +31,9 @@ def simulate(
     progress: bool | Progress | None = None,
     trials: Mapping[str, int] | None = None,
     absent: Mapping[str, Collection[int]] | None = None,
+    resume: bool = False,
+    keep: int | None = None,
+    directory: PathLike | None = None,
 ) -> SimulationResult:
     """Run all of a federation's sites and its server in this process.
 
@@ -37,6 +43,7 @@ def simulate(
         objective: `objective(site, params)` trains and returns a score. If it raises,
             or returns None, NaN or infinity, the trial fails and the run goes on.
             It may give a dict of metrics, and with `steps` yield after each step.
+            If it has a parameter named `trial`, that gets the `RunningTrial`.
         seed: Keys the server's noise and subsampling.
         optimizer: Chooses every site's settings, in place of the method's usual one.
         scheduler: Stops every site's trials early, in place of `SuccessiveHalving`.
@@ -46,6 +53,10 @@ def simulate(
         progress: True for a bar, or a function of the trainings done and their total.
         trials: A budget of their own for some sites.
         absent: For some sites, the rounds in which they send no update.
+        resume: Whether trials pause and resume, as in `Tuner.optimize`.
+        keep: How many of each site's best trials keep their directories, as there.
+        directory: Where the run makes a folder for its trials' directories. By default
+            that is among the temporary files. An executor's workers must share it.
 
     Raises:
         FedBoTorchError: If a site's objective keeps raising, or the executor
@@ -67,13 +78,18 @@ def simulate(
         check.refuse("executor", "a concurrent.futures.Executor", executor)
     if not (progress is None or isinstance(progress, bool) or callable(progress)):
         check.refuse("progress", "a bool, or a function of (done, total)", progress)
+    if directory is not None:
+        directory = check.path("directory", directory).resolve()
     run = Simulation(
         engine,
-        objective,
+        Caller(objective, resume),
         executor,
         seed=check.integer("seed", seed),
         budgets=_checked_budgets(federation, trials),
         absences=_checked_absences(federation, absent),
+        resume=resume,
+        keep=None if keep is None else check.integer("keep", keep, 1),
+        root=directories.new_root(directory),
     )
     with _reporter(progress) as report:
         return run.finish(report)

@@ -1,7 +1,6 @@
 """What runs in an executor's worker. Nothing here imports torch."""
 
 import pickle
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 from fedbotorch.trials import TrialRecord
 from fedbotorch.trials.running import run_trial
 
-Objective = Callable[[str, dict[str, Any]], Any]
+Objective = Callable[..., Any]
 
 
 class Job(NamedTuple):
@@ -37,8 +36,7 @@ class Reply:
         pickled = b""
         with suppress(Exception):
             pickled = pickle.dumps(error)
-        trace = "".join(traceback.format_exception(error))
-        return _with_error, (self.trial._replace(error=None), pickled, trace)
+        return _with_error, (self.trial._replace(error=None), pickled, error.__notes__)
 
 
 def run_job(objective: Objective, job: Job | None, ticket: str = "") -> Reply | None:
@@ -52,9 +50,9 @@ def run_job(objective: Objective, job: Job | None, ticket: str = "") -> Reply | 
     return Reply(run_trial(job.trial, partial(objective, job.site), job.should_stop))
 
 
-def _with_error(trial: TrialRecord, pickled: bytes, remote_traceback: str) -> Reply:
+def _with_error(trial: TrialRecord, pickled: bytes, notes: list[str]) -> Reply:
     error: Exception = RuntimeError(trial.reason)
     with suppress(Exception):
         error = pickle.loads(pickled)
-    error.__cause__ = RuntimeError(f"in a worker:\n{remote_traceback}")
+    vars(error)["__notes__"] = notes
     return Reply(trial._replace(error=error))

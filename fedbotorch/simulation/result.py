@@ -2,14 +2,15 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
@@ -20,6 +21,7 @@ from fedbotorch.messages import Broadcast
 from fedbotorch.privacy.guarantee import upper_bound
 from fedbotorch.simulation.tables import best_trials, every_trial
 from fedbotorch.trials import Trial
+from fedbotorch.trials.objective import setting_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,6 +38,8 @@ class SimulationResult:
         broadcasts: One for each round.
         clipped: For each round, the share of sites above the clip norm. It is for the
             server's operator, and is not covered by the guarantee.
+        spent: For each trial, what its site had spent when it last ended, in full
+            trainings.
 
     Examples:
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
@@ -49,6 +53,7 @@ class SimulationResult:
     trials: dict[str, list[Trial]]
     broadcasts: list[Broadcast]
     clipped: list[float]
+    spent: dict[str, list[float]] | None = None
 
     @cached_property
     def values(self) -> Tensor:
@@ -56,27 +61,28 @@ class SimulationResult:
 
         NaN marks a trial that is not complete, or that lies beyond a site's last.
         """
-        return self._table(lambda trial: True)
+        return self._table([[t.value for t in own] for own in self.trials.values()])
 
     @cached_property
     def best_values(self) -> Tensor:
-        """The best score so far, `sites x trials`; NaN until there is a `best`."""
-        objective = self.federation.objective
-        scores = objective.sign * (
-            self._table(objective.is_feasible) if objective.limits else self.values
+        """The score of `best` so far, `sites x trials`; NaN until there is one."""
+        rows = [self._bests(own) for own in self.trials.values()]
+        return self._table(
+            [row[1:] + row[-1:] * (self._longest - len(row) + 1) for row in rows]
         )
-        best = scores.nan_to_num(-torch.inf).cummax(-1).values
-        return objective.sign * best.where(best.isfinite(), torch.nan)
 
     def best_values_at(self, costs: Sequence[float]) -> Tensor:
         """Return the best score at each cost in full trainings, `sites x costs`."""
         costs = [check.finite("each cost", c) for c in check.ordered("costs", costs)]
-        wanted, rows = self.values.new_tensor(costs), []
-        for best, trials in zip(self.best_values, self.trials.values(), strict=True):
-            spent = wanted.new_tensor([trial.cost for trial in trials]).cumsum(0)
-            finished = torch.searchsorted(spent, wanted + 1e-9)
-            rows.append(pad(best, (1, 0), value=torch.nan)[finished])
-        return torch.stack(rows)
+        rows = []
+        for site, trials in self.trials.items():
+            # A result that an earlier release pickled has no `spent`.
+            in_turn = list(accumulate(trial.cost for trial in trials))
+            spent = self.spent[site] if self.spent else in_turn
+            order = sorted(range(len(trials)), key=spent.__getitem__)
+            bests, ends = self._bests([trials[n] for n in order]), sorted(spent)
+            rows.append([bests[bisect_right(ends, cost + 1e-9)] for cost in costs])
+        return self.values.new_tensor(rows)
 
     @cached_property
     def best(self) -> dict[str, Trial | None]:
@@ -126,16 +132,34 @@ class SimulationResult:
         note = more and f"<p>{more}</p>"
         return f"<p>{self._title}</p>{export.html_table(rows)}{note}"
 
-    def _table(self, counts: Callable[[Trial], bool]) -> Tensor:
-        longest = max(self.federation.trials, *map(len, self.trials.values()))
-        values = torch.full((len(self.trials), longest), torch.nan, dtype=torch.float64)
-        for row, trials in zip(values, self.trials.values(), strict=True):
-            scores = [
-                t.value if t.value is not None and counts(t) else torch.nan
-                for t in trials
-            ]
-            row[: len(trials)] = values.new_tensor(scores)
-        return values
+    def _bests(self, trials: Sequence[Trial]) -> list[float]:
+        """Return the score of `best` before any of the trials, and after each."""
+        objective, bests = self.federation.objective, [math.nan]
+        sign, seen, has_repeats = objective.sign, set(), False
+        for count, trial in enumerate(trials, 1):
+            best = bests[-1]
+            if trial.value is not None:
+                has_repeats = has_repeats or setting_of(trial) in seen
+                seen.add(setting_of(trial))
+                if has_repeats:
+                    best = getattr(objective.best(trials[:count]), "value", math.nan)
+                elif not sign * trial.value <= sign * best and objective.is_feasible(
+                    trial
+                ):
+                    best = trial.value
+            bests.append(best)
+        return bests
+
+    @property
+    def _longest(self) -> int:
+        return max(self.federation.trials, *map(len, self.trials.values()))
+
+    def _table(self, rows: Sequence[Sequence[float | None]]) -> Tensor:
+        table = torch.full((len(rows), self._longest), torch.nan, dtype=torch.float64)
+        for row, own in zip(table, rows, strict=True):
+            scores = [torch.nan if each is None else each for each in own]
+            row[: len(own)] = table.new_tensor(scores)
+        return table
 
     @property
     def _title(self) -> str:

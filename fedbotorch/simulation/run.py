@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from functools import partial
+from pathlib import Path
 
 import torch
 
@@ -16,7 +17,7 @@ from fedbotorch.simulation.evaluation import ExecutorStopped, evaluate
 from fedbotorch.simulation.job import Job, Objective
 from fedbotorch.simulation.result import SimulationResult
 from fedbotorch.site import SiteEngine
-from fedbotorch.trials import History, Trial, TrialRecord
+from fedbotorch.trials import History, TrialRecord, directories
 from fedbotorch.trials.failures import FailureMonitor
 
 Progress = Callable[[int, int], object]
@@ -40,13 +41,18 @@ class Simulation:
         seed: int,
         budgets: Mapping[str, int],
         absences: Mapping[str, set[int]],
+        resume: bool,
+        keep: int | None,
+        root: Path,
     ) -> None:
         self.engine, self.objective, self.executor = engine, objective, executor
         self.seed, self.budgets, self.absences = seed, budgets, absences
+        self.resume, self.keep, self.root = resume, keep, root
         self.federation = federation = engine.federation
         self.spec, names = federation.objective, federation.sites
         self.histories = {n: History(n, *self.spec.widths) for n in federation.numbers}
-        self.trials: dict[str, list[Trial]] = {name: [] for name in names}
+        self.trials: dict[str, dict[int, TrialRecord]] = {name: {} for name in names}
+        self.spent: dict[str, dict[int, float]] = {name: {} for name in names}
         self.monitors = {
             n: FailureMonitor(n, federation.initial, budgets[n], len(names))
             for n in names
@@ -101,27 +107,55 @@ class Simulation:
         fewest = min(map(len, active), default=0)
         return [each for each in active if len(each) == fewest]
 
-    def run_trials(self, histories: Iterable[History]) -> Iterator[int]:
+    def run_trials(self, histories: list[History]) -> Iterator[int]:
         """Run a trial at each site. After each, yield the trainings that it used up."""
-        jobs = [
-            job
-            for batch in self.batches(histories)
-            for job in map(self.job, batch, self.engine.suggest(batch, self.broadcasts))
-        ]
-        for name, trial in evaluate(self.objective, self.executor, jobs):
-            before, measurement = (
-                self.remaining(name),
-                trial.measurement(self.engine.rungs),
-            )
-            self.histories[name].finish(trial.id, trial.x, measurement)
-            self.trials[name].append(trial.to_trial())
-            self.paid[name] += trial.cost
+        for name, trial in evaluate(
+            self.objective, self.executor, self.jobs(histories)
+        ):
+            before = self.remaining(name)
+            self.finish_trial(name, trial)
+            self.paid[name] += trial.cost - trial.resumed_at
+            self.spent[name][trial.id] = self.paid[name] / self.spec.full_cost
             self.monitors[name].add(trial)
+            if self.keep is not None:
+                self.remove_surplus(name, self.keep)
             yield before - self.remaining(name)
 
+    def jobs(self, histories: list[History]) -> list[Job]:
+        jobs = {}
+        for batch in self.batches(histories if self.resume else ()):
+            for site, paused in zip(batch, self.engine.resumptions(batch), strict=True):
+                if paused is not None:
+                    trial = self.trials[site.name][paused].resumed()
+                    jobs[site.name] = self.job(site, trial)
+        # The others wait for these, so that all share a batch for their next trials.
+        if jobs and self.executor is None:
+            return list(jobs.values())
+        for batch in self.batches(each for each in histories if each.name not in jobs):
+            trials = self.engine.suggest(batch, self.broadcasts, resume=self.resume)
+            for site, trial in zip(batch, trials, strict=True):
+                folder = f"{self.root}/site-{self.federation.numbers[site.name]}"
+                trial = trial._replace(directory=f"{folder}/{trial.id}")
+                jobs[site.name] = self.job(site, trial)
+        return list(jobs.values())
+
     def job(self, history: History, trial: TrialRecord) -> Job:
-        scheduler, left = self.engine.scheduler, self.steps_left(history.name)
-        return Job(history.name, trial, partial(should_stop, scheduler, history, left))
+        engine, left = self.engine, self.steps_left(history.name) + trial.resumed_at
+        decide = partial(should_stop, engine.scheduler, engine.rungs, history, left)
+        return Job(history.name, trial, decide)
+
+    def finish_trial(self, name: str, trial: TrialRecord) -> None:
+        measurement = trial.measurement(self.engine.rungs)
+        self.histories[name].finish(trial.id, trial.x, measurement)
+        self.trials[name][trial.id] = trial
+
+    def remove_surplus(self, name: str, keep: int) -> None:
+        trials, is_over = self.trials[name], not self.remaining(name)
+        surplus = directories.surplus(trials, self.histories[name], keep, is_over)
+        for trial in surplus:
+            if trials[trial.id].is_paused:
+                self.finish_trial(name, trial)
+        directories.remove(surplus)
 
     def run_round(self, round_: Round) -> None:
         number, everyone = round_.number, self.histories.values()
@@ -156,7 +190,11 @@ class Simulation:
     def result(self) -> SimulationResult:
         return SimulationResult(
             federation=self.federation,
-            trials=self.trials,
+            trials={
+                name: [trial.to_trial() for trial in own.values()]
+                for name, own in self.trials.items()
+            },
             broadcasts=list(self.broadcasts.values()),
             clipped=self.clipped,
+            spent={name: list(own.values()) for name, own in self.spent.items()},
         )

@@ -54,6 +54,8 @@ def best_trials(federation: Federation, trials: Trials) -> tuple[list[list[str]]
     """Return a header, a row for each of the first sites, and a note of the rest."""
     objective, parameters = federation.objective, list(federation.space.parameters)
     states = ["stopped", "failed"] if objective.steps else ["failed"]
+    if any(each.state == "paused" for own in trials.values() for each in own):
+        states.insert(0, "paused")
     shown = parameters[:_SHOWN_PARAMETERS]
     results = ["best", "in trial", *shown] if objective.name else ["on the front"]
     rows = [_cells(["site", "trials", *states, *results])]

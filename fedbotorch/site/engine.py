@@ -20,6 +20,7 @@ from fedbotorch.optimizers import Optimizer, SiteBatch
 from fedbotorch.optimizers.design import random_point
 from fedbotorch.optimizers.divergence import with_divergences_failed
 from fedbotorch.schedulers import Scheduler, SuccessiveHalving
+from fedbotorch.schedulers.base import ordered_rungs
 from fedbotorch.sharing import Method
 from fedbotorch.site import diagnostics
 from fedbotorch.space.subspace import Subspace
@@ -52,7 +53,7 @@ class SiteEngine:
         self.optimizer = check.instance("optimizer", optimizer, Optimizer)
         scheduler = SuccessiveHalving() if scheduler is None else scheduler
         self.scheduler = check.instance("scheduler", scheduler, Scheduler)
-        self.rungs = self.scheduler.rungs(federation.objective.full_cost)
+        self.rungs = ordered_rungs(self.scheduler, federation.objective.full_cost)
 
     @_with_autograd
     def suggest(
@@ -63,6 +64,7 @@ class SiteEngine:
         enqueued: Subspace | None = None,
         within: Subspace | None = None,
         may_promote: bool = True,
+        resume: bool = False,
     ) -> list[TrialRecord]:
         """Return each site's next trial, for the caller to record.
 
@@ -70,6 +72,8 @@ class SiteEngine:
             enqueued: A setting to try. It waits while a start is still untried.
             within: What the objective can take. A start outside it is passed over.
             may_promote: Whether the scheduler may have a stopped setting run again.
+            resume: Whether the trials can go on from checkpoints. A paused setting
+                then never runs again.
         """
         federation, sites = self.federation, self._batch(histories)
         starts = _untried(federation.starts, sites.taken[0])
@@ -83,21 +87,34 @@ class SiteEngine:
             sources = ["start" if start else "enqueued"] * len(sites)
         elif may_promote and federation.steps and sites.finished >= federation.initial:
             for row, history in enumerate(histories):
-                scores = sites.Y[row].nan_to_num(-math.inf).tolist()
-                if (trial := self.scheduler.promote(history, scores)) is not None:
-                    if trial not in history.stopped:
-                        check.refuse(
-                            "what promote returns", "a stopped trial's id", trial
-                        )
-                    X[row], sources[row] = (
-                        X.new_tensor(history.stopped[trial]),
-                        "promoted",
-                    )
+                trial = self.scheduler.promote(history, _scores(sites, row))
+                if trial is None:
+                    continue
+                if trial not in history.stopped:
+                    check.refuse("what promote returns", "a stopped trial's id", trial)
+                is_paused = resume and history.measurements[trial].is_paused
+                if not is_paused and trial not in history.running:
+                    X[row] = X.new_tensor(history.stopped[trial])
+                    sources[row] = "promoted"
         settings = (subspace or federation.space).decode(X)
+        notes = ({"source": source} for source in sources)
         return [
-            TrialRecord(federation.objective, sites.step, x, params, {"source": source})
-            for x, params, source in zip(X.tolist(), settings, sources, strict=True)
+            TrialRecord(federation.objective, sites.step, *own, resumable=resume)
+            for own in zip(X.tolist(), settings, notes, strict=True)
         ]
+
+    def resumptions(self, histories: Sequence[History]) -> list[int | None]:
+        """Return for each site the id of a paused trial to go on next, or None."""
+        chosen: list[int | None] = [None] * len(histories)
+        if (sites := self._batch(histories)).step < self.federation.initial:
+            return chosen
+        for row, history in enumerate(histories):
+            if paused := history.paused:
+                chosen[row] = self.scheduler.resume(history, _scores(sites, row))
+                if chosen[row] not in (None, *paused):
+                    wanted = "a paused trial's id"
+                    check.refuse("what resume returns", wanted, chosen[row])
+        return chosen
 
     def updates(self, histories: Sequence[History], round_: int) -> list[Update]:
         """Return each site's summary of its finished trials."""
@@ -176,9 +193,9 @@ class SiteEngine:
         size, first, dim = len(histories), histories[0], self.federation.space.dim
         finished = b"".join(each.finished_rows() for each in histories)
         pending = b"".join(each.pending_rows() for each in histories)
-        widths = [dim, first.objectives, first.margins, 1]
+        widths = [dim, first.objectives, first.margins, 1, 1]
         columns = unpack(finished, size, len(first), sum(widths)).split(widths, -1)
-        X, scores, margins, noise_var = (each.contiguous() for each in columns)
+        X, scores, margins, noise_var, sem = (each.contiguous() for each in columns)
         is_plain = first.objectives + first.margins == 1 or not len(first)
         return self.federation.batch(
             [each.name for each in histories],
@@ -186,12 +203,17 @@ class SiteEngine:
             Y=scores[..., 0] if is_plain else merit(scores, margins),
             pending=unpack(pending, size, -1, dim) if pending else None,
             noise_var=noise_var[..., 0] if noise_var.any() else None,
+            sem=sem[..., 0] if sem.any() else None,
             objectives=None if is_plain else scores,
             margins=None if is_plain else margins,
             caches=[each.cache for each in histories],
             prior=self.prior,
             optimizer=self.optimizer,
         )
+
+
+def _scores(sites: SiteBatch, row: int) -> list[float]:
+    return sites.Y[row].nan_to_num(-math.inf).tolist()
 
 
 def _untried(starts: Sequence[Subspace], taken: Tensor) -> Iterator[Subspace]:

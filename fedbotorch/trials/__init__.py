@@ -6,6 +6,14 @@ Nothing here imports torch, so that `site tell` and a simulation's workers start
 from fedbotorch.trials.history import History
 from fedbotorch.trials.objective import Measurement, ObjectiveSpec
 from fedbotorch.trials.record import TrialRecord
+from fedbotorch.trials.running_trial import RunningTrial
 from fedbotorch.trials.trial import Trial
 
-__all__ = ["History", "Measurement", "ObjectiveSpec", "Trial", "TrialRecord"]
+__all__ = [
+    "History",
+    "Measurement",
+    "ObjectiveSpec",
+    "RunningTrial",
+    "Trial",
+    "TrialRecord",
+]

@@ -1,6 +1,8 @@
 """Telling a broken objective from one that raises only for some settings."""
 
+import gc
 import math
+import traceback
 
 from fedbotorch.errors import ObjectiveError
 from fedbotorch.trials.record import TrialRecord
@@ -9,6 +11,7 @@ from fedbotorch.trials.record import TrialRecord
 _SHORTEST_RUN, _LONGEST_RUN = 5, 20
 # Between them, the run must be this unlikely at the site's earlier rate of failures.
 _BAD_LUCK = 1e-4
+_NOTE = "The objective raised it here:\n"
 
 
 class FailureMonitor:
@@ -68,6 +71,37 @@ class FailureMonitor:
             f"{self._site!r}, first {self.failures[0].reason}",
             result,
         )
+
+
+def with_exception(trial: TrialRecord, error: Exception) -> TrialRecord:
+    """Fail a trial by an exception, and let go of the objects that this refers to.
+
+    Its frames may hold a model, and the next trial needs the memory. So its traceback
+    and its causes become a note.
+    """
+    reason = f"{type(error).__name__}: {error}"
+    notes = getattr(error, "__notes__", [])
+    vars(error)["__notes__"] = [n for n in notes if not str(n).startswith(_NOTE)]
+    error.add_note(_NOTE + "".join(traceback.format_exception(error)).rstrip())
+    _release(error)
+    # Cycles often hold a model, but collecting them is too slow for every failure.
+    if "memory" in reason.lower():
+        gc.collect()
+    return trial.failed(reason, error)
+
+
+def _release(error: BaseException) -> None:
+    # A frozen dataclass would refuse a plain assignment.
+    for name in ("__traceback__", "__cause__", "__context__"):
+        object.__setattr__(error, name, None)
+    if isinstance(error, AttributeError):
+        error.obj = None
+    if isinstance(error, BaseExceptionGroup):
+        for each in error.exceptions:
+            _release(each)
+    for each in error.args:
+        if isinstance(each, BaseException):
+            _release(each)
 
 
 def _reached(trial: TrialRecord) -> int:

@@ -3,9 +3,12 @@
 import math
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fedbotorch.trials.objective import Measurement, Vector
+
+if TYPE_CHECKING:
+    from fedbotorch.trials.record import TrialRecord
 
 Point = Sequence[float]
 
@@ -23,8 +26,10 @@ class History:
             another scale than their final scores.
 
     Attributes:
-        measurements: One for each finished trial, in the order of finishing.
-        stopped: The points of the stopped trials.
+        measurements: One for each finished trial, in the order of finishing. A
+            resumed trial keeps its place, and its last one until it finishes again.
+        stopped: The points of the stopped and the paused trials.
+        running: The other trials that run now, while a scheduler is being asked.
         cache: The optimizer's. It is valid as long as finished trials are only added.
     """
 
@@ -34,6 +39,7 @@ class History:
         self.name, self.objectives, self.margins = name, objectives, margins
         self.measurements: dict[int, Measurement] = {}
         self.stopped: dict[int, Point] = {}
+        self.running: dict[int, TrialRecord] = {}
         self.cache: dict[str, Any] = {}
         self._is_pruned = is_pruned
         self._finished: dict[int, bytes] = {}
@@ -51,15 +57,26 @@ class History:
         """Leave out the cache, whose tensors would make a worker import torch."""
         return vars(self) | {"cache": {}}
 
+    @property
+    def paused(self) -> list[int]:
+        """The ids of the trials that can resume now."""
+        waiting = (trial for trial in self.stopped if trial not in self.running)
+        return [trial for trial in waiting if self.measurements[trial].is_paused]
+
     def start(self, trial: int, x: Point) -> None:
         self._pending[trial] = pack_floats(*x)
 
     def finish(self, trial: int, x: Point, measurement: Measurement) -> None:
         unknown = (math.nan,) * (self.objectives + self.margins)
+        if self.measurements.get(trial, measurement) is not measurement:
+            self.cache.clear()
         self.measurements[trial] = measurement
-        self._finished[trial] = pack_floats(*x, *(measurement.final or unknown), 0.0)
+        final = measurement.final or unknown
+        self._finished[trial] = pack_floats(*x, *final, 0.0, measurement.sem)
         if measurement.is_stopped:
             self.stopped[trial] = x
+        else:
+            self.stopped.pop(trial, None)
         self._estimates, self._correlations = None, {}
         for over in (trial, *self._abandoned):
             self._pending.pop(over, None)
@@ -74,6 +91,7 @@ class History:
             # A broken objective's failed trial is taken back.
             self.cache.clear()
         self._finished.pop(trial, None)
+        self.stopped.pop(trial, None)
         point = self._abandoned[trial] = pack_floats(*x)
         self._pending.pop(trial, None)
         if list(self._abandoned.values()).count(point) > 1:
@@ -93,9 +111,17 @@ class History:
         return self.finished_rows().startswith(earlier.finished_rows())
 
     def scores_at(self, step: int) -> list[Vector]:
-        """Return the scores at a rung of the finished trials that reached it."""
-        curves = (each.curve for each in self.measurements.values())
-        return [curve[step][: self.objectives] for curve in curves if step in curve]
+        """Return the scores at a rung of the trials that reached it, running or not."""
+        return [each[: self.objectives] for each in self.vectors_at(step).values()]
+
+    def vectors_at(self, step: int) -> dict[int, Vector]:
+        """Return `scores_at` by trial id, with the margins after the scores."""
+        finished = self.measurements.items()
+        vectors = {key: t.curve[step] for key, t in finished if step in t.curve}
+        running = self.running.items()
+        return vectors | {
+            key: t.vector_at(step) for key, t in running if t.step >= step
+        }
 
     def estimates(self) -> dict[int, Vector]:
         """Return the final scores and margins to expect of each stopped trial."""
@@ -111,11 +137,12 @@ class History:
         return self._correlations[step]
 
     def finished_rows(self) -> bytes:
-        """Pack each finished trial's point, scores, margins and noise variance."""
+        """Pack each finished trial's point, scores, margins, noise variance and sem."""
         for trial, x in self.stopped.items():
             correlation = self.correlation(max(self.measurements[trial].curve))
             noise_var = _curves().noise_var(correlation)
-            self._finished[trial] = pack_floats(*x, *self.estimates()[trial], noise_var)
+            estimate = self.estimates()[trial]
+            self._finished[trial] = pack_floats(*x, *estimate, noise_var, 0.0)
         return b"".join(self._finished.values())
 
     def pending_rows(self) -> bytes:

@@ -1,6 +1,8 @@
 """What a federation optimises: its objectives, its limits and a training's length."""
 
 import math
+import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +16,9 @@ Metrics = dict[str, float]
 Vector = tuple[float, ...]
 """A trial's scores, higher being better, and then its margin inside each limit."""
 
+SEM = "sem"
+"""The metric that holds the standard error of a score."""
+
 _SIGNS = {"minimize": -1.0, "maximize": 1.0}
 
 
@@ -23,10 +28,14 @@ class Measurement(NamedTuple):
     Attributes:
         final: Those at the end, or None unless the trial is complete.
         curve: Those after some of its steps, by step.
+        sem: The standard error of the final score, or 0 if none was stated.
+        is_paused: Whether it was stopped and can resume.
     """
 
     final: Vector | None = None
     curve: Mapping[int, Vector] = {}
+    sem: float = 0.0
+    is_paused: bool = False
 
     @property
     def is_stopped(self) -> bool:
@@ -41,6 +50,7 @@ class ObjectiveSpec:
         name: The name of the objective, or None if there are several.
         required: The names of the metrics that a complete trial must have.
         full_cost: What a full training costs: `steps`, or 1 if there are none.
+        has_sem: Whether the metric `"sem"` is the standard error of the score.
     """
 
     def __init__(
@@ -55,6 +65,7 @@ class ObjectiveSpec:
         self.signs = {name: _SIGNS[each] for name, each in named.items()}
         self.name = next(iter(named)) if len(named) == 1 else None
         self.required = list({**self.signs, **self.limits})
+        self.has_sem = self.name is not None and SEM not in self.required
 
     @property
     def sign(self) -> float:
@@ -78,6 +89,17 @@ class ObjectiveSpec:
     def trainings_in(self, steps: int, trials: int) -> int:
         """Count the full trainings that `steps` pay for, at a site with `trials`."""
         return max(0, min(steps // self.full_cost, check.MAX_TRIALS - trials))
+
+    def checked_step(self, step: Any) -> int:
+        """Accept a report's step. Extra validations may take it past `steps`."""
+        step = check.integer("step", step, 0, 3 * check.MAX_STEPS)
+        if self.steps and step > 2 * self.steps + 1:
+            raise ArgumentError(
+                f"the training has reached step {step:,}, but the federation has "
+                f"steps={self.steps}. Report in the unit that steps counts, and end "
+                "the training there"
+            )
+        return step
 
     def as_metrics(self, value: float | Metrics) -> Metrics:
         """Give a bare number the name of the only objective."""
@@ -107,26 +129,54 @@ class ObjectiveSpec:
             if bound is not None
         )
 
+    def vector(self, metrics: Metrics) -> Vector:
+        return self.scores(metrics) + self.margins(metrics)
+
     def is_feasible(self, trial: Trial) -> bool:
         """Tell whether a trial is complete and meets the limits."""
         margins = self.margins(self.metrics_of(trial))
         return trial.state == "complete" and all(each >= 0 for each in margins)
 
+    def ranked(self, trials: Iterable[Trial]) -> list[Trial]:
+        """Return the feasible trials, best first by their setting's mean score."""
+
+        def merit(pair: tuple[Trial, Vector]) -> tuple[Vector, Vector]:
+            return pair[1], self.scores(self.metrics_of(pair[0]))
+
+        return [t for t, _ in sorted(self._judged(trials), key=merit, reverse=True)]
+
     def best(self, trials: Iterable[Trial]) -> Trial | None:
-        """Return the first feasible trial with the best score, or None."""
-        sign, feasible = self.sign, filter(self.is_feasible, trials)
-        return max(feasible, key=lambda t: sign * (t.value or 0.0), default=None)
+        """Return the best feasible trial of the setting with the best mean, or None."""
+        return next(iter(self.ranked(trials)), None) if self.sign else None
 
     def front(self, trials: Iterable[Trial]) -> list[Trial]:
-        """Return the feasible trials on the Pareto front, in their order."""
-        feasible = list(filter(self.is_feasible, trials))
-        scores = [self.scores(self.metrics_of(trial)) for trial in feasible]
-        front = set(pareto_front(scores))
-        return [t for t, own in zip(feasible, scores, strict=True) if own in front]
+        """Return the feasible trials whose setting's mean is on the Pareto front."""
+        judged = self._judged(trials)
+        front = set(pareto_front(means for _, means in judged))
+        return [trial for trial, means in judged if means in front]
+
+    def _judged(self, trials: Iterable[Trial]) -> list[tuple[Trial, Vector]]:
+        """Pair each feasible trial with the mean scores of all runs of its setting.
+
+        A setting whose runs break a limit on average is left out.
+        """
+        complete = [trial for trial in trials if trial.state == "complete"]
+        runs, count = defaultdict(list), len(self.signs)
+        for trial in complete:
+            runs[setting_of(trial)].append(self.vector(self.metrics_of(trial)))
+        means = {
+            # This mean is exact, so equal runs tie with a single one.
+            setting: tuple(map(statistics.mean, zip(*own, strict=True)))
+            if len(own) > 1
+            else own[0]
+            for setting, own in runs.items()
+        }
+        pairs = ((t, means[setting_of(t)]) for t in complete if self.is_feasible(t))
+        return [(t, v[:count]) for t, v in pairs if all(m >= 0 for m in v[count:])]
 
     def why_no_best(self, trials: Sequence[Trial]) -> str | None:
         """Say why no trial is feasible, or return None if one is."""
-        if any(map(self.is_feasible, trials)):
+        if self._judged(trials):
             return None
         complete = [self.metrics_of(t) for t in trials if t.state == "complete"]
         if not complete:
@@ -138,8 +188,16 @@ class ObjectiveSpec:
                 misses.append(f"{name} must be at least {low:g}, and reached {top:g}")
             if high is not None and (least := min(values)) > high:
                 misses.append(f"{name} must be at most {high:g}, and reached {least:g}")
-        why = "; ".join(misses) or "each is met, but never all at once"
+        why = (
+            "; ".join(misses)
+            or "each is met, but never all at once and on average over repeats"
+        )
         return f"no complete trial meets the limits: {printable(why)}"
+
+
+def setting_of(trial: Trial) -> str:
+    """Return a key that the repeats of one setting share."""
+    return repr(sorted(trial.params.items()))
 
 
 def limits_in(document: Mapping[str, Any]) -> Limits | None:

@@ -1,20 +1,23 @@
 """All that is known of one trial, and how its state changes."""
 
 import copy
-import json
+import logging
 import math
-import reprlib
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from fedbotorch import checks as check
-from fedbotorch.errors import ArgumentError
+from fedbotorch.errors import ArgumentError, escape_record
+from fedbotorch.trials import values
 from fedbotorch.trials.history import Point
-from fedbotorch.trials.objective import Measurement, Metrics, ObjectiveSpec, Vector
+from fedbotorch.trials.objective import SEM, Measurement, Metrics, ObjectiveSpec, Vector
+from fedbotorch.trials.reports import Reports
 from fedbotorch.trials.trial import Trial
+from fedbotorch.trials.values import Value
 
-Value = float | Metrics
-"""What an objective returns or yields: a score, or a dict of metrics."""
+logger = logging.getLogger("fedbotorch.trials")
+logger.addFilter(escape_record)
 
 
 class TrialRecord(NamedTuple):
@@ -22,14 +25,19 @@ class TrialRecord(NamedTuple):
 
     Attributes:
         x: Its exact point in the unit cube. Encoding `params` differs by rounding.
-        state: That of a `Trial`, or `"abandoned"`.
-        reports: The value after each step.
-        result: The value of the whole training, if it did not end with a report.
+        state: That of a `Trial`, or `"abandoned"`. A paused trial is `"stopped"`.
+        step: The step of its last report, or 0.
+        reports: For each report, the step and the latest of `objective.required`.
+        latest: The latest value of each metric that it has reported.
+        result: The value of the whole training, if it has one beside its reports.
         error: The exception that made it fail, if any.
         paid: The steps that it has cost, or None for a full training.
         worker: The name of the worker that runs it, or None if that is a program whose
             death cannot be seen.
         attempts: How many workers have started it since it last made progress.
+        resumable: Whether its training can go on from a checkpoint.
+        resumed_at: The step at which its last pause ended, or 0.
+        directory: The path of its own folder, which may not exist yet.
     """
 
     objective: ObjectiveSpec
@@ -38,7 +46,9 @@ class TrialRecord(NamedTuple):
     params: dict[str, Any]
     metadata: dict[str, Any]
     state: Any = "pending"
-    reports: tuple[Value, ...] = ()
+    step: int = 0
+    reports: Reports = Reports()
+    latest: Value | None = None
     result: Value | None = None
     reason: str | None = None
     error: Exception | None = None
@@ -46,6 +56,9 @@ class TrialRecord(NamedTuple):
     imported: bool = False
     worker: str | None = None
     attempts: int = 1
+    resumable: bool = False
+    resumed_at: int = 0
+    directory: str | None = None
 
     @property
     def source(self) -> str:
@@ -53,14 +66,9 @@ class TrialRecord(NamedTuple):
         return self.metadata["source"]
 
     @property
-    def step(self) -> int:
-        """The number of steps that it has reported."""
-        return len(self.reports)
-
-    @property
     def scores(self) -> Vector:
         """Each objective's value at the latest step, higher being better."""
-        return self.objective.scores(self.objective.as_metrics(self.reports[-1]))
+        return self.objective.scores(self._named(self.reports[-1]))
 
     @property
     def cost(self) -> int:
@@ -68,115 +76,169 @@ class TrialRecord(NamedTuple):
         full = self.objective.full_cost
         return full if self.paid is None else min(self.paid, full)
 
+    @property
+    def is_paused(self) -> bool:
+        return self.state == "stopped" and self.resumable
+
+    @property
+    def public_state(self) -> Any:
+        return "paused" if self.is_paused else self.state
+
+    @property
+    def has_run_in_full(self) -> bool:
+        return self.step >= (self.objective.steps or math.inf)
+
     def to_trial(self) -> Trial:
         """Return the user's view, which shares no mutable part with the record."""
         objective, name = self.objective, self.objective.name
-        metrics = [{}, *self._metrics_so_far()][-1]
-        has_dict = any(isinstance(each, dict) for each in (self.result, *self.reports))
+        metrics, rows = self._metrics(), list(self.reports)
+        has_dict = any(isinstance(each, dict) for each in (self.result, self.latest))
         return Trial(
             id=self.id,
             params=dict(self.params),
             value=metrics[name] if name and self.state == "complete" else None,
-            state=self.state,
+            state=self.public_state,
             reason=self.reason,
             metadata=copy.deepcopy(self.metadata),
             metrics=metrics if has_dict else {},
             curve=[
-                each[name] if name else {key: each[key] for key in objective.signs}
-                for each in map(objective.as_metrics, self.reports)
+                row[1] if name else dict(zip(objective.signs, row[1:], strict=False))
+                for row in rows
             ],
             cost=self.cost / objective.full_cost,
+            curve_steps=[int(row[0]) for row in rows],
+            _directory=self.directory,
         )
 
-    def measurement(self, rungs: Collection[int]) -> Measurement:
-        """Return what a finished trial teaches, with its scores at `rungs`."""
+    def vector_at(self, step: int) -> Vector:
+        """Return the scores and margins of its first report at or past a step."""
+        return self.objective.vector(self._named(self.reports.first_from(step)))
+
+    def measurement(self, rungs: Sequence[int]) -> Measurement:
+        """Return what a finished trial teaches, with its scores at ordered `rungs`."""
         if self.state == "failed":
             return Measurement()
-        objective, metrics = self.objective, [{}, *self._metrics_so_far()]
-
-        def vector(step: int) -> Vector:
-            return objective.scores(metrics[step]) + objective.margins(metrics[step])
-
-        curve = {step: vector(step) for step in rungs if step <= self.step}
+        reached = list(takewhile(lambda rung: rung <= self.step, rungs))
         if self.state == "stopped":
-            return Measurement(None, curve | {self.step: vector(-1)})
-        return Measurement(vector(-1), curve)
+            curve = {step: self.vector_at(step) for step in reached or [self.step]}
+            return Measurement(None, curve, is_paused=self.resumable)
+        metrics = self._metrics()
+        sem = metrics.get(SEM, 0.0) if self.objective.has_sem else 0.0
+        curve = {step: self.vector_at(step) for step in reached}
+        final = self.objective.vector(metrics)
+        return Measurement(final, curve, sem if math.isfinite(sem) else 0.0)
 
     def told(self, value: Any, reason: str | None = None) -> "TrialRecord":
-        """Take a caller's result of the whole training. A repeat changes nothing."""
+        """Take a caller's result of the whole training. A repeat changes nothing.
+
+        The result replaces the score of a trial that its last report completed.
+        """
         self._check_not_abandoned()
-        if self.state not in ("pending", "failed"):
-            last = self.reports[-1] if self.result is None else self.result
-            if not self._is_repeat(value, last):
-                raise ArgumentError(f"trial {self.id} was already told {last}")
-            return self
-        told = self.with_result(_checked_value(value))
+        value = values.checked_value(value)
+        if self.state == "complete":
+            earlier = self.latest if self.result is None else self.result
+            if values.are_equal(self.objective, value, earlier):
+                return self
+            if self.result is not None:
+                raise ArgumentError(f"trial {self.id} was already told {earlier}")
+        told = self.with_result(value)
         if reason is not None:
             if told.state != "failed":
                 check.refuse("reason", "left out unless the trial failed", reason)
             told = told._replace(
                 reason=_storable(check.instance("reason", reason, str))
             )
-        if self.state == "pending":
-            return told
-        if told.state != "failed":
+        if self.state == "failed" and told.state != "failed":
             raise ArgumentError(f"trial {self.id} was already told that it failed")
-        return self
+        # A stopped training has no score, but it can still fail to save its checkpoint.
+        stays_stopped = self.state == "stopped" and told.state != "failed"
+        return self if self.state == "failed" or stays_stopped else told
 
     def reported(
         self, step: int, value: Any, should_stop: "Callable[[TrialRecord], bool]"
     ) -> "TrialRecord":
-        """Take a caller's value after a step. A repeat changes nothing."""
+        """Take a caller's value after a step. A redone step changes nothing."""
         if self.imported or not self.objective.steps:
             raise ArgumentError(
                 f"trial {self.id} has no steps to report. That takes a trial from "
                 "`ask`, in a federation with steps="
             )
         self._check_not_abandoned()
-        step = check.integer("step", step, 1, self.objective.steps)
-        if step <= self.step:
-            if self._is_repeat(value, earlier := self.reports[step - 1]):
-                return self
-            fault = f"already has {earlier} for step {step}"
-        elif step > self.step + 1:
-            fault = f"cannot skip to step {step}"
-        else:
-            after = self._replace(state="pending").with_report(_checked_value(value))
-            if after.state == "pending" and step == self.objective.steps:
-                after = after.completed()
-            if self.state == "pending":
-                stops = after.state == "pending" and should_stop(after)
-                return after._replace(state="stopped") if stops else after
-            if self.state == after.state == "failed":
-                return self
-            fault = f"cannot take step {step}"
+        step, value = self.objective.checked_step(step), values.checked_value(value)
+        if self.has_reached(step):
+            self.warn_if_dropped(step, value)
+            return self
+        after = self._replace(state="pending").with_report(step, value)
+        if after.state == "pending" and after.has_run_in_full:
+            after = after.completed()
         if self.state == "pending":
-            fault += f": its next step is {self.step + 1}"
-        else:
-            fault += f": it is {self.state}"
-        raise ArgumentError(f"trial {self.id} {fault}")
+            stops = after.state == "pending" and should_stop(after)
+            return after._replace(state="stopped") if stops else after
+        if self.state == "complete" and self.result is None:
+            return after
+        if self.state == after.state == "failed":
+            return self
+        raise ArgumentError(
+            f"trial {self.id} cannot take step {step}: it is {self.public_state}"
+        )
+
+    def has_reached(self, step: int) -> bool:
+        return bool(self.reports) and step <= self.step
+
+    def warn_if_dropped(self, step: int, value: Value | None) -> bool:
+        """Warn if a redone step's score is not the stored one, and return whether."""
+        row = self.reports.first_from(step)
+        given = {} if value is None else self.objective.as_metrics(value)
+        stored = self._named(row) if row[0] == step else {}
+        if all(given.get(n) == stored.get(n, math.nan) for n in self.objective.signs):
+            return False
+        logger.warning(
+            f"Trial {self.id} has already reached step {self.step}, so its curve "
+            f"leaves out {value} for step {step}. That is expected after a restart. If "
+            "it is another fold's score, report the mean of the folds once a step."
+        )
+        return True
 
     def goes_on_after(self, step: int) -> bool:
         """Return the answer that the report of `step` got, for a repeat of it."""
-        return self.state == "pending" or step < self.step + (self.state == "failed")
+        if self.state == "failed":
+            return step < (self.step + 1 if self.paid is None else self.paid)
+        return self.state == "pending" or step < self.step
 
     def abandoned(self) -> "TrialRecord":
         if self.state not in ("pending", "abandoned"):
             raise ArgumentError(f"trial {self.id} has already finished")
         return self._replace(state="abandoned")
 
+    def resumed(self) -> "TrialRecord":
+        """End the trial's pause."""
+        return self._replace(state="pending", resumed_at=self.step, attempts=1)
+
     def with_result(self, value: Value | None) -> "TrialRecord":
         """Complete the trial with the value of its whole training, or fail it."""
-        if reason := self._why_unusable(value):
-            return self.failed(reason)
-        return self._replace(result=value, paid=None).completed()
+        if reason := values.why_unusable(self.objective, value):
+            return self.with_metrics(value).failed(reason)
+        return self._replace(result=value, paid=self.step or None).completed()
 
-    def with_report(self, value: Value | None) -> "TrialRecord":
-        """Add the value after the next step, or fail the trial at that step."""
-        step = self.step + 1
-        if (reason := self._why_unusable(value)) or value is None:
-            return self.failed(f"{reason} at step {step}")._replace(paid=step)
-        return self._replace(reports=(*self.reports, value), paid=step)
+    def with_report(self, step: int, value: Value | None) -> "TrialRecord":
+        """Add the value after a later step, or fail the trial at that step."""
+        objective = self.objective
+        if (reason := values.why_unusable(objective, value)) or value is None:
+            failed = self.with_metrics(value).failed(f"{reason} at step {step}")
+            return failed._replace(paid=max(step, 1))
+        latest = values.merged(objective, self.latest, value)
+        metrics = objective.as_metrics(latest)
+        row = (step, *(metrics.get(name, math.nan) for name in objective.required))
+        reports = self.reports.with_row(row)
+        return self._replace(step=step, reports=reports, latest=latest, paid=step)
+
+    def with_metrics(self, value: Value | None) -> "TrialRecord":
+        """Keep the metrics of a value that fails the trial, since they may say why."""
+        if not isinstance(value, dict):
+            return self
+        scores = self.objective.signs
+        kept = {n: v for n, v in value.items() if n not in scores or math.isfinite(v)}
+        return self._replace(result=kept)
 
     def failed(self, reason: str, error: Exception | None = None) -> "TrialRecord":
         """Fail the trial. It pays for its last step, or in full if it reported none."""
@@ -186,32 +248,20 @@ class TrialRecord(NamedTuple):
 
     def completed(self) -> "TrialRecord":
         """Complete the trial, or fail it if a required metric is not finite."""
-        *_, metrics = self._metrics_so_far()
-        reason = _why_not_finite(metrics, self.objective.required)
-        return self._replace(state="failed" if reason else "complete", reason=reason)
+        trial = self._replace(state="complete", paid=self.paid or None)
+        reason = values.why_not_finite(trial._metrics(), self.objective.required)
+        return trial._replace(state="failed" if reason else "complete", reason=reason)
 
-    def _metrics_so_far(self) -> Iterator[Metrics]:
-        """Yield the latest value of each metric after each step, and after a result."""
-        latest: Metrics = {}
-        for value in (*self.reports, self.result):
-            if value is not None:
-                yield (latest := latest | self.objective.as_metrics(value))
+    def _metrics(self) -> Metrics:
+        """Return the latest value of each metric. A result counts once it has ended."""
+        objective = self.objective
+        metrics = {} if self.latest is None else objective.as_metrics(self.latest)
+        if self.result is None or self.state not in ("complete", "failed"):
+            return dict(metrics)
+        return objective.as_metrics(values.merged(objective, metrics, self.result))
 
-    def _why_unusable(self, value: Value | None) -> str | None:
-        """Say why a value fails its trial. One that lacks an objective is refused."""
-        if isinstance(value, dict):
-            return _why_not_finite(value, list(self.objective.signs))
-        if value is None or not math.isfinite(value):
-            return f"the objective returned {value}"
-        self.objective.as_metrics(value)
-        return None
-
-    def _is_repeat(self, given: Any, earlier: Value) -> bool:
-        if (value := _checked_value(given)) is None:
-            return False
-        # They are compared as text, since NaN differs from itself.
-        both = map(self.objective.as_metrics, (value, earlier))
-        return len({json.dumps(each, sort_keys=True) for each in both}) == 1
+    def _named(self, row: Sequence[float]) -> Metrics:
+        return dict(zip(self.objective.required, row[1:], strict=True))
 
     def _check_not_abandoned(self) -> None:
         if self.state == "abandoned":
@@ -220,52 +270,6 @@ class TrialRecord(NamedTuple):
             )
 
 
-def as_value(given: Any) -> Value | None:
-    """Convert what an objective gave to Python floats, or raise a TypeError."""
-    if not isinstance(given, Mapping):
-        return None if given is None else _as_float(given, "the objective must return")
-    check.integer("the number of metrics", len(given), high=check.MAX_METRICS)
-    return {
-        check.text("each metric's name", name): math.nan
-        if value is None
-        else _as_float(value, f"the metric {name!r} must be")
-        for name, value in given.items()
-    }
-
-
-def _as_float(value: Any, demand: str) -> float:
-    """Take one number of Python, NumPy or torch."""
-    if hasattr(value, "detach"):
-        value = value.detach()
-    if math.prod(getattr(value, "shape", ())) != 1 or not hasattr(value, "__float__"):
-        hint = ". To yield a score after each step, give the federation steps="
-        raise TypeError(
-            f"{demand} one number, not {reprlib.repr(value)}"
-            + (hint if isinstance(value, Generator) else "")
-        )
-    return float(value.item() if hasattr(value, "item") else value)
-
-
-def _checked_value(given: Any) -> Value | None:
-    try:
-        return as_value(given)
-    except TypeError:
-        wanted = "one number, a dict of numbers, or None for a failed trial"
-        check.refuse("value", wanted, given)
-
-
 def _storable(reason: str) -> str:
     """An exception's text can hold a file name that is not Unicode."""
     return reason.encode(errors="replace").decode()
-
-
-def _why_not_finite(metrics: Metrics, names: Sequence[str]) -> str | None:
-    """Name the first of some metrics that is not finite. A missing one is refused."""
-    for name in names:
-        if name not in metrics:
-            hint = check.nearest_hint(name, metrics).replace("did you mean", "is it")
-            raise ArgumentError(
-                f"the objective gave no metric {name!r}, only {list(metrics)}{hint}"
-            )
-    gaps = (name for name in names if not math.isfinite(metrics[name]))
-    return next((f"the objective gave {metrics[n]} for {n!r}" for n in gaps), None)

@@ -1,118 +1,133 @@
 """One worker's loop of ask, run and tell."""
 
 import logging
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fedbotorch.devices import caller_device
-from fedbotorch.trials import TrialRecord
+from fedbotorch.schedulers.base import new_rungs
+from fedbotorch.trials import Trial, TrialRecord, directories
 from fedbotorch.trials.failures import FailureMonitor
-from fedbotorch.trials.running import run_trial
-from fedbotorch.tuner.storage import SQLiteStorage, as_trials
-from fedbotorch.tuner.workers import Workers
+from fedbotorch.trials.running import Caller, run_trial
+from fedbotorch.tuner.dispatch import Dispatcher
+from fedbotorch.tuner.storage import as_trials
 
 logger = logging.getLogger("fedbotorch.tuner")
 
-Objective = Callable[[dict[str, Any]], Any]
-# A trial fails once this many workers have died in it without finishing a new step.
-_MAX_ATTEMPTS = 2
+Objective = Callable[..., Any]
 
 
 class Loop:
     """Runs a site's trials as one new worker. If it dies, the next takes its trial.
 
-    Args:
-        ask: Stores a new pending trial for the worker of the given name.
-        initial: The federation's number of initial trials.
+    The arguments are those of `Tuner.optimize`, but a callback takes the trial alone.
     """
 
     def __init__(
         self,
-        storage: SQLiteStorage,
-        workers: Workers,
-        ask: Callable[[str], TrialRecord],
-        initial: int,
+        dispatcher: Dispatcher,
+        objective: Objective,
+        resume: bool,
+        keep: int | None,
+        callbacks: Sequence[Callable[[Trial], object]],
     ) -> None:
-        self._storage, self._workers = storage, workers
-        self._ask, self._initial = ask, initial
+        self._dispatcher, self._storage = dispatcher, dispatcher.storage
+        self._objective, self._resume = Caller(objective, resume), resume
+        self._keep, self._callbacks = keep, callbacks
         self._errors: dict[int, Exception] = {}
 
-    def run(self, objective: Objective, until: float) -> None:
+    def run(self, until: float) -> None:
         """Ask, run and tell until the trials have cost `until` full trainings."""
+        workers = self._dispatcher.workers
         with self._storage.writing():
-            self._workers.alive()
-            worker = self._workers.start(is_optimizing=True)
+            workers.alive()
+            worker = workers.start(is_optimizing=True)
         try:
             while trial := self._next_trial(worker.name, until):
-                if trial.state == "pending":
-                    trial = self._train(trial, objective)
+                if trial.state == "pending" and not (trial := self._train(trial)):
+                    continue
+                for callback in self._callbacks:
+                    with caller_device():
+                        callback(trial.to_trial())
                 if trial.error is not None:
                     logger.info("trial %d failed", trial.id, exc_info=trial.error)
-                    # Its frames may hold a model, and the next trial needs the memory.
-                    traceback.clear_frames(trial.error.__traceback__)
                     self._errors[trial.id] = trial.error
                     self._stop_if_broken()
+                self._remove_surplus()
             if self._errors:
                 self._stop_if_broken()
+            self._remove_surplus()
         finally:
             worker.end()
 
     def _next_trial(self, name: str, until: float) -> TrialRecord | None:
-        """Return a dead worker's trial, or else a new one, or None if none is due."""
-        storage, objective = self._storage, self._storage.objective
+        """Return a dead worker's trial, or else the next, or None if none is due."""
+        storage, dispatcher = self._storage, self._dispatcher
         with storage.writing():
-            watched = [each for each in storage.pending.values() if each.worker]
-            alive = self._workers.alive() if watched else set()
-            orphans = [each.id for each in watched if each.worker not in alive]
-            running = len(storage.pending) - len(orphans)
-            spent = storage.paid + running * objective.full_cost
-            has_enough = spent >= objective.steps_in(min(until, storage.budget))
+            orphans = dispatcher.orphans()
+            spent = storage.paid + storage.reserved(storage.pending.values())
+            spent -= storage.reserved(orphans)
+            has_enough = spent >= storage.objective.steps_in(min(until, storage.budget))
             # An update may follow, so first find out whether the objective is broken.
             if has_enough and not (until and self._monitor().is_in_doubt):
                 return None
-            if not orphans:
-                return self._ask(name) if storage.remaining else None
-            trial = storage.pending[min(orphans)]
-            if trial.attempts < _MAX_ATTEMPTS:
-                return storage.save(
-                    trial._replace(worker=name, attempts=trial.attempts + 1)
-                )
-            reason = "its process died, and so did the next"
-            logger.warning("Trial %d failed: %s.", trial.id, reason)
-            return storage.save(trial.failed(reason, ChildProcessError(reason)))
+            if orphans:
+                return dispatcher.adopt(orphans[0], name, self._resume)
+            return dispatcher.start(name, self._resume) if storage.remaining else None
 
-    def _train(self, trial: TrialRecord, objective: Objective) -> TrialRecord:
-        """Run a trial, and store each step as it comes."""
+    def _train(self, trial: TrialRecord) -> TrialRecord | None:
+        """Run a trial and store each step. Return None if someone else has ended it."""
         storage = self._storage
         try:
             with caller_device():
-                trial = run_trial(trial, objective, self._save_and_decide)
+                trial = run_trial(trial, self._objective, self._should_stop, self._save)
         except (Exception, KeyboardInterrupt):
             # Ctrl-C, or an error of the store or scheduler, is not the setting's fault.
             with storage.writing():
-                if (stored := storage.pending.get(trial.id)) is not None:
+                if stored := self._stored(trial):
                     storage.save(stored._replace(attempts=stored.attempts - 1))
             raise
         with storage.writing():
-            return storage.save(trial) if trial.id in storage.pending else trial
+            return self._stored(trial) and storage.save(trial)
 
-    def _save_and_decide(self, trial: TrialRecord) -> bool:
-        with (storage := self._storage).writing():
-            # Someone may have told or abandoned the trial meanwhile.
-            if (stored := storage.pending.get(trial.id)) is None:
-                return True
-            if trial.step > stored.step:
-                storage.save(trial._replace(attempts=1))
+    def _stored(self, trial: TrialRecord) -> TrialRecord | None:
+        """Return a trial's stored record, unless someone has told or abandoned it."""
+        stored = self._storage.pending.get(trial.id)
+        return stored if stored and stored.worker == trial.worker else None
+
+    def _save(self, trial: TrialRecord) -> bool:
+        with self._storage.writing():
+            if stored := self._stored(trial):
+                attempts = 1 if trial.step > stored.step else stored.attempts
+                self._storage.save(trial._replace(attempts=attempts))
+            return stored is not None
+
+    def _should_stop(self, trial: TrialRecord) -> bool:
         # The step is committed first, so that a scheduler's error cannot lose it.
-        if trial.step not in storage.rungs:
+        if not new_rungs(self._storage.rungs, trial):
             return False
-        with storage.reading():
-            return storage.should_stop(trial)
+        with self._storage.reading():
+            return self._storage.should_stop(trial)
+
+    def _remove_surplus(self) -> None:
+        if self._keep is None:
+            return
+        # A paused trial stops for good before its checkpoint goes.
+        with (storage := self._storage).writing():
+            storage.history.running = dict(storage.pending)
+            is_over = not (storage.remaining or storage.pending)
+            surplus = directories.surplus(
+                storage.finished, storage.history, self._keep, is_over
+            )
+            for trial in surplus:
+                if storage.finished[trial.id].is_paused:
+                    storage.save(trial)
+        directories.remove(surplus)
 
     def _monitor(self) -> FailureMonitor:
         storage = self._storage
-        monitor = FailureMonitor(storage.site, self._initial, storage.budget)
+        initial = self._dispatcher.engine.federation.initial
+        monitor = FailureMonitor(storage.site, initial, storage.budget)
         for trial in storage.finished.values():
             if not trial.imported:
                 monitor.add(trial)

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 from fedbotorch import checks as check
@@ -16,8 +18,8 @@ from fedbotorch.formats.store import (
     set_facts,
 )
 from fedbotorch.schedulers import Scheduler, SuccessiveHalving
-from fedbotorch.schedulers.base import should_stop
-from fedbotorch.trials import History, ObjectiveSpec, Trial, TrialRecord
+from fedbotorch.schedulers.base import new_rungs, ordered_rungs, should_stop
+from fedbotorch.trials import History, ObjectiveSpec, Trial, TrialRecord, directories
 from fedbotorch.trials.history import Point
 from fedbotorch.trials.objective import limits_in
 from fedbotorch.tuner import layout
@@ -49,7 +51,7 @@ class SQLiteStorage:
     ) -> None:
         self.store, self.site, self.objective = store, site, objective
         self.schedule, self.scheduler = schedule, scheduler
-        self.rungs = scheduler.rungs(objective.full_cost)
+        self.rungs = ordered_rungs(scheduler, objective.full_cost)
         self.all: dict[int, TrialRecord] = {}
         self.pending: dict[int, TrialRecord] = {}
         self.finished: dict[int, TrialRecord] = {}
@@ -72,6 +74,14 @@ class SQLiteStorage:
     def writing(self) -> AbstractContextManager[Database]:
         return self._within(self.store.writing())
 
+    @cached_property
+    def _root(self) -> Path:
+        """The folder of the trials' folders. A new store never takes an old one's."""
+        if self.store.path is None:
+            return directories.new_root()
+        name = f"{self.store.path}-trials-{fact(self.db, 'id')[:8]}"
+        return Path(name.rstrip("-"))
+
     def find(self, trial: Trial | int) -> TrialRecord:
         number = check.integer("trial", trial.id if isinstance(trial, Trial) else trial)
         if number not in self.all:
@@ -79,9 +89,9 @@ class SQLiteStorage:
         return self.all[number]
 
     def save(self, record: TrialRecord) -> TrialRecord:
-        if record is not self.all.get(record.id):
-            layout.write(self.db, record)
-        return record
+        if record is not (earlier := self.all.get(record.id)):
+            layout.write(self.db, record, earlier)
+        return self._with_directory(record)
 
     def tell(
         self,
@@ -94,7 +104,7 @@ class SQLiteStorage:
         with self.writing():
             record = (before := self.find(trial)).told(value, reason)
             notes = _merged(record.metadata, metadata)
-            if before.state == "pending":
+            if record is not before:
                 return self.save(record._replace(metadata=notes))
             ended_by_report = record.state != "failed" and record.result is None
             if ended_by_report and notes != record.metadata:
@@ -116,7 +126,13 @@ class SQLiteStorage:
             return self.withdraw(record) if before.state == "pending" else before
 
     def withdraw(self, trial: TrialRecord) -> TrialRecord:
-        """Abandon a pending or failed trial. An enqueued setting goes back in front."""
+        """Abandon a pending or failed trial. An enqueued setting goes back in front.
+
+        A trial that had resumed is paused again.
+        """
+        if trial.resumed_at and not trial.has_run_in_full:
+            paused = trial._replace(state="stopped", reason=None, error=None)
+            return self.save(paused._replace(paid=trial.step))
         if trial.source == "enqueued":
             query = "INSERT INTO queue SELECT coalesce(min(id), 1) - 1, ? FROM queue"
             self.db.execute(query, (json.dumps(trial.params),))
@@ -124,9 +140,13 @@ class SQLiteStorage:
 
     def should_stop(self, trial: TrialRecord) -> bool:
         """Ask the scheduler. Other pending trials count with their steps so far."""
-        others = sum(t.step for t in self.pending.values() if t.id != trial.id)
-        budget = self.budget * self.objective.full_cost - self.paid - others
-        return should_stop(self.scheduler, self.history, budget, trial)
+        if not new_rungs(self.rungs, trial):
+            return False
+        others = {key: t for key, t in self.pending.items() if key != trial.id}
+        spent = self.paid + sum(t.cost - t.resumed_at for t in others.values())
+        budget = self.budget * self.objective.full_cost - spent + trial.resumed_at
+        self.history.running = others
+        return should_stop(self.scheduler, self.rungs, self.history, budget, trial)
 
     def add(self, trials: Iterable[tuple[Point, Params, Any]]) -> list[TrialRecord]:
         """Import points with their settings and values: all or none, and each once."""
@@ -160,9 +180,13 @@ class SQLiteStorage:
 
     @property
     def paid(self) -> int:
-        """The steps of the site's own trials that are over, abandoned ones included."""
+        """The steps of the site's own trials, up to their end or their last pause."""
         own = (each for each in self.all.values() if not each.imported)
-        return sum(each.cost for each in own if each.state != "pending")
+        return sum(t.resumed_at if t.state == "pending" else t.cost for t in own)
+
+    def reserved(self, trials: Iterable[TrialRecord]) -> int:
+        """Count the steps that pending trials add to `paid` if they run in full."""
+        return sum(self.objective.full_cost - each.resumed_at for each in trials)
 
     @property
     def finished_cost(self) -> float:
@@ -172,7 +196,8 @@ class SQLiteStorage:
     @property
     def remaining(self) -> int:
         """The full trainings that it can still start. A pending trial reserves one."""
-        left = (self.budget - len(self.pending)) * self.objective.full_cost - self.paid
+        left = self.budget * self.objective.full_cost - self.paid
+        left -= self.reserved(self.pending.values())
         return self.objective.trainings_in(left, len(self.finished) + len(self.pending))
 
     @property
@@ -193,10 +218,16 @@ class SQLiteStorage:
         passed = [each.params for each in abandoned if self.history.is_pending(each.id)]
         return next((e for e in self.queue().items() if e[1] not in passed), None)
 
-    def enqueue(self, params: Params) -> None:
+    def enqueue(self, params: Params, repeat: bool) -> bool:
+        """Queue a setting, unless it was queued before, and return whether it is."""
+        query = "INSERT OR IGNORE INTO enqueued VALUES (?)"
+        is_new = self.db.execute(query, (json.dumps(params, sort_keys=True),)).rowcount
+        if not (is_new or repeat):
+            return False
         length = len(self.queue()) + 1
         check.integer("the queue's length", length, high=check.MAX_TRIALS)
         self.db.execute("INSERT INTO queue (params) VALUES (?)", (json.dumps(params),))
+        return True
 
     def dequeue(self, number: int) -> None:
         self.db.execute("DELETE FROM queue WHERE id = ?", (number,))
@@ -206,18 +237,30 @@ class SQLiteStorage:
         self, transaction: AbstractContextManager[Database]
     ) -> Iterator[Database]:
         with transaction as self.db:
-            for revision, record in layout.read(
-                self.db, self.objective, self._revision
-            ):
+            records, revision = layout.read(
+                self.db, self.objective, self._revision, self.all
+            )
+            for record in map(self._with_directory, records):
                 self._take_in(record)
-                self._revision = revision
+                self.all[record.id] = record
+            self._revision = revision
             yield self.db
 
+    def _with_directory(self, record: TrialRecord) -> TrialRecord:
+        if record.imported or record.directory:
+            return record
+        return record._replace(directory=str(self._root / str(record.id)))
+
     def _take_in(self, record: TrialRecord) -> None:
-        self.all[record.id] = record
         if record.state == "pending":
+            earlier = self.all.get(record.id)
             self.pending[record.id] = record
-            self.history.start(record.id, record.x)
+            self.finished.pop(record.id, None)
+            if not record.resumed_at:
+                self.history.start(record.id, record.x)
+            elif earlier is None or earlier.resumed_at != record.resumed_at:
+                paused = record._replace(state="stopped", step=record.resumed_at)
+                self.history.finish(record.id, record.x, paused.measurement(self.rungs))
             return
         self.pending.pop(record.id, None)
         if record.state == "abandoned":

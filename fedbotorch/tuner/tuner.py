@@ -3,7 +3,7 @@
 import os
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,7 @@ from botorch.models.model import Model
 
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
-from fedbotorch.errors import BudgetError, StorageError
+from fedbotorch.errors import StorageError
 from fedbotorch.federation import Federation
 from fedbotorch.federation.arguments import checked_fixed_params
 from fedbotorch.federation.rounds import Round
@@ -27,9 +27,9 @@ from fedbotorch.schedulers import Scheduler
 from fedbotorch.secure.keys import Key
 from fedbotorch.site import SiteEngine
 from fedbotorch.site.outbox import Outbox, check_credentials, check_due, check_open
-from fedbotorch.space.subspace import Subspace
-from fedbotorch.trials import Trial, TrialRecord
+from fedbotorch.trials import Trial
 from fedbotorch.tuner.csv_trials import read_trials
+from fedbotorch.tuner.dispatch import Dispatcher
 from fedbotorch.tuner.layout import LAYOUT, rounds_done
 from fedbotorch.tuner.loop import Loop, Objective
 from fedbotorch.tuner.mailbox import Mailbox, Sent
@@ -101,6 +101,9 @@ class Tuner:
         is_new = store.path is None or not store.path.exists()
         check_credentials(federation, site, key, ledger, is_new=is_new)
         self._workers = Workers(store.path)
+        self._dispatcher = Dispatcher(
+            engine, self._storage, self._mailbox, self._workers
+        )
         self._asker: Worker | None = None
         with store.opening() as db:
             bind(store, db, federation)
@@ -148,7 +151,10 @@ class Tuner:
 
     @property
     def best(self) -> Trial | None:
-        """The best complete trial that meets the limits, or None."""
+        """The best complete trial that meets the limits, or None.
+
+        Repeats of one setting are judged by their mean, and this is the best of them.
+        """
         return self.federation.objective.best(self.trials)
 
     @property
@@ -169,36 +175,52 @@ class Tuner:
             held = sorted(self._mailbox.broadcasts(db).items())
         return [replace(each, vectors=each.vectors.clone()) for _, each in held]
 
-    def ask(self) -> Trial:
+    def ask(self, *, resume: bool = False) -> Trial:
         """Return a new pending trial, away from the other pending ones.
+
+        Args:
+            resume: Whether your training can go on from `trial.directory`. The trial
+                may then be a paused one, or that of a program that died, and you train
+                from `trial.step` on.
 
         Raises:
             BudgetError: If no trials remain.
         """
-        with self._storage.writing():
-            if self._asker is None or self._asker.process != os.getpid():
-                self._asker = self._workers.start()
-            return self._start(self._asker.name).to_trial()
+        check.instance("resume", resume, bool)
+        while True:
+            with self._storage.writing():
+                if self._asker is None or self._asker.process != os.getpid():
+                    self._asker = self._workers.start()
+                trial = self._dispatcher.hand_out(self._asker.name, resume)
+            if trial.state == "pending":
+                return trial.to_trial()
 
-    def enqueue(self, params: Mapping[str, Any]) -> None:
+    def enqueue(self, params: Mapping[str, Any], *, repeat: bool = False) -> bool:
         """Store a setting to try next, after any starts and those enqueued before.
+
+        Each setting is enqueued once, so a script can be run again, or by many workers.
 
         Args:
             params: It may be partial. The rest is then chosen to suit it.
+            repeat: Enqueue it even if it was enqueued before.
+
+        Returns:
+            Whether it was added to the queue.
         """
         params = checked_fixed_params(self.federation.space, "params", params)
         with self._storage.writing():
-            self._storage.enqueue(params)
+            return self._storage.enqueue(params, check.instance("repeat", repeat, bool))
 
     def report(self, trial: Trial | int, step: int, value: Any) -> bool:
-        """Store the score after a step. Repeating a call changes nothing.
+        """Store the score after a step. A redone step keeps its first score.
 
         Args:
-            step: From 1 to the federation's `steps`, in order.
+            step: How many of the federation's `steps` are done. Steps may be left out.
             value: As for `tell`.
 
         Returns:
-            Whether to go on. If not, the trial is finished and needs no `tell`.
+            Whether to go on. If not, the trial is finished or paused, and needs no
+            `tell`. So save the model before you report.
         """
         return self._storage.report(trial, step, value).goes_on_after(step)
 
@@ -212,9 +234,13 @@ class Tuner:
     ) -> Trial:
         """Finish a trial, given as itself or by id. Repeating a call changes nothing.
 
+        A trial with reports costs the steps up to its last one. If that one completed
+        it, this replaces its score, and if it stopped it, the trial stays stopped.
+
         Args:
-            value: Its score, or a dict of metrics that has it under `"value"`.
-                None, NaN and infinity make it a failed trial.
+            value: Its score, or a dict of metrics that has it under `"value"`, and
+                perhaps its standard error under `"sem"`. None, NaN and infinity make
+                it a failed trial, which keeps its other metrics.
             reason: Why it failed.
             metadata: Notes to keep with it, which JSON must be able to hold.
         """
@@ -223,7 +249,8 @@ class Tuner:
     def abandon(self, trial: Trial | int) -> None:
         """Drop a pending trial. It teaches nothing, and costs only reported steps.
 
-        An enqueued setting goes back to the front of the queue.
+        An enqueued setting goes back to the front of the queue, and a trial that had
+        resumed is paused again.
         """
         self._storage.abandon(trial)
 
@@ -249,16 +276,32 @@ class Tuner:
         """
         return self._add(read_trials(path, self.federation, value))
 
-    def optimize(self, objective: Objective, *, until: float | None = None) -> None:
+    def optimize(
+        self,
+        objective: Objective,
+        *,
+        until: float | None = None,
+        resume: bool = False,
+        keep: int | None = None,
+        callbacks: Sequence[Callable[["Tuner", Trial], object]] = (),
+    ) -> None:
         """Ask, run and tell in turn, starting with trials that a dead worker left.
 
         Args:
             objective: `objective(params)` trains and returns a score. If it raises, or
                 returns None, NaN or infinity, the trial fails and the run goes on. It
                 may give a dict of metrics, and with `steps` yield after each step.
+                If it has a parameter named `trial`, that gets the `RunningTrial`.
             until: Stop when this many trials are finished or run by other workers,
                 not counting imported ones. With `steps`, their cost in full trainings.
                 By default, and at most, the budget.
+            resume: Whether the objective can go on from `trial.step`, by a checkpoint
+                in `trial.directory`. Trials are then paused where they would be
+                stopped, and a paused or crashed one pays only for its new steps.
+            keep: Delete the directories of all finished trials but this many best
+                ones. As many paused trials keep theirs while the budget lasts.
+            callbacks: Each is called as `callback(tuner, trial)` once a trial of this
+                worker is stored as finished or paused. Its exception ends the run.
 
         Raises:
             FedBoTorchError: If the objective keeps raising, with the first exception as
@@ -273,8 +316,13 @@ class Tuner:
             until = check.integer("until", until, 0)
         elif check.finite("until", until) < 0:
             check.refuse("until", "at least 0", until)
-        loop = Loop(self._storage, self._workers, self._start, self.federation.initial)
-        loop.run(objective, check.unwrap(until))
+        if keep is not None:
+            keep = check.integer("keep", keep, 1)
+        callbacks = check.ordered("callbacks", callbacks)
+        if not all(map(callable, callbacks)):
+            check.refuse("callbacks", "functions of (tuner, trial)", callbacks)
+        bound = [partial(each, self) for each in callbacks]
+        Loop(self._dispatcher, objective, resume, keep, bound).run(check.unwrap(until))
 
     def update(self, round_: int, *, early: bool = False) -> Update | Envelope:
         """Summarise all the trials finished so far, as a round's update for the server.
@@ -379,10 +427,14 @@ class Tuner:
             state = status(self.federation, self._storage, self._mailbox)
         return state | {"ledger": ledger and ledger_status(ledger)}
 
-    def ask_detached(self) -> Trial:
-        """Ask for a program that outlives this one. `optimize` never resumes it."""
+    def ask_detached(self, *, resume: bool = False, job: str | None = None) -> Trial:
+        """Ask for a program that outlives this one. `optimize` never takes its trial.
+
+        Args:
+            job: The program's name. If a trial of that name is pending, it is returned.
+        """
         with self._storage.writing():
-            return self._start(None).to_trial()
+            return self._dispatcher.hand_to_job(job, resume).to_trial()
 
     def sent(self) -> list[Sent]:
         """Return every update that this site has made, exactly as it was made."""
@@ -399,24 +451,6 @@ class Tuner:
             is_short = not round_.is_reached(storage.finished_cost)
             is_open = round_.number not in rounds_done(db)
             return is_short and is_open and self._workers.are_optimizing()
-
-    def _start(self, worker: str | None) -> TrialRecord:
-        """Store a new pending trial. Call it inside a writing transaction."""
-        storage, space = self._storage, self.federation.space
-        if not storage.remaining:
-            raise BudgetError(
-                f"site {self.site!r} has used its {storage.budget} trials, of which "
-                f"{len(storage.pending)} are pending. Tuner(trials=) raises the budget"
-            )
-        queued = storage.next_enqueued()
-        broadcasts = self._mailbox.broadcasts(storage.db)
-        first = queued and Subspace.from_params(
-            space, "the enqueued setting", queued[1]
-        )
-        (trial,) = self._engine.suggest([storage.history], broadcasts, enqueued=first)
-        if queued and trial.source == "enqueued":
-            storage.dequeue(queued[0])
-        return storage.save(trial._replace(id=len(storage.all), worker=worker))
 
     def _add(self, trials: Sequence[tuple[Params, Any]]) -> list[Trial]:
         X = self.federation.space.encode([params for params, _ in trials]).tolist()
