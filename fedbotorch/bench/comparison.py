@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -45,6 +46,13 @@ class Problem:
         """The number of first trials that a score leaves out."""
         return runs.UNSCORED_COST if self.steps else self.initial or runs.UNSCORED
 
+    def rest_of_curve(
+        self, site: str, params: dict[str, Any], trial: fb.RunningTrial
+    ) -> Iterator[float]:
+        """Yield the losses after the steps that a resumed trial has still to run."""
+        assert self.curve is not None
+        return islice(self.curve(site, params), trial.step, None)
+
 
 class Run(NamedTuple):
     """The lowest loss after each trial, averaged over sites, and the ε spent."""
@@ -70,6 +78,7 @@ class Entry:
         noise_only: Whether no site sends anything, so that every broadcast is noise.
         secure: Whether the broadcasts have the noise of a secure sum.
         stops: Whether trials are stopped early. The problem must have `steps`.
+        resumes: Whether those trials are paused instead, and can resume.
     """
 
     label: str
@@ -78,6 +87,7 @@ class Entry:
     noise_only: bool = False
     secure: bool = False
     stops: bool = False
+    resumes: bool = False
 
     def run(self, problem: Problem, seed: int, progress: Progress | None = None) -> Run:
         result = self.simulate(problem, seed, progress)
@@ -99,11 +109,18 @@ class Entry:
             steps=problem.steps if self.stops else None,
             secure=stand_in(problem.sites) if self.secure else None,
         )
-        objective = problem.curve if self.stops and problem.curve else problem.objective
+        objective: Callable[..., Any] = problem.objective
+        if self.stops and problem.curve:
+            objective = problem.rest_of_curve if self.resumes else problem.curve
         missed = range(len(federation.schedule) if self.noise_only else 0)
         absent = dict.fromkeys(federation.sites, missed)
         return fb.simulate(
-            federation, objective, seed=seed, progress=progress, absent=absent
+            federation,
+            objective,
+            seed=seed,
+            progress=progress,
+            absent=absent,
+            resume=self.resumes,
         )
 
 

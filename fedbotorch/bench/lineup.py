@@ -58,7 +58,7 @@ def lineup(
 def stopping_lineup(
     names: Sequence[str], epsilons: Sequence[float], neighbours: str
 ) -> list[Contender]:
-    """Extend `lineup` with Optuna's pruners, and "NAME+stop" for early stopping."""
+    """Extend `lineup` with Optuna's pruners, "NAME+stop" and "NAME+resume"."""
     contenders: list[Contender] = []
     for name in names:
         if name in _PRUNERS:
@@ -67,9 +67,13 @@ def stopping_lineup(
 
             contenders.append(Pruned(name))
             continue
-        for each in lineup([name.removesuffix("+stop")], epsilons, neighbours):
+        resumes = name.endswith("+resume")
+        method = name.removesuffix("+resume" if resumes else "+stop")
+        for each in lineup([method], epsilons, neighbours):
             if not isinstance(each, Entry):
                 wanted = f"a method of this library, or one of {_PRUNERS}"
                 check.refuse("each of --methods", wanted, name)
-            contenders.append(replace(each, label=name, stops=name.endswith("+stop")))
+            contenders.append(
+                replace(each, label=name, stops=method != name, resumes=resumes)
+            )
     return contenders

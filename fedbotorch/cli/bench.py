@@ -45,8 +45,8 @@ _TABLE_METHODS = (
     "shared-gp,shared-gp-noise,pooled"
 )
 _STOPPING_METHODS = (
-    "alone,shared-gp,alone+stop,shared-gp+stop,shared-gp-noise+stop,optuna-halving,"
-    "optuna-hyperband"
+    "alone,shared-gp,alone+stop,shared-gp+stop,shared-gp-noise+stop,alone+resume,"
+    "shared-gp+resume,optuna-halving,optuna-hyperband"
 )
 _PEOPLE_METHODS = (
     "alone,alone-ts,fts-de,shared-prior,shared-prior-noise,shared-gp,shared-gp-noise"
@@ -132,7 +132,10 @@ def stopping(
         list[Path], typer.Argument(metavar="TABLE...", help=".npz tables with curves.")
     ],
     methods: Annotated[
-        str, typer.Option(help="Names, with commas. NAME+stop stops trials early.")
+        str,
+        typer.Option(
+            help="Names, with commas. NAME+stop stops trials, NAME+resume pauses them."
+        ),
     ] = _STOPPING_METHODS,
     epsilons: Epsilons = "3",
     sites: Sites = 12,

@@ -11,6 +11,7 @@ from fedbotorch.cli import exits, files, output, site_views
 from fedbotorch.errors import BudgetError
 from fedbotorch.formats import parse_json, prefix_errors, writing
 from fedbotorch.messages import Broadcast, read_message, text_of
+from fedbotorch.trials import TrialRecord
 from fedbotorch.tuner.storage import SQLiteStorage
 
 app = typer.Typer(
@@ -28,7 +29,6 @@ Value = Annotated[
 ]
 # A negative score looks like an option.
 _NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
-_ENDINGS = {"complete": "is complete", "stopped": "is stopped", "failed": "failed"}
 
 
 @app.command()
@@ -74,17 +74,34 @@ def init(
 
 
 @app.command()
-def ask(store: Store, as_json: output.AsJson = False) -> None:
-    """Print a new trial to run. Exits with 3 when none is left."""
+def ask(
+    store: Store,
+    resume: Annotated[
+        bool,
+        typer.Option(
+            "--resume", help="The training can go on from its step and directory."
+        ),
+    ] = False,
+    job: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Give this job its pending trial, if any."),
+    ] = None,
+    as_json: output.AsJson = False,
+) -> None:
+    """Print the next trial to run. Exits with 3 when none is left."""
     tuner = _open(store)
     try:
-        trial = tuner.ask_detached()
+        trial = tuner.ask_detached(resume=resume, job=job)
     except BudgetError:
         waiting = ", ".join(str(each.id) for each in tuner.pending)
         message = "No trials are left; `site init --trials` raises the budget."
         if waiting:
             message += f" Still to tell or abandon: {waiting}."
         exits.stop(exits.BUDGET_SPENT, message)
+    # Reading a pending trial's directory makes it.
+    directory = trial.directory
+    if resume and not as_json:
+        output.note(f"Its directory is {directory}.")
     site_views.print_trial(trial, as_json)
 
 
@@ -95,12 +112,16 @@ def enqueue(
         str,
         typer.Argument(metavar="JSON", help='Such as {"lr": 0.01}; may be partial.'),
     ],
+    repeat: Annotated[
+        bool, typer.Option("--repeat", help="Even if it was enqueued before.")
+    ] = False,
 ) -> None:
     """Store a setting for ask to hand out next."""
     with prefix_errors("JSON"):
         setting = parse_json(params, check.MAX_MESSAGE_BYTES)
     tuner = _open(store)
-    tuner.enqueue(setting)
+    if not tuner.enqueue(setting, repeat=repeat):
+        output.note("It was enqueued before. To run it again, add --repeat.")
     output.note(f"Settings in the queue: {tuner.status()['enqueued']}.")
 
 
@@ -108,7 +129,7 @@ def enqueue(
 def report(
     store: Store,
     trial: Id,
-    step: Annotated[int, typer.Argument(metavar="STEP", help="From 1, in order.")],
+    step: Annotated[int, typer.Argument(metavar="STEP", help="The steps done so far.")],
     value: Value,
     as_json: output.AsJson = False,
 ) -> None:
@@ -117,11 +138,11 @@ def report(
     record = _storage(store).report(trial, step, score)
     goes_on = record.goes_on_after(step)
     if as_json:
-        output.print_data({"continue": goes_on, "state": record.state})
+        output.print_data({"continue": goes_on, "state": record.public_state})
         return
     typer.echo("continue" if goes_on else "stop")
     if not goes_on:
-        output.note(f"Trial {trial} {_ENDINGS[record.state]}.")
+        output.note(_ending(record))
 
 
 @app.command(context_settings=_NEGATIVE_NUMBERS)
@@ -145,9 +166,9 @@ def fail(
 @app.command()
 def abandon(store: Store, trial: Id) -> None:
     """Drop an interrupted trial. The model ignores it, and only its steps are paid."""
-    (storage := _storage(store)).abandon(trial)
+    record = (storage := _storage(store)).abandon(trial)
     with storage.reading():
-        output.note(f"Trial {trial} is abandoned. Trials left: {storage.remaining}.")
+        output.note(f"{_ending(record)} Trials left: {storage.remaining}.")
 
 
 @app.command()
@@ -271,11 +292,16 @@ def _stop_without_best(tuner: "fb.Tuner") -> NoReturn:
     exits.stop(exits.INCOMPLETE, f"{why[0].upper()}{why[1:]}.")
 
 
+def _ending(trial: TrialRecord) -> str:
+    ending = "failed" if trial.state == "failed" else f"is {trial.public_state}"
+    return f"Trial {trial.id} {ending}."
+
+
 def _finish(store: Path, trial: int, score: Any, reason: str | None) -> None:
     record = (storage := _storage(store)).tell(trial, score, reason)
     with storage.reading():
         remaining, due = storage.remaining, storage.due
     output.note(
-        f"Trial {record.id} {_ENDINGS[record.state]}. Trials left: {remaining}."
+        f"{_ending(record)} Trials left: {remaining}."
         + "".join(f" The update for round {last} is due." for last in due[-1:])
     )

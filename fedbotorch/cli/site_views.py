@@ -28,6 +28,8 @@ def print_trial(trial: Trial, as_json: bool) -> None:
         output.print_data(_as_data(trial))
         return
     score = "" if trial.value is None else f": {trial.value}"
+    if trial.state == "pending" and trial.step:
+        score = f", after step {trial.step}"
     typer.echo(f"trial {trial.id}{score}")
     for name, value in trial.params.items():
         output.line(f"{name} = {json.dumps(value, ensure_ascii=False)}")
@@ -65,10 +67,11 @@ def print_status(state: dict[str, Any]) -> None:
         "trials": f"{state['finished']} finished, {state['remaining']} left, "
         f"{state['imported']} imported",
         "cost": state["steps"]
-        and f"{state['cost']:.2f} full trainings; {state['stopped']} trials stopped",
+        and f"{state['cost']:.2f} full trainings; {state['stopped']} trials stopped, "
+        f"{state['paused']} paused",
         "pending": ", ".join(map(str, state["pending"])) or "none",
         "enqueued": state["enqueued"],
-        "best": state["why_no_best"] and f"none: {state['why_no_best']}",
+        "best": _best(state),
         "waits for": state["waiting_for"],
         "spent": total(state),
         **_diagnostics(state["diagnostics"]),
@@ -81,6 +84,16 @@ def print_status(state: dict[str, Any]) -> None:
     ]
     if rows:
         output.print_table("", ["round", "after trials", "update", "broadcast"], rows)
+
+
+def _best(state: dict[str, Any]) -> str | None:
+    if (best := state["best"]) is None:
+        return state["why_no_best"] and f"none: {state['why_no_best']}"
+    error = "" if best["error"] is None else f" ± {best['error']:.2g}"
+    return (
+        f"trial {best['id']} scored {best['value']:.6g}; the model estimates "
+        f"{best['estimate']:.4g}{error} for its setting"
+    )
 
 
 def total(state: dict[str, Any]) -> str:

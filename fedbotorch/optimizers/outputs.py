@@ -13,7 +13,12 @@ from fedbotorch.models.guided import GuidedGP
 from fedbotorch.models.merit import centred, softened
 from fedbotorch.models.scores import warped
 from fedbotorch.optimizers.batch import SiteBatch
-from fedbotorch.optimizers.surrogates import fitted, impute_failures, with_pending
+from fedbotorch.optimizers.surrogates import (
+    fitted,
+    impute_failures,
+    stated_noise_var,
+    with_pending,
+)
 from fedbotorch.space.encoded import graded_columns
 
 # A margin that is not known enters as a slight breach, with this noise variance.
@@ -70,7 +75,11 @@ def _targets(sites: SiteBatch, count: int) -> tuple[Tensor, Tensor]:
     scaled = warped(scores) if scores.shape[1] == 1 else centred(scores)
     targets = torch.cat([scaled, softened(margins)], 1)
     noise_var = _UNKNOWN_NOISE_VAR * targets.isnan().to(targets)
-    for each in (sites.noise_var, added):
+    stated = None
+    if sites.sem is not None:
+        own, sem = sites.objectives[:, :count, 0], sites.sem[:, :count]
+        stated = stated_noise_var(own, sem, scaled[:, 0])
+    for each in (sites.noise_var, added, stated):
         if each is not None:
             noise_var[:, : scores.shape[1]] += each[:, None, :count]
     return targets.nan_to_num(_UNKNOWN), noise_var

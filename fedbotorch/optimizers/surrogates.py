@@ -23,6 +23,8 @@ _REFIT_GROWTH = 1.1
 _NEIGHBOURS = 2
 # The noise variance of an imputed score, relative to the variance of the scores.
 _IMPUTED_NOISE_VAR = 0.3
+# A score with this much noise already says nothing, and more could overflow.
+_MAX_STATED_NOISE_VAR = 1e6
 
 
 def score_model(
@@ -49,7 +51,42 @@ def warped_scores(sites: SiteBatch, count: int) -> tuple[Tensor, Tensor | None]:
     scores, noise_var = impute_failures(sites.X[:, :count], sites.Y[:, :count, None])
     if sites.noise_var is not None:
         noise_var = sites.noise_var[:, :count] + (0 if noise_var is None else noise_var)
-    return warped(scores[..., 0]), noise_var
+    targets = warped(scores[..., 0])
+    # With limits, `Y` is not on the scale of the stated errors.
+    if sites.sem is not None and sites.objectives is None:
+        stated = stated_noise_var(sites.Y[:, :count], sites.sem[:, :count], targets)
+        noise_var = stated + (0 if noise_var is None else noise_var)
+    return targets, noise_var
+
+
+def stated_noise_var(scores: Tensor, sem: Tensor, targets: Tensor) -> Tensor:
+    """Carry the standard errors of scores over to their warped targets, all `b x n`.
+
+    Returns:
+        Their variances, relative to the variance of the targets.
+    """
+    noise_var = torch.zeros_like(scores)
+    for row, known in enumerate(scores.isfinite()):
+        own, error, heights = scores[row, known], sem[row, known], targets[row, known]
+        if len(heights.unique()) > 1:
+            ends = torch.stack([own - error, own + error]).clamp(own.min(), own.max())
+            rise = interpolated(own, heights, ends).diff(dim=0)[0]
+            slopes = (rise / ends.diff(dim=0)[0]).nan_to_num(0.0)
+            spread = targets[row].var(correction=0)
+            noise_var[row, known] = (slopes * error).square() / spread
+    return noise_var.clamp_max(_MAX_STATED_NOISE_VAR)
+
+
+def interpolated(xs: Tensor, ys: Tensor, points: Tensor) -> Tensor:
+    """Evaluate the line through some points of a rising map, continued at its ends."""
+    distinct, places = xs.unique(return_inverse=True)
+    ys = torch.zeros_like(distinct).scatter_reduce(
+        0, places, ys, "mean", include_self=False
+    )
+    if len(distinct) < 2:
+        return ys.expand_as(points)
+    left = (torch.searchsorted(distinct, points) - 1).clamp(0, len(distinct) - 2)
+    return ys[left] + (points - distinct[left]) * (ys.diff() / distinct.diff())[left]
 
 
 def impute_failures(X: Tensor, scores: Tensor) -> tuple[Tensor, Tensor | None]:

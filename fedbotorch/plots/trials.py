@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _CURVE_STYLES: dict[str, dict[str, Any]] = {
     "stopped": {"color": "0.6", "marker": "."},
+    "paused": {"color": "0.6", "marker": "|"},
     "failed": {"color": "C3", "marker": "x"},
     "pending": {"color": "C2", "linestyle": ":", "marker": ">"},
     "complete": {"color": "C0", "alpha": 0.6, "marker": "."},
@@ -88,7 +89,8 @@ def curves(
         members = [t for t in trials if ("best" if t in best else t.state) == kind]
         for number, trial in enumerate(t for t in members if t.curve):
             scores = [spec.as_metrics(each)[name] for each in trial.curve]
-            steps, label = range(1, len(scores) + 1), "" if number else kind
+            steps = trial.curve_steps or range(1, len(scores) + 1)
+            label = "" if number else kind
             ax.plot(steps, scores, markevery=[-1], label=label, **style)
     ax.set(xlabel="step", ylabel=_axis_label(spec, name))
     ax.locator_params("x", integer=True)

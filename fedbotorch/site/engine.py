@@ -1,7 +1,7 @@
 """Turns sites' histories into suggestions and updates, through the three seams."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, FedBoTorchError, FormatError
+from fedbotorch.estimate import Estimate
 from fedbotorch.federation import Federation
 from fedbotorch.formats.tensors import unpack
 from fedbotorch.messages import Broadcast, Update
@@ -22,7 +23,7 @@ from fedbotorch.optimizers.divergence import with_divergences_failed
 from fedbotorch.schedulers import Scheduler, SuccessiveHalving
 from fedbotorch.schedulers.base import ordered_rungs
 from fedbotorch.sharing import Method
-from fedbotorch.site import diagnostics
+from fedbotorch.site import diagnostics, estimates
 from fedbotorch.space.subspace import Subspace
 from fedbotorch.trials import History, TrialRecord
 
@@ -138,6 +139,27 @@ class SiteEngine:
         if not history:
             raise FedBoTorchError("there is no model until a trial has finished")
         return self.optimizer.site_model(self._site(history, broadcasts))
+
+    @_with_autograd
+    def estimates(
+        self,
+        history: History,
+        broadcasts: Broadcasts,
+        params: Mapping[str, Any],
+        signs: Iterable[float],
+    ) -> list[Estimate]:
+        """Return the built-in model's estimate of each objective at a setting.
+
+        Args:
+            signs: For each objective, the factor that made higher better.
+        """
+        space, optimizer = self.federation.space, self.federation.method.optimizer
+        x = space.encode([space.checked("params", params)])[0]
+        if not any(each.final for each in history.measurements.values()):
+            raise FedBoTorchError("there is no estimate until a trial is complete")
+        site = self._site(history, broadcasts)
+        found = zip(estimates.of_each_objective(optimizer, site, x), signs, strict=True)
+        return [Estimate(sign * each.mean, each.error) for each, sign in found]
 
     @_with_autograd
     def diagnostics(self, history: History, broadcasts: Broadcasts) -> dict[str, Any]:

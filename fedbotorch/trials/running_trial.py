@@ -41,7 +41,7 @@ class RunningTrial:
         ...             break
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
         >>> federation = fb.Federation(space, 1, 3, privacy=None, steps=9)
-        >>> tuner = fb.Tuner(federation, "0", storage="site.db")
+        >>> tuner = fb.Tuner(federation, "0")
         >>> tuner.optimize(train, resume=True)
         >>> (tuner.best.directory / "last.txt").read_text()
         '9'

@@ -15,6 +15,7 @@ from botorch.models.model import Model
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
 from fedbotorch.errors import StorageError
+from fedbotorch.estimate import Estimate
 from fedbotorch.federation import Federation
 from fedbotorch.federation.arguments import checked_fixed_params
 from fedbotorch.federation.rounds import Round
@@ -397,6 +398,24 @@ class Tuner:
             broadcasts = self._mailbox.broadcasts(db)
             return self._engine.model(self._storage.history, broadcasts)
 
+    def estimate(self, params: Mapping[str, Any]) -> Estimate | dict[str, Estimate]:
+        """Return the model's `mean` score for a setting, and its standard `error`.
+
+        Both are in the objective's units, and with several objectives there is a dict
+        of them. Unlike the best observed score, the mean allows for luck. The error is
+        NaN while all scores are equal and state none.
+        """
+        objective = self.federation.objective
+        with self._storage.reading() as db:
+            history, broadcasts = self._storage.history, self._mailbox.broadcasts(db)
+            signs = objective.signs.values()
+            found = self._engine.estimates(history, broadcasts, params, signs)
+        return (
+            found[0]
+            if objective.name
+            else dict(zip(objective.signs, found, strict=True))
+        )
+
     def diagnostics(self) -> dict[str, Any]:
         """Show whether sharing helps here. This is not private, so keep it at the site.
 
@@ -417,14 +436,15 @@ class Tuner:
         """Return what `site status` shows: the counts, the rounds and `why_no_best`.
 
         `waiting_for` names a broadcast that is due, and `ledger` has the total ε of all
-        the site's campaigns. Either may be None.
+        the site's campaigns. `best` has the best trial's `id` and `value`, and the
+        model's `estimate` and `error` for its setting. Each may be None.
         """
         ledger = None
         # A site whose ledger is out of reach can still see its trials.
         with suppress(StorageError):
             ledger = self.ledger()
         with self._storage.reading():
-            state = status(self.federation, self._storage, self._mailbox)
+            state = status(self._engine, self._storage, self._mailbox)
         return state | {"ledger": ledger and ledger_status(ledger)}
 
     def ask_detached(self, *, resume: bool = False, job: str | None = None) -> Trial:

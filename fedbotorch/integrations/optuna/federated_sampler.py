@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,9 +15,11 @@ from optuna.trial import FrozenTrial, TrialState
 from fedbotorch import checks as check
 from fedbotorch import keyed, pickles
 from fedbotorch.devices import on_cpu
+from fedbotorch.estimate import Estimate
 from fedbotorch.federation import Federation
 from fedbotorch.formats.export import counted
 from fedbotorch.integrations.optuna import ranges
+from fedbotorch.integrations.optuna.history import best_by_mean, signs_of
 from fedbotorch.integrations.optuna.storage import StudyStorage
 from fedbotorch.messages import Broadcast, Envelope, Update
 from fedbotorch.optimizers import Optimizer
@@ -128,6 +130,39 @@ class FederatedSampler(BaseSampler):
             storage = self._snapshot(check.instance("study", study, Study))
             if self._engine.should_keep(broadcast, storage.broadcasts()):
                 storage.add_broadcast(broadcast)
+
+    def best_trial(self, study: Study) -> FrozenTrial | None:
+        """Return the best feasible trial, judging a setting's repeats by their mean.
+
+        `study.best_trial` takes the luckiest run instead.
+        """
+        if len(check.instance("study", study, Study).directions) > 1:
+            check.refuse("study", "one with one objective", study.directions)
+        return best_by_mean(study.trials, study.directions, self._federation)
+
+    def estimate(
+        self, study: Study, params: Mapping[str, Any]
+    ) -> Estimate | list[Estimate]:
+        """Do `Tuner.estimate`. With several objectives, it gives a list.
+
+        Args:
+            params: Those that are not in the federation's space are ignored.
+        """
+        names = self._federation.space.parameters
+        shared = {
+            n: v
+            for n, v in check.instance("params", params, Mapping).items()
+            if n in names
+        }
+        with self._lock:
+            storage = self._snapshot(check.instance("study", study, Study))
+            found = self._engine.estimates(
+                storage.history,
+                storage.broadcasts(),
+                shared,
+                signs_of(study.directions),
+            )
+        return found if len(found) > 1 else found[0]
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial

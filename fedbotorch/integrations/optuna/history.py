@@ -1,6 +1,9 @@
 """A study's trials as a site's history."""
 
 import math
+import statistics
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -13,7 +16,7 @@ from fedbotorch.errors import ArgumentError
 from fedbotorch.federation import Federation
 from fedbotorch.space import SearchSpace
 from fedbotorch.trials import History, Measurement, ObjectiveSpec
-from fedbotorch.trials.objective import Vector
+from fedbotorch.trials.objective import SEM, Vector
 
 # The key of a trial's system attribute that holds what the sampler proposed: its `x`,
 # `params` and `source`, and the federation's `fingerprint`.
@@ -59,6 +62,35 @@ def history_of(
     return history, left_out
 
 
+def best_by_mean(
+    trials: Sequence[FrozenTrial],
+    directions: Sequence[StudyDirection],
+    federation: Federation,
+) -> FrozenTrial | None:
+    """Return the best feasible trial of the setting with the best mean, or None."""
+    complete = [trial for trial in trials if trial.state == TrialState.COMPLETE]
+    reader, runs = (
+        _Reader(complete, directions, federation.objective),
+        defaultdict(list),
+    )
+    for trial in complete:
+        if final := reader.measurement(trial).final:
+            runs[repr(sorted(trial.params.items()))].append((final, trial))
+    ranked = []
+    for own in runs.values():
+        mean = list(
+            map(statistics.mean, zip(*(final for final, _ in own), strict=True))
+        )
+        for final, trial in own:
+            if not any(margin < 0 for margin in (*mean[1:], *final[1:])):
+                ranked.append((mean[0], final[0], -trial.number, trial))
+    return max(ranked)[-1] if ranked else None
+
+
+def signs_of(directions: Sequence[StudyDirection]) -> list[int]:
+    return [1 if each == StudyDirection.MAXIMIZE else -1 for each in directions]
+
+
 def _point(
     trial: FrozenTrial, proposal: Proposal | None, space: SearchSpace
 ) -> list[float]:
@@ -90,25 +122,40 @@ class _Reader:
         directions: Sequence[StudyDirection],
         objective: ObjectiveSpec,
     ) -> None:
-        self._signs = [1 if d == StudyDirection.MAXIMIZE else -1 for d in directions]
+        self._signs = signs_of(directions)
         self._objective = objective
         self._limited = sorted({key for t in trials for key in self._margins(t)})
-        self._stops = {t.last_step for t in trials if t.state == TrialState.PRUNED}
+        pruned = (t for t in trials if t.state == TrialState.PRUNED)
+        self._stops = {t.last_step for t in pruned if t.last_step is not None}
         self.widths = len(directions), len(self._limited)
 
     def measurement(self, trial: FrozenTrial) -> Measurement:
         known = self._margins(trial)
         margins = tuple(known.get(key, math.nan) for key in self._limited)
+        reports, steps = trial.intermediate_values, sorted(trial.intermediate_values)
+        # A trial that did not report at a step counts with its next report.
+        stops = (stop for stop in self._stops if steps and stop <= steps[-1])
+        values = {stop: reports[steps[bisect_left(steps, stop)]] for stop in stops}
         curve = {
             step: self._scores([value]) + margins
-            for step, value in trial.intermediate_values.items()
-            if step in self._stops and math.isfinite(value)
+            for step, value in values.items()
+            if math.isfinite(value)
         }
         if trial.state == TrialState.PRUNED and trial.last_step in curve:
             return Measurement(None, curve)
         if trial.state == TrialState.COMPLETE and all(map(math.isfinite, trial.values)):
-            return Measurement(self._scores(trial.values) + margins, curve)
+            final = self._scores(trial.values) + margins
+            return Measurement(final, curve, self._sem(trial))
         return Measurement()
+
+    def _sem(self, trial: FrozenTrial) -> float:
+        sem: Any = trial.user_attrs.get(SEM)
+        is_stated = self._objective.has_sem and len(self._signs) == 1
+        return (
+            float(sem)
+            if is_stated and isinstance(sem, Real) and 0 < sem < math.inf
+            else 0.0
+        )
 
     def _scores(self, values: Sequence[float]) -> Vector:
         return tuple(sign * v for sign, v in zip(self._signs, values, strict=True))
