@@ -55,13 +55,16 @@ class Scheduler(ABC):
         """
         return None
 
-    def resume(self, history: History, scores: Sequence[float]) -> int | None:
+    def resume(
+        self, history: History, scores: Sequence[float], steps: int
+    ) -> int | None:
         """Return one of `history.paused` to go on next, or None for a new trial.
 
         It is asked with `resume=True`, and by default follows `promote`.
 
         Args:
             scores: As for `promote`.
+            steps: The length of a full training.
         """
         trial = self.promote(history, scores)
         return trial if trial in history.paused else None

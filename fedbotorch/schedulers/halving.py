@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 from fedbotorch.schedulers.base import Decision, Scheduler
 from fedbotorch.trials import History, TrialRecord
@@ -14,9 +15,13 @@ _RUNG_DIVISORS = (9, 3)
 _KEPT = (0.12, 0.4)
 # Below the first correlation with final scores all trials go on, and above the second
 # only that share.
-_USELESS, _RELIABLE = 0.2, 0.55
+_CORRELATIONS = (0.2, 0.55)
 # Initial trials are screened if the first rung comes within this share of the steps.
 _MAX_SCREENING_COST = 1 / 4
+# The share and the correlations where trials pause, and so get further chances.
+_KEPT_WITH_PAUSES, _CORRELATIONS_WITH_PAUSES = 0.2, (-0.1, 0.45)
+# At this cost in trainings the leader resumes, so that a site soon has a result.
+_FIRST_RESULT_COST = 1.9
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,8 @@ class SuccessiveHalving(Scheduler):
 
     Fewer trials are stopped where the site's early scores have predicted its final ones
     badly. The initial trials all stop at the first rung, and a stopped trial that
-    looks best of all runs again in full. See [the rule](training.md#early-stopping).
+    looks best of all runs again in full. With `resume=True`, a trial is paused unless
+    it is in the best fifth at its rung, and resumes once it is. See [the rule](training.md#early-stopping).
 
     Examples:
         >>> fb.SuccessiveHalving().rungs(27)
@@ -43,10 +49,14 @@ class SuccessiveHalving(Scheduler):
         rung = self.rungs(steps).index(trial.step)
         if trial.source == "initial":
             return "stop" if rung == 0 and screening_cost(steps) < 1 else "continue"
-        trust = (history.correlation(trial.step) - _USELESS) / (_RELIABLE - _USELESS)
-        if trust <= 0:
+        if trial.resumable:
+            vectors = history.vectors_at(trial.step)
+            vectors[trial.id] = trial.vector_at(trial.step)
+            leads = trial.id in _leaders(history, trial.step, vectors)
+            return "continue" if leads else "stop"
+        share = _share(_KEPT[rung], history.correlation(trial.step), *_CORRELATIONS)
+        if share == 1:
             return "continue"
-        share = 1 - (1 - _KEPT[rung]) * min(trust, 1)
         thresholds = _thresholds(history, trial.step, share)
         is_behind = any(dominates(each, trial.scores) for each in thresholds)
         return "stop" if is_behind else "continue"
@@ -58,6 +68,29 @@ class SuccessiveHalving(Scheduler):
             best if is_stopped and history.count(history.stopped[best]) == 1 else None
         )
 
+    def resume(
+        self, history: History, scores: Sequence[float], steps: int
+    ) -> int | None:
+        rungs, score = (
+            self.rungs(steps),
+            dict(zip(history.measurements, scores, strict=True)),
+        )
+        stops = {key: max(history.measurements[key].curve) for key in history.stopped}
+        # Trials that have got further come first.
+        paused = sorted(history.paused, key=lambda t: (-stops[t], -score[t]))
+        if any(each.final for each in history.measurements.values()):
+            otherwise = super().resume(history, scores, steps)
+        else:
+            otherwise, running = (
+                None,
+                {key: t.step for key, t in history.running.items()},
+            )
+            is_due = sum((stops | running).values()) >= _FIRST_RESULT_COST * steps
+            if is_due and max(running.values(), default=0) < max(rungs, default=1):
+                return paused[0]
+        leaders = {n: _leaders(history, n, history.vectors_at(n)) for n in rungs}
+        return next((t for t in paused if t in leaders.get(stops[t], ())), otherwise)
+
 
 def screening_cost(steps: int) -> float:
     """Return the share of a full training that an initial trial runs."""
@@ -66,11 +99,37 @@ def screening_cost(steps: int) -> float:
     return share if share <= _MAX_SCREENING_COST else 1.0
 
 
+def _share(kept: float, correlation: float, useless: float, reliable: float) -> float:
+    """Return the share of trials that go on, which grows as early scores say less."""
+    trust = (correlation - useless) / (reliable - useless)
+    return 1 - (1 - kept) * min(max(trust, 0), 1)
+
+
+def _leaders(history: History, step: int, vectors: dict[int, Vector]) -> set[int]:
+    """Return the trials that have earned going on from a rung where trials pause.
+
+    A trial is behind those that are as good in every objective, and behind all that
+    meet the limits if it does not. Of equal trials the older one is ahead.
+    """
+    import numpy as np
+
+    if not (trials := sorted(vectors)):
+        return set()
+    table = np.array([vectors[each] for each in trials])
+    scores, margins = np.hsplit(table, [history.objectives])
+    as_good, meets = (scores[None] >= scores[:, None]).all(-1), ~(margins < 0).any(-1)
+    is_ahead = as_good & (~as_good.T | np.tri(len(trials), dtype=bool))
+    is_ahead = np.where(meets[None] == meets[:, None], is_ahead, meets[None])
+    correlation = history.correlation(step)
+    share = _share(_KEPT_WITH_PAUSES, correlation, *_CORRELATIONS_WITH_PAUSES)
+    return set(compress(trials, is_ahead.sum(-1) <= share * len(trials) + 1e-6))
+
+
 def _thresholds(history: History, step: int, share: float) -> list[Vector]:
     """Return the scores at `step` that mark the end of the leading `share` of trials.
 
     No threshold lies above the score there of a trial that turned out best. Trials that
-    break a limit do not count.
+    break a limit do not count, and those that other workers are running do.
     """
     import numpy as np
 
@@ -81,9 +140,13 @@ def _thresholds(history: History, step: int, share: float) -> list[Vector]:
         if step in each.curve
         and not any(margin < 0 for margin in (each.final or estimates[key])[count:])
     ]
+    running = (t for key, t in history.running.items() if key not in history.stopped)
+    vectors = (each.vector_at(step) for each in running if each.step >= step)
+    trials += [(v[:count], None) for v in vectors if not any(m < 0 for m in v[count:])]
     front = pareto_front(final for _, final in trials if final)
     winners = [early for early, final in trials if final in front]
-    if not winners:
+    # A site needs a complete trial, so none stops unless another may become one.
+    if not trials or not (winners or history.running):
         return []
     table = np.array([early for early, _ in trials])
     # A trial's rank is the number of trials that are as good in every objective.

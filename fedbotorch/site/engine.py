@@ -109,9 +109,10 @@ class SiteEngine:
         chosen: list[int | None] = [None] * len(histories)
         if (sites := self._batch(histories)).step < self.federation.initial:
             return chosen
+        steps = self.federation.objective.full_cost
         for row, history in enumerate(histories):
             if paused := history.paused:
-                chosen[row] = self.scheduler.resume(history, _scores(sites, row))
+                chosen[row] = self.scheduler.resume(history, _scores(sites, row), steps)
                 if chosen[row] not in (None, *paused):
                     wanted = "a paused trial's id"
                     check.refuse("what resume returns", wanted, chosen[row])

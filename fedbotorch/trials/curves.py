@@ -20,6 +20,11 @@ _NOISE_SCALE = 0.2
 _MIN_CORRELATION = 0.15
 # A trial fell if it ends this many standard deviations below its early rank.
 _FALL = 1.0
+# Where trials pause, many more reach a later rung, and their falls show soon if early
+# scores mislead. So a site starts out surer, heeds smaller falls, and gives less weight
+# to the order of its few complete trials.
+_ODDS_WITH_PAUSES = np.array([0.2, 0.2, 1.0, 2.0, 3.0])
+_FALL_WITH_PAUSES, _ORDER_WEIGHT_WITH_PAUSES = 0.2, 0.3
 
 
 def estimates(trials: Mapping[int, Measurement], is_pruned: bool) -> dict[int, Vector]:
@@ -83,11 +88,15 @@ def _correlation(reached: Sequence[Measurement], step: int, column: int) -> floa
     early = np.sort([each.curve[step][column] for each in reached])
     pairs = [(t.curve[step][column], t.final[column]) for t in reached if t.final]
     first, final = np.reshape(pairs, (-1, 2)).T
-    ranks = _normal_ranks(first, early)
-    evidence = _order_evidence(ranks, final) + _fall_evidence(
-        ranks, _normal_ranks(final, early)
-    )
-    return float(softmax(np.log(_ODDS) + evidence) @ _CORRELATIONS)
+    evidence = _order_evidence(_normal_ranks(first, early), final)
+    odds, fall = _ODDS, _FALL
+    if paused := [each.curve for each in reached if each.is_paused]:
+        odds, fall = _ODDS_WITH_PAUSES, _FALL_WITH_PAUSES
+        evidence *= _ORDER_WEIGHT_WITH_PAUSES
+        pairs += [(c[step][column], c[max(c)][column]) for c in paused if max(c) > step]
+    ranks, ends = _normal_ranks(np.reshape(pairs, (-1, 2)).T, early)
+    evidence += _fall_evidence(ranks, ends, fall)
+    return float(softmax(np.log(odds) + evidence) @ _CORRELATIONS)
 
 
 def _normal_ranks(scores: np.ndarray, ordered: np.ndarray) -> np.ndarray:
@@ -107,12 +116,12 @@ def _order_evidence(ranks: np.ndarray, finals: np.ndarray) -> np.ndarray:
     return log_ndtr(np.outer(slopes, leads)).sum(1) * 3 / (len(finals) + 1)
 
 
-def _fall_evidence(ranks: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def _fall_evidence(ranks: np.ndarray, ends: np.ndarray, fall: float) -> np.ndarray:
     """Return each correlation's log-likelihood, given the trials whose rank fell.
 
     A rise is no evidence, since training improves every trial.
     """
-    fell, correlations = ends < ranks - _FALL, _CORRELATIONS[:, None]
+    fell, correlations = ends < ranks - fall, _CORRELATIONS[:, None]
     surprise = (ends[fell] - correlations * ranks[fell]) / np.sqrt(1 - correlations**2)
     return log_ndtr(surprise).sum(1)
 

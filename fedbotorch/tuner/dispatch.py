@@ -8,6 +8,7 @@ from fedbotorch.errors import BudgetError
 from fedbotorch.site import SiteEngine
 from fedbotorch.space.subspace import Subspace
 from fedbotorch.trials import TrialRecord
+from fedbotorch.tuner.backlog import Backlog
 from fedbotorch.tuner.mailbox import Mailbox
 from fedbotorch.tuner.storage import SQLiteStorage
 from fedbotorch.tuner.workers import Workers
@@ -62,6 +63,7 @@ class Dispatcher:
 
     def adopt(self, trial: TrialRecord, worker: str, resume: bool) -> TrialRecord:
         """Give a dead worker's trial to another, or fail it if it keeps killing."""
+        trial = Backlog(trial, self.storage.store.path is not None).recovered()
         if trial.attempts >= _MAX_ATTEMPTS:
             reason = "its process died, and so did the next"
             logger.warning("Trial %d failed: %s.", trial.id, reason)

@@ -9,6 +9,7 @@ from fedbotorch.schedulers.base import new_rungs
 from fedbotorch.trials import Trial, TrialRecord, directories
 from fedbotorch.trials.failures import FailureMonitor
 from fedbotorch.trials.running import Caller, run_trial
+from fedbotorch.tuner.backlog import Backlog
 from fedbotorch.tuner.dispatch import Dispatcher
 from fedbotorch.tuner.storage import as_trials
 
@@ -77,33 +78,37 @@ class Loop:
 
     def _train(self, trial: TrialRecord) -> TrialRecord | None:
         """Run a trial and store each step. Return None if someone else has ended it."""
-        storage = self._storage
+        backlog = Backlog(trial, self._storage.store.path is not None)
+        backlog.clear()
+
+        def save(trial: TrialRecord) -> bool:
+            return backlog.defers(trial) or self._commit(backlog, trial)
+
         try:
             with caller_device():
-                trial = run_trial(trial, self._objective, self._should_stop, self._save)
-        except (Exception, KeyboardInterrupt):
+                trial = run_trial(trial, self._objective, self._should_stop, save)
+        except BaseException as error:
             # Ctrl-C, or an error of the store or scheduler, is not the setting's fault.
-            with storage.writing():
-                if stored := self._stored(trial):
-                    storage.save(stored._replace(attempts=stored.attempts - 1))
+            is_excused = isinstance(error, Exception | KeyboardInterrupt)
+            self._commit(backlog, backlog.trial, is_excused)
             raise
-        with storage.writing():
-            return self._stored(trial) and storage.save(trial)
+        return trial if self._commit(backlog, trial) else None
 
-    def _stored(self, trial: TrialRecord) -> TrialRecord | None:
-        """Return a trial's stored record, unless someone has told or abandoned it."""
-        stored = self._storage.pending.get(trial.id)
-        return stored if stored and stored.worker == trial.worker else None
-
-    def _save(self, trial: TrialRecord) -> bool:
-        with self._storage.writing():
-            if stored := self._stored(trial):
-                attempts = 1 if trial.step > stored.step else stored.attempts
-                self._storage.save(trial._replace(attempts=attempts))
-            return stored is not None
+    def _commit(
+        self, backlog: Backlog, trial: TrialRecord, is_excused: bool = False
+    ) -> bool:
+        """Store a trial, or return False if someone has told or abandoned it."""
+        with (storage := self._storage).writing():
+            stored = storage.pending.get(trial.id)
+            if stored is None or stored.worker != trial.worker:
+                return False
+            attempts = 1 if trial.step > stored.step else stored.attempts
+            storage.save(trial._replace(attempts=attempts - is_excused))
+        backlog.clear()
+        return True
 
     def _should_stop(self, trial: TrialRecord) -> bool:
-        # The step is committed first, so that a scheduler's error cannot lose it.
+        # The step is saved first, so that a scheduler's error cannot lose it.
         if not new_rungs(self._storage.rungs, trial):
             return False
         with self._storage.reading():
