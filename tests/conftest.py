@@ -1,3 +1,4 @@
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,8 @@ def _no_real_data_folder(tmp_path_factory):
     """This covers the fixtures that outlive one test."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        # Trials without a store keep their directories among the temporary files.
+        patch.setattr(tempfile, "tempdir", str(tmp_path_factory.mktemp("t")))
         yield
 
 

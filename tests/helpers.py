@@ -1,4 +1,5 @@
 import math
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -54,3 +55,9 @@ def sample_data(*shape, dim=2, dtype=torch.float64, seed=0):
     Y = (5 * X[..., :1]).sin() + X[..., -1:] ** 2
     Y = Y + 0.05 * torch.randn(Y.shape, generator=generator, dtype=torch.float64)
     return X.to(dtype), Y.to(dtype)
+
+
+def as_released(trial):
+    """The fields that a trial had in the samples' releases."""
+    later = ("curve_steps", "_directory")
+    return {name: value for name, value in asdict(trial).items() if name not in later}

@@ -30,6 +30,25 @@ def train(params):
     return epochs("oslo", params)
 
 
+def resumable(site, params, trial):
+    """Its checkpoint lists every step that it has trained."""
+    for step, loss in enumerate(epochs(site, params), 1):
+        if step > trial.step:
+            with (trial.directory / "steps").open("a") as file:
+                print(step, file=file)
+            if not trial.report(step, loss):
+                break
+    (trial.directory / "model").write_text(str(trial.step))
+
+
+def train_resumably(params, trial):
+    resumable("oslo", params, trial)
+
+
+def steps_trained(trial):
+    return list(map(int, (trial.directory / "steps").read_text().split()))
+
+
 def sized(site, params):
     for loss in epochs(site, params):
         yield {"value": loss, "size": params["x"]}

@@ -68,24 +68,20 @@ def stated_noise_var(scores: Tensor, sem: Tensor, targets: Tensor) -> Tensor:
     noise_var = torch.zeros_like(scores)
     for row, known in enumerate(scores.isfinite()):
         own, error, heights = scores[row, known], sem[row, known], targets[row, known]
-        if len(heights.unique()) > 1:
+        if len(own.unique()) > 1 and targets[row].var() > 0:
             ends = torch.stack([own - error, own + error]).clamp(own.min(), own.max())
-            rise = interpolated(own, heights, ends).diff(dim=0)[0]
+            rise = _interpolated(own, heights, ends).diff(dim=0)[0]
             slopes = (rise / ends.diff(dim=0)[0]).nan_to_num(0.0)
             spread = targets[row].var(correction=0)
             noise_var[row, known] = (slopes * error).square() / spread
     return noise_var.clamp_max(_MAX_STATED_NOISE_VAR)
 
 
-def interpolated(xs: Tensor, ys: Tensor, points: Tensor) -> Tensor:
-    """Evaluate the line through some points of a rising map, continued at its ends."""
+def _interpolated(xs: Tensor, ys: Tensor, points: Tensor) -> Tensor:
+    """Evaluate the line through two or more points of a rising map."""
     distinct, places = xs.unique(return_inverse=True)
-    ys = torch.zeros_like(distinct).scatter_reduce(
-        0, places, ys, "mean", include_self=False
-    )
-    if len(distinct) < 2:
-        return ys.expand_as(points)
-    left = (torch.searchsorted(distinct, points) - 1).clamp(0, len(distinct) - 2)
+    ys = torch.zeros_like(distinct).scatter(0, places, ys)
+    left = (torch.searchsorted(distinct, points) - 1).clamp_min(0)
     return ys[left] + (points - distinct[left]) * (ys.diff() / distinct.diff())[left]
 
 

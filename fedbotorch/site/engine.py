@@ -149,17 +149,17 @@ class SiteEngine:
         params: Mapping[str, Any],
         signs: Iterable[float],
     ) -> list[Estimate]:
-        """Return the built-in model's estimate of each objective at a setting.
+        """Return an estimate of each objective at a setting.
 
         Args:
             signs: For each objective, the factor that made higher better.
         """
-        space, optimizer = self.federation.space, self.federation.method.optimizer
+        space = self.federation.space
         x = space.encode([space.checked("params", params)])[0]
         if not any(each.final for each in history.measurements.values()):
             raise FedBoTorchError("there is no estimate until a trial is complete")
         site = self._site(history, broadcasts)
-        found = zip(estimates.of_each_objective(optimizer, site, x), signs, strict=True)
+        found = zip(estimates.of_each_objective(site, x), signs, strict=True)
         return [Estimate(sign * each.mean, each.error) for each, sign in found]
 
     @_with_autograd

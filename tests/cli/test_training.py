@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import fedbotorch as fb
 from fedbotorch.planning.made_up import MadeUpSites
 from tests.cli.commands import agree, cli, data, in_an_empty_folder, refusal  # noqa: F401
 from tests.helpers import MIXED
-from tests.training import OPTIMISERS, STEPS, TWO, traded
+from tests.training import OPTIMISERS, STEPS, TWO, epochs, resumable, traded
 
 
 def site_with(**terms):
@@ -39,11 +40,39 @@ def test_reports_on_the_command_line_give_a_tuners_trials():
     assert "early scores" in cli("site status a.db").stdout
 
 
+def test_the_shell_pauses_and_resumes_as_a_tuner_does():
+    tuner = fb.Tuner(site_with(), "a")
+    tuner.optimize(lambda params, trial: resumable("a", params, trial), resume=True)
+    while fb.Tuner.open("a.db").remaining:
+        trial = data("site ask a.db --resume")
+        assert Path(trial["directory"]).is_dir()
+        for step, loss in enumerate(epochs("a", trial["params"]), 1):
+            line = f"site report a.db {trial['id']} {step} {loss!r}"
+            if step > trial["step"] and not data(line)["continue"]:
+                break
+    assert fb.Tuner.open("a.db").trials == tuner.trials
+    assert data("site status a.db")["paused"] >= 5
+    assert "the model estimates" in cli("site status a.db").stdout
+
+
+def test_a_restarted_job_gets_its_own_trial_and_enqueues_once():
+    site_with(start=[{"x": 0.5}])
+    for _ in range(2):
+        cli("""site enqueue a.db '{"x": 0.25}'""")
+    first, other = (data(f"site ask a.db --resume --job {job}") for job in "12")
+    assert (other["params"]["x"], data("site status a.db")["enqueued"]) == (0.25, 0)
+    cli(f"site report a.db {first['id']} 2 0.5")
+    again = data("site ask a.db --resume --job 1")
+    assert (again["id"], again["step"]) == (first["id"], 2)
+    cli(f"site tell a.db {first['id']} nan peak_gb=39.5")
+    assert data("site trials a.db")["trials"][0]["metrics"]["peak_gb"] == 39.5
+
+
 @pytest.mark.parametrize("words", ["report a.db 0 1 -0.5", "tell a.db 0 -0.5"])
 def test_a_score_is_taken_without_torch(words):
     site_with(start=[{"x": 0.5}])
     cli("site ask a.db")
-    assert "cannot skip to step 2" in refusal("site report a.db 0 2 -0.5")
+    assert "has steps=9" in refusal("site report a.db 0 200 -0.5")
     assert "no trial 7" in refusal("site report a.db 7 1 -0.5")
     line = f"-X importtime -m fedbotorch site {words}"
     ran = subprocess.run(
@@ -111,12 +140,18 @@ def test_bench_stopping_scores_every_contender_by_cost():
         names=["a", "b"],
         conditions=conditions,
     )
-    names = ["random", "alone+stop", "optuna-halving", "optuna-hyperband"]
+    names = [
+        "random",
+        "alone+stop",
+        "alone+resume",
+        "optuna-halving",
+        "optuna-hyperband",
+    ]
     line = f"bench stopping t.npz --trials 4 --seeds 2 --methods {','.join(names)}"
     rows = data(f"{line} --no-conditions")["problems"]["t"]
     assert [row["method"] for row in rows] == names
     assert all(row["mean"] == sorted(row["mean"], reverse=True) for row in rows)
-    assert rows[1]["score"] < 0.5 * rows[0]["score"]
+    assert max(rows[1]["score"], rows[2]["score"]) < 0.5 * rows[0]["score"]
     assert data(f"{line} --misleading")["problems"]["t"][1]["score"] > rows[1]["score"]
     np.savez("flat", X=X, Y=curves[..., 0])
     assert "curves" in refusal("bench stopping flat.npz")

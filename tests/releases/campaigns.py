@@ -9,7 +9,6 @@ import json
 import pickle
 import shutil
 import sys
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +18,7 @@ import optuna
 import fedbotorch as fb
 from fedbotorch.integrations.optuna import FederatedSampler
 from fedbotorch.secure import Holder, Key, SecureSum
+from tests.helpers import as_released
 from tests.integrations.optuna.studies import storage_in
 
 SITES, HOLDERS = ["oslo", "lyon", "graz", "bern"], ["oslo", "bank", "court"]
@@ -129,7 +129,7 @@ class Parties:
         """All that the stores hold, as JSON would give it back."""
         return {
             "fingerprint": self.federation.fingerprint,
-            "trials": [asdict(t) for t in self.tuner.trials + self.tuner.pending],
+            "trials": [as_released(t) for t in self.tuner.trials + self.tuner.pending],
             "remaining": self.tuner.remaining,
             "study": [trial.params for trial in self.study.trials],
             "updates": [each.to_json() for each in self.updates(0)],

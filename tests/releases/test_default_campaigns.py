@@ -7,14 +7,13 @@ Optuna study, and the others have sent their last updates.
 import json
 import pickle
 import shutil
-from dataclasses import asdict
 from functools import partial
 
 import pytest
 
 import fedbotorch as fb
 from fedbotorch.integrations.optuna import FederatedSampler
-from tests.helpers import MIXED, SAMPLES, bowl
+from tests.helpers import MIXED, SAMPLES, as_released, bowl
 from tests.integrations.optuna.studies import ask, settings, storage_in, study_of
 
 PRIVACY = fb.Privacy(epsilon=8, delta=1e-5, neighbours="zero")
@@ -78,7 +77,7 @@ class Parties:
     def contents(self):
         return {
             "fingerprint": self.federation.fingerprint,
-            "trials": [asdict(t) for t in self.tuner.trials + self.tuner.pending],
+            "trials": [as_released(t) for t in self.tuner.trials + self.tuner.pending],
             "study": settings(self.study),
         }
 

@@ -15,7 +15,7 @@ OBJECTIVE = ObjectiveSpec("minimize", {"size": (None, 2.0)}, steps=3)
 
 def ran(values, should_stop=lambda trial: False):
     trial = TrialRecord(OBJECTIVE, 0, [], {}, {})
-    return run_trial(trial, lambda params: iter(values), should_stop)
+    return run_trial(trial, lambda params, trial: iter(values), should_stop)
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 4).map(float)] * 3), min_size=1))
@@ -32,8 +32,7 @@ def scored(*values):
 @pytest.mark.parametrize(
     ("given", "reason", "kept", "paid"),
     [
-        (scored(3, 2), "ended after 2 of its 3 steps", 2, 3),
-        (scored(3, 2, 1, 0), "yielded more than steps=3 times", 3, 3),
+        ([], "returned None", 0, 3),
         (scored(3, math.nan, 1), "nan for 'value' at step 2", 1, 2),
         ([3, None, 1], "returned None at step 2", 1, 2),
         ([3, "low", 1], "one number, not 'low'", 1, 2),

@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -257,3 +258,74 @@ def test_a_setting_that_kills_its_process_is_retried_once(start, tmp_path):
     assert (codes, notes(log).count(0.25)) == ([9, 9, 0], 2)
     assert [trial.state for trial in tuner.trials] == ["failed"] + 7 * ["complete"]
     assert "its process died" in tuner.trials[0].reason
+
+
+def resuming(path, until=None, statements=None, calls=None):
+    """Die before a statement of the store's, or before or after a numbered report."""
+    if statements is not None:
+        die_before_statement(statements)
+    count = itertools.count()
+
+    def moment():
+        if next(count) == calls:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def objective(params, trial):
+        for step, loss in list(enumerate(training.train(params), 1))[trial.step :]:
+            moment()
+            goes_on = trial.report(step, loss)
+            note(path.with_name("log"), [trial.number, step])
+            moment()
+            if not goes_on:
+                break
+        (trial.directory / "model").touch()
+
+    tuner = fb.Tuner(
+        training.federation(trials=2, method="random"), "oslo", storage=path
+    )
+    tuner.optimize(objective, until=until, resume=True)
+    return tuner
+
+
+@pytest.mark.parametrize("kind", ["statements", "calls"])
+def test_a_kill_at_any_moment_of_a_pause_or_resume_changes_nothing(
+    start, tmp_path, kind
+):
+    (before := tmp_path / "before").mkdir()
+    resuming(before / "oslo.db", until=7 / 9)
+    calm = resuming(shutil.copytree(before, tmp_path / "calm") / "oslo.db").trials
+    assert [t.state for t in calm].count("paused") == 7
+    for moment in itertools.count():
+        path = shutil.copytree(before, tmp_path / str(moment)) / "oslo.db"
+        # Most statements are those of one report after another.
+        moments = (moment * 3, None) if kind == "statements" else (None, moment)
+        (process := start(resuming, path, None, *moments)).join()
+        assert process.exitcode in (0, -signal.SIGKILL)
+        tuner = resuming(path)
+        assert tuner.trials == calm
+        assert (tuner.best.directory / "model").exists()
+        trained = list(map(tuple, notes(path.with_name("log"))))
+        assert len(trained) == len(set(trained))
+        if process.exitcode == 0:
+            break
+    assert moment > 15
+
+
+def chatty(path):
+    def objective(params, trial):
+        for step in range(trial.step + 1, 501):
+            trial.set_score(-step)
+            trial.report(step, {"value": 1 / step, "step": step})
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    fb.Tuner.open(path).optimize(objective, resume=True)
+
+
+def test_a_kill_loses_none_of_many_quick_reports(start, tmp_path):
+    path, seen = tmp_path / "oslo.db", []
+    tuner = fb.Tuner(training.federation(trials=1, steps=900), "oslo", storage=path)
+    start(chatty, path).join()
+    tuner.optimize(lambda p, trial: seen.append(trial.step), resume=True, until=0.1)
+    assert (seen, tuner.best.value, tuner.best.metrics["step"]) == ([500], -500, 500)
+    assert tuner.best.curve == [1 / step for step in range(1, 501)]
+    assert not list(tmp_path.rglob("*.backlog"))

@@ -36,10 +36,9 @@ def test_pending_trials_hold_a_full_training_each():
 @pytest.mark.parametrize(
     ("step", "value", "message"),
     [
-        (4, 0.5, "cannot skip to step 4: its next step is 3"),
-        (1, 0.5, "already has 0.9 for step 1"),
-        (0, 0.5, "step must be"),
-        (STEPS + 1, 0.5, "step must be"),
+        (-1, 0.5, "step must be"),
+        (2.5, 0.5, "step must be"),
+        (500, 0.5, "has steps=9"),
         (3, "low", "value must be"),
         (3, {"loss": 0.5}, "no metric 'value'"),
     ],
@@ -65,13 +64,6 @@ def test_a_report_needs_a_federation_with_steps():
     tuner = fb.Tuner(federation(steps=None), "oslo")
     with pytest.raises(fb.FedBoTorchError, match="a federation with steps="):
         tuner.report(tuner.ask(), 1, 0.5)
-
-
-def test_an_objective_that_always_ends_early_stops_the_run_with_the_cause():
-    tuner = fb.Tuner(federation(trials=20), "oslo")
-    with pytest.raises(fb.FedBoTorchError, match="ended after 4 of its 9 steps"):
-        tuner.optimize(lambda params: iter(list(train(params))[:4]))
-    assert tuner.remaining > 10
 
 
 @pytest.mark.parametrize("after", [3, 12, 16, 17])
