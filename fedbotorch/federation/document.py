@@ -207,9 +207,9 @@ def _parameter_table(name: str, space: SearchSpace) -> Document:
 
 
 def _in_order(axis: Any, options: Sequence[Option]) -> list[Option]:
-    """Spell and order options as their choice does, so that they give one digest."""
+    """Spell and order values as their parameter does, so that they give one digest."""
     numbers = {axis.number(axis.checked("option", each)) for each in options}
-    return [axis.options[number] for number in sorted(numbers)]
+    return [axis.value(number) for number in sorted(numbers)]
 
 
 def _stated(table: Document) -> Document:

@@ -40,12 +40,27 @@ class Axis(ABC):
 
 class DiscreteAxis(Axis):
     @abstractmethod
+    def number(self, value: Any) -> int:
+        """Return the index of a checked value."""
+
+    @abstractmethod
+    def value(self, index: int) -> Any:
+        """Return the value that has this index."""
+
+    @abstractmethod
     def index(self, columns: Tensor) -> Tensor:
         """Map `... x width` to the index of the nearest value, `...`."""
 
     @abstractmethod
     def place(self, index: Tensor) -> Tensor:
         """Map indices of values, `...`, to `... x width`."""
+
+    def encode(self, values: list[Any]) -> Tensor:
+        numbers = list(map(self.number, values))
+        return self.place(torch.tensor(numbers, dtype=torch.long))
+
+    def decode(self, columns: Tensor) -> list[Any]:
+        return [self.value(index) for index in self.index(columns).tolist()]
 
 
 class _Scale:
@@ -100,11 +115,14 @@ class SteppedAxis(DiscreteAxis):
         self.size = int(steps + Decimal("1e-9")) + 1
         self.high = parameter.high
         # Half a step more at each end gives the end values their full share.
-        start, end = self.low - step / 2, self._value(self.size - 1) + step / 2
+        start, end = self.low - step / 2, self.value(self.size - 1) + step / 2
         start = max(start, self.low / 2) if parameter.log else start
         self.scale = _Scale(start, end, parameter.log)
 
-    def _value(self, index: int) -> float:
+    def number(self, value: float) -> int:
+        return round((value - self.low) / self.step)
+
+    def value(self, index: int) -> float:
         return min(self.kind(self._low + index * self._step), self.high)
 
     def checked(self, name: str, value: Any) -> float:
@@ -119,7 +137,7 @@ class SteppedAxis(DiscreteAxis):
         """Return the lowest and highest valid values in a range, or an empty list."""
         first = max(0, math.ceil((low - self.low) / self.step - 1e-9))
         last = min(self.size - 1, math.floor((high - self.low) / self.step + 1e-9))
-        return [self._value(first), self._value(int(last))] if first <= last else []
+        return [self.value(first), self.value(int(last))] if first <= last else []
 
     def index(self, columns: Tensor) -> Tensor:
         steps = (self.scale.from_unit(columns[..., 0]) - self.low) / self.step
@@ -127,13 +145,6 @@ class SteppedAxis(DiscreteAxis):
 
     def place(self, index: Tensor) -> Tensor:
         return self.scale.to_unit(self.low + index.double() * self.step)[..., None]
-
-    def encode(self, values: list[float]) -> Tensor:
-        steps = [round((value - self.low) / self.step) for value in values]
-        return self.place(torch.tensor(steps))
-
-    def decode(self, columns: Tensor) -> list[float]:
-        return [self._value(index) for index in self.index(columns).tolist()]
 
 
 class ChoiceAxis(DiscreteAxis):
@@ -150,21 +161,17 @@ class ChoiceAxis(DiscreteAxis):
             check.refuse(name, f"one of {list(self.options)}", value)
         return self.options[self.number(value)]
 
-    def number(self, option: Option) -> int:
-        return self._numbers[option_key(option)]
+    def number(self, value: Option) -> int:
+        return self._numbers[option_key(value)]
+
+    def value(self, index: int) -> Option:
+        return self.options[index]
 
     def index(self, columns: Tensor) -> Tensor:
         return columns.argmax(-1)
 
     def place(self, index: Tensor) -> Tensor:
         return one_hot(index, self.width).double()
-
-    def encode(self, values: list[Option]) -> Tensor:
-        numbers = list(map(self.number, values))
-        return self.place(torch.tensor(numbers, dtype=torch.long))
-
-    def decode(self, columns: Tensor) -> list[Option]:
-        return [self.options[index] for index in self.index(columns).tolist()]
 
 
 def axis_of(parameter: Parameter) -> Axis:

@@ -4,13 +4,13 @@ import copy
 import itertools
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from fedbotorch import keyed
-from fedbotorch.space.axes import Axis, ChoiceAxis, DiscreteAxis
+from fedbotorch.space.axes import Axis, ChoiceAxis, DiscreteAxis, SteppedAxis
 
 # Continuous columns are rounded to this grid, so that batching changes no result.
 RESOLUTION = 2.0**-20
@@ -21,7 +21,26 @@ _CHUNK = 2**18
 _REFERENCE_POINTS = 2_048
 
 Needs = dict[str, set[int]]
-"""A condition: for each of some choices, the indices of the options that satisfy it."""
+"""A condition: for each of some parameters, the indices of the values that meet it."""
+
+
+class _Steps(NamedTuple):
+    """Some of the values of a number with steps, as their sorted indices."""
+
+    axis: SteppedAxis
+    columns: slice
+    indices: Tensor
+
+    def hold(self, X: Tensor) -> Tensor:
+        """Return where the number in `... x d` is one of these values, as `...`."""
+        index = self.axis.index(X[..., self.columns])
+        return torch.isin(index, self.indices.to(X.device))
+
+    def nearest(self, X: Tensor) -> Tensor:
+        """Return the column, `... x 1`, of the nearest of these values to `... x d`."""
+        places = self.axis.place(self.indices)[:, 0]
+        edges = (places[1:] + places[:-1]) / 2
+        return places[torch.bucketize(X[..., self.columns].contiguous(), edges)]
 
 
 class EncodedSpace:
@@ -31,7 +50,7 @@ class EncodedSpace:
     zeros for a choice. So settings that differ only in inactive ones are one point.
 
     Args:
-        needs: For each conditional parameter, the option indices that activate it.
+        needs: For each conditional parameter, the condition that activates it.
 
     Attributes:
         dim: The number of columns, `d`.
@@ -44,8 +63,10 @@ class EncodedSpace:
     # For `g` conditions: the indicator columns that satisfy each, `d x g`, and the
     # columns that depend on each, `g x d`.
     _gates: tuple[Tensor, Tensor] | None = None
-    # The lower and upper corners, if this is a subspace.
+    # The lower and upper corners, if this is a subspace, and the values to which it
+    # keeps some numbers between them.
     _box: tuple[Tensor, Tensor] | None = None
+    _only: tuple[_Steps, ...] = ()
 
     def __init__(
         self, axes: dict[str, Axis], points: Tensor | None, needs: Mapping[str, Needs]
@@ -59,12 +80,32 @@ class EncodedSpace:
         self.numeric = torch.tensor(ordered)[self.owner]
         pairs = zip(axes.values(), self.columns, strict=True)
         self._discrete = [(a, c) for a, c in pairs if isinstance(a, DiscreteAxis)]
+        self._axes, self._columns = axes, dict(zip(axes, self.columns, strict=True))
+        # The conditions that are on a number, by their place among the `g`.
+        self._gating_steps: dict[int, _Steps] = {}
         if needs:
-            columns = dict(zip(axes, self.columns, strict=True))
-            self._gates = _condition_matrices(needs, columns, self.dim)
+            self._set_gates(needs)
         self.points = self._grid() if points is None else points
         multipliers = keyed.uniform(("identity",), self.dim) * 2.0**52
         self._multipliers = multipliers.long() * 2 + 1
+
+    def _set_gates(self, needs: Mapping[str, Needs]) -> None:
+        conditions = [(name, *each) for name in needs for each in needs[name].items()]
+        meeting = torch.zeros(self.dim, len(conditions), dtype=torch.float64)
+        needing = torch.zeros_like(meeting)
+        for gate, (child, parent, indices) in enumerate(conditions):
+            needing[self._columns[child], gate] = 1
+            if steps := self._steps(parent, indices):
+                self._gating_steps[gate] = steps
+            else:
+                meeting[self._columns[parent]][list(indices), gate] = 1
+        self._gates = meeting, needing.T
+
+    def _steps(self, name: str, indices: set[int]) -> _Steps | None:
+        """Return these values of a number, or None if `name` is a choice."""
+        if not isinstance(axis := self._axes[name], SteppedAxis):
+            return None
+        return _Steps(axis, self._columns[name], torch.tensor(sorted(indices)))
 
     def _grid(self) -> Tensor | None:
         if len(self._discrete) < len(self.columns):
@@ -88,24 +129,30 @@ class EncodedSpace:
         """Return 1.0 in the columns of the active parameters of `... x d`, else 0.0.
 
         The result is continuous in the indicators, so gradients can pass through it.
+        A number that a condition names counts as its nearest valid value.
         """
         if self._gates is None:
             return torch.ones_like(X)
         meeting, needing = (each.to(X) for each in self._gates)
-        return (1 - (1 - X @ meeting).relu() @ needing).relu()
+        met = X @ meeting
+        for gate, steps in self._gating_steps.items():
+            met[..., gate] = steps.hold(X)
+        return (1 - (1 - met).relu() @ needing).relu()
 
     def _fill_inactive(self, X: Tensor) -> Tensor:
         if self._gates is None:
             return X
         return X.where(self.active(X) > 0, self.numeric / 2)
 
-    def within(self, lower: Tensor, upper: Tensor) -> Self:
+    def within(self, lower: Tensor, upper: Tensor, needs: Needs) -> Self:
         """Return the subspace between two corners, `d`, which encode valid values.
 
-        An option is left out by an upper corner of 0.
+        An option is left out by an upper corner of 0. A number also keeps to its
+        values in `needs`, which may have gaps that no corners could describe.
         """
         part = copy.copy(self)
         part._box = lower, upper
+        part._only = tuple(filter(None, itertools.starmap(self._steps, needs.items())))
         if self.points is not None:
             part.points = self.points[part.holds(self.points)]
         return part
@@ -116,6 +163,8 @@ class EncodedSpace:
 
         def hold(X: Tensor) -> Tensor:
             inside = (lower - RESOLUTION <= X) & (upper + RESOLUTION >= X)
+            for steps in self._only:
+                inside[..., steps.columns] &= steps.hold(X)[..., None]
             return (inside | (self.active(X) == 0)).all(-1)
 
         return _in_chunks(hold, X)
@@ -137,6 +186,8 @@ class EncodedSpace:
             snapped = snapped.clamp_(*self._box)
         for axis, columns in self._discrete:
             snapped[..., columns] = axis.place(axis.index(X[..., columns]))
+        for steps in self._only:
+            snapped[..., steps.columns] = steps.nearest(X)
         return self._fill_inactive(snapped)
 
     def closest(self, X: Tensor) -> Tensor:
@@ -164,18 +215,6 @@ class EncodedSpace:
         return _in_chunks(
             lambda X: (X * 2.0**40).round_().long().mul_(self._multipliers).sum(-1), X
         )
-
-
-def _condition_matrices(
-    needs: Mapping[str, Needs], columns: Mapping[str, slice], dim: int
-) -> tuple[Tensor, Tensor]:
-    conditions = [(child, *each) for child in needs for each in needs[child].items()]
-    meeting = torch.zeros(dim, len(conditions), dtype=torch.float64)
-    needing = torch.zeros_like(meeting)
-    for index, (child, parent, options) in enumerate(conditions):
-        meeting[columns[parent]][list(options), index] = 1
-        needing[columns[child], index] = 1
-    return meeting, needing.T
 
 
 def _in_chunks(reduce: Callable[[Tensor], Tensor], X: Tensor) -> Tensor:

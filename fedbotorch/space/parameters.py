@@ -13,6 +13,8 @@ Condition = Mapping[str, Sequence[Option]]
 
 # Up to here, float64 tells neighbouring steps apart with digits to spare.
 _MAX_STEPS = 10**12
+# A federation's file lists each value of a condition, so a range must be short.
+_MAX_VALUES = 10_000
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,10 @@ class Float:
     Args:
         log: Search on a log scale, which needs `low > 0`.
         step: Allow only `low`, `low + step`, and so on up to `high`.
-        when: Makes the parameter conditional on options of earlier `Choice`s, such as
-            `{"optimizer": ["sgd"]}`. Under other options it is absent from a setting.
+        when: Makes the parameter conditional on values of earlier ones, such as
+            `{"optimizer": ["sgd"], "layers": range(3, 9)}`. Under other values it is
+            absent from a setting. It may name a `Choice`, an `Int`, or a `Float` that
+            has a `step`.
 
     Examples:
         >>> space = fb.SearchSpace({"lr": fb.Float(1e-4, 1.0, log=True)})
@@ -117,17 +121,19 @@ def option_key(option: Option) -> tuple[bool, Option]:
 
 
 def _checked_condition(when: object) -> Condition | None:
-    """Wrap each single option in a tuple. The space checks the names and options."""
+    """Wrap each single value in a tuple. The space checks the names and values."""
     if when is None:
         return None
     if not isinstance(when, Mapping):
         check.refuse("when", "a dict such as {'optimizer': ['sgd']}", when)
-    return {
-        check.text("each key of when", name): (options,)
-        if isinstance(options, Option)
-        else tuple(check.ordered(f"when[{name!r}]", options))
-        for name, options in when.items()
-    } or None
+    condition = {}
+    for name, given in when.items():
+        label = f"when[{check.text('each key of when', name)!r}]"
+        if isinstance(given, range):
+            check.integer(f"the length of {label}", len(given), high=_MAX_VALUES)
+        is_single = isinstance(value := check.unwrap(given), Option)
+        condition[name] = (value,) if is_single else tuple(check.ordered(label, given))
+    return condition or None
 
 
 def _set_range(parameter: Float | Int, low: float, high: float, step: Any) -> None:

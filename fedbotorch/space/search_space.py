@@ -10,7 +10,7 @@ from torch import Tensor
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError
-from fedbotorch.space.axes import Axis, ChoiceAxis, axis_of
+from fedbotorch.space.axes import Axis, ChoiceAxis, DiscreteAxis, axis_of
 from fedbotorch.space.encoded import EncodedSpace, Needs
 from fedbotorch.space.parameters import Parameter, option_key
 
@@ -215,14 +215,16 @@ def _resolve_conditions(
                 raise ArgumentError(
                     f"{label} names {parent!r}, which must come earlier in parameters"
                 )
-            if not isinstance(axis := axes[parent], ChoiceAxis):
-                raise ArgumentError(f"{label} names {parent!r}, which is no Choice")
-            label_each = f"each option of {parent!r} in {label}"
+            if not isinstance(axis := axes[parent], DiscreteAxis):
+                raise ArgumentError(
+                    f"{label} names {parent!r}, which is a Float without a step"
+                )
+            label_each = f"each value of {parent!r} in {label}"
             numbers = {axis.number(axis.checked(label_each, o)) for o in options}
             own = intersect(own, needs[parent] | {parent: numbers})
         if impossible := [parent for parent, numbers in own.items() if not numbers]:
             raise ArgumentError(
-                f"{label} can never hold: no option of {impossible[0]!r} meets it"
+                f"{label} can never hold: no value of {impossible[0]!r} meets it"
             )
         needs[name] = own
     return {name: own for name, own in needs.items() if own}

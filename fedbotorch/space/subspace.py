@@ -17,13 +17,18 @@ class Subspace:
     Args:
         allowed: For some parameters, valid values: a choice's options, or the ends of a
             number's range. They apply only where the parameter is active.
+        needs: A condition that must hold too. `allowed` has the same values for each
+            parameter that it names.
 
     Attributes:
         domain: The valid points of the subspace.
     """
 
     def __init__(
-        self, space: SearchSpace, allowed: Mapping[str, Sequence[Any]]
+        self,
+        space: SearchSpace,
+        allowed: Mapping[str, Sequence[Any]],
+        needs: Needs | None = None,
     ) -> None:
         self._space, self.allowed, self._ranges = space, dict(allowed), {}
         lower, upper = space.bounds
@@ -33,7 +38,8 @@ class Subspace:
             lower[columns[name]], upper[columns[name]] = encoded.aminmax(dim=0)
             if not isinstance(space.axes[name], ChoiceAxis):
                 self._ranges[name] = min(values), max(values)
-        self._corners, self.domain = (lower, upper), space.domain.within(lower, upper)
+        self._corners, self._needs = (lower, upper), needs or Needs()
+        self.domain = space.domain.within(lower, upper, self._needs)
 
     @classmethod
     def from_params(cls, space: SearchSpace, label: str, params: Params) -> Self:
@@ -42,21 +48,22 @@ class Subspace:
         for name in params:
             needs = intersect(needs, space.needs.get(name, {}))
         allowed = {name: [value] for name, value in params.items()}
+        needs = {name: numbers for name, numbers in needs.items() if name not in params}
         for name, numbers in needs.items():
             if not numbers:
                 raise ArgumentError(
-                    f"{label} needs different options of {name!r} at once"
+                    f"{label} needs different values of {name!r} at once"
                 )
             axis: Any = space.axes[name]
-            allowed.setdefault(name, [axis.options[number] for number in numbers])
-        part = cls(space, allowed)
+            allowed[name] = list(map(axis.value, numbers))
+        part = cls(space, allowed, needs)
         if part.is_empty:
             raise ArgumentError(f"{label} matches none of the space's candidates")
         return part
 
     def inside(self, other: Self) -> "Subspace | None":
         """Return the intersection with `other`, or None if this is not within it."""
-        common = Subspace(self._space, other.allowed | self.allowed)
+        common = Subspace(self._space, other.allowed | self.allowed, self._needs)
         (low, high), (floor, ceiling) = common._corners, other._corners
         fits = (low >= floor - RESOLUTION) & (high <= ceiling + RESOLUTION)
         return common if fits.all() and not common.is_empty else None

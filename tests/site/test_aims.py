@@ -50,8 +50,8 @@ def test_settings_that_differ_in_inactive_parameters_are_one_point():
     [
         ({"optimiser": ["sgd"]}, "did you mean 'optimizer'"),
         ({"later": [1]}, "'later', which must come earlier"),
-        ({"x": [0.5]}, "'x', which is no Choice"),
-        ({"optimizer": ["rms"]}, "each option of 'optimizer'"),
+        ({"x": [0.5]}, "'x', which is a Float without a step"),
+        ({"optimizer": ["rms"]}, "each value of 'optimizer'"),
         ({"optimizer": ["adam"], "schedule": ["flat"]}, "can never hold"),
     ],
 )
