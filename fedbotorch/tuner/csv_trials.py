@@ -15,11 +15,10 @@ from fedbotorch.space import Choice, SearchSpace
 from fedbotorch.space.parameters import Option
 from fedbotorch.space.search_space import Params
 from fedbotorch.trials import ObjectiveSpec
+from fedbotorch.tuner.csv_marks import MISSING, Marks
 
 logger = logging.getLogger("fedbotorch.tuner")
 
-# How Python, R, SQL and spreadsheets write that there is no value.
-_MISSING = ("", "none", "null", "na", "n/a", "#n/a", "nan")
 # The prefixes of `to_csv` and Optuna, Ray Tune, MLflow and scikit-learn.
 _PARAMETER_PREFIXES = (
     "params_params_",
@@ -30,29 +29,15 @@ _PARAMETER_PREFIXES = (
     "param_",
 )
 _METRIC_PREFIXES = ("metrics_", "", "values_", "user_attrs_", "metrics.")
-# No parameter has an empty name, so it is free for the column of states.
-_STATE, _STATE_NAMES = "", ("state", "status", "trial_status")
-_FAILED = {"fail", "failed", "error", "errored", "crashed"}
-_UNFINISHED = {
-    "pruned",
-    "stopped",
-    "early_stopped",
-    "killed",
-    "abandoned",
-    "paused",
-    "running",
-    "waiting",
-    "pending",
-    "scheduled",
-    "candidate",
-    "staged",
-}
 
 
 def read_trials(
-    path: PathLike, federation: Federation, value: str
+    path: PathLike, federation: Federation, value: str, site: str | None = None
 ) -> list[tuple[Params, Any]]:
-    """Return each finished row's checked setting, with its result or None."""
+    """Return each finished row's checked setting, with its result or None.
+
+    Rows that name a site other than `site` are skipped.
+    """
     space, objective = federation.space, federation.objective
     if check.text("value", value) in space.parameters and value != "value":
         check.refuse("value", "the column of scores, not a parameter", value)
@@ -65,23 +50,32 @@ def read_trials(
         spellings[columns[name]] = [prefix + label for prefix in _METRIC_PREFIXES]
         if objective.name is None and name in objective.signs:
             spellings[columns[name]].append(f"values_{number}")
+    marks = Marks(federation, site, spellings)
+    rows = list(
+        read_table(path, spellings, optional=marks.columns, max_rows=check.MAX_TRIALS)
+    )
     trials, skipped = [], Counter[str]()
-    optional = {_STATE: _STATE_NAMES}
-    for row in read_table(
-        path, spellings, optional=optional, max_rows=check.MAX_TRIALS
+    for row, fault, early_end in zip(
+        rows, marks.faults(rows), marks.early_ends(rows), strict=True
     ):
-        state = folded(row.cells.get(_STATE, "")).rpartition(".")[-1]
+        has_failed = marks.has_failed(row)
         # A trial can fail before it has asked for all its parameters.
-        is_partial = state in _FAILED and _lacks_parameters(row, space)
-        if state in _UNFINISHED or is_partial:
-            skipped[state] += 1
+        if fault or (has_failed and _lacks_parameters(row, space)):
+            skipped[fault or marks.state(row)] += 1
             continue
         with row.prefix_errors():
-            result = None if state in _FAILED else _result(row, objective, columns)
-            trials.append((_params(row, space), result))
+            result = None if has_failed else _result(row, objective, columns)
+            if early_end and result is not None:
+                skipped[early_end] += 1
+            else:
+                trials.append((_params(row, space), result))
     if skipped:
-        counts = ", ".join(f"{count} {state}" for state, count in skipped.items())
-        logger.warning("%s: rows that did not finish are skipped: %s.", path, counts)
+        counts = ", ".join(f"{count} {why}" for why, count in skipped.items())
+        logger.warning(
+            "%s: rows that are not this site's finished trials are skipped: %s.",
+            path,
+            counts,
+        )
     return trials
 
 
@@ -94,7 +88,7 @@ def _spellings(name: str, space: SearchSpace) -> list[str]:
 
 
 def _result(row: Row, objective: ObjectiveSpec, columns: dict[str, str]) -> Any:
-    if any(folded(row.cells[columns[name]]) in _MISSING for name in objective.signs):
+    if any(folded(row.cells[columns[name]]) in MISSING for name in objective.signs):
         return None
     metrics = {name: row.number(column) for name, column in columns.items()}
     return metrics if len(metrics) > 1 else metrics[objective.required[0]]
@@ -131,7 +125,7 @@ def _option(row: Row, name: str, choice: Choice) -> Option:
 
     def resembles(option: Option) -> bool:
         if option is None:
-            return folded(text) in _MISSING
+            return folded(text) in MISSING
         if isinstance(option, bool | str):
             forms = str, printable
             return any(folded(f(plain)) == folded(f(str(option))) for f in forms)

@@ -3,10 +3,12 @@
 import optuna
 import pandas as pd
 import pytest
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, HalvingGridSearchCV
 
 import fedbotorch as fb
+from fedbotorch.tuner.csv_trials import read_trials
 from tests.helpers import run, sample_data
 
 LR = fb.SearchSpace({"lr": fb.Float(0, 1)})
@@ -99,3 +101,78 @@ def test_our_own_file_reads_back(tmp_path, parameters):
 def test_a_decimal_comma_that_may_have_moved_the_cells_is_refused(file, row):
     with pytest.raises(fb.FedBoTorchError, match="line 2 has 4 cells"):
         imported(file(f"lr,value,note\n{row}\n"))
+
+
+@pytest.mark.parametrize("steps", [None, 20])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "value,training_iteration,config/lr\n0.4,20,0.2\n0.3,1,0.9",
+        "Value;Training Iteration;LR\n0,3;4,0;0,9\n0,4;20,0;0,2",
+        "status,iter,lr,value\nTERMINATED,20,0.2,0.4\nTERMINATED,16,0.9,0.3",
+        "status,metrics.training_iteration,lr,value\nFINISHED,1,.9,.3\nFINISHED,20,.2,.4",
+        "epoch,lr,value\n19,0.2,0.4\n0,0.9,0.3",
+        "training_iteration,config/epochs,lr,value\n5,5,0.2,0.4\n16,40,0.9,0.3",
+        "epoch,config/epochs,lr,value\n4,5,0.2,0.4\n15,40,0.9,0.3",
+        "training_iteration,config/epochs,lr,value\n20,100,0.2,0.4\n4,100,0.9,0.3",
+    ],
+)
+def test_a_row_that_ended_early_is_skipped(file, text, steps, caplog):
+    assert imported(file(text), steps=steps) == [({"lr": 0.2}, 0.4)]
+    assert "skipped: 1 with" in caplog.text
+
+
+def test_steps_say_that_even_the_longest_row_ended_early(file):
+    path = file("training_iteration,lr,value\n4,0.2,0.4\n4,0.9,0.3\n1,0.5,")
+    assert imported(path, steps=20) == [({"lr": 0.5}, None)]
+    assert len(imported(path)) == 3
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "state,epoch,epochs,value\ncomplete,3,9,0.4\ncomplete,7,9,0.3",
+        "training_iteration,config/epochs,value\n3,3,0.4\n7,7,0.3",
+        "training_iteration,config/epochs,value\n1,3,0.4\n1,7,0.3",
+        "step,epochs,value\nfirst,3,0.4\nsecond,7,0.3",
+    ],
+)
+def test_a_short_training_that_ran_to_its_end_is_kept(file, text):
+    found = imported(file(text), fb.SearchSpace({"epochs": fb.Int(1, 9)}))
+    assert [value for _, value in found] == [0.4, 0.3]
+
+
+def test_a_scikit_learn_halving_search_gives_its_last_rung(file):
+    search = HalvingGridSearchCV(Ridge(), {"alpha": [0.1, 0.3, 0.9]}, cv=2).fit(
+        *(t.numpy() for t in sample_data(60))
+    )
+    path = file(pd.DataFrame(search.cv_results_).to_csv())
+    found = imported(path, fb.SearchSpace({"alpha": fb.Float(0, 1)}), "mean_test_score")
+    assert found == [(search.best_params_, search.best_score_)]
+
+
+@pytest.mark.parametrize(
+    ("finished", "other"),
+    [
+        ("", "Cancelled"),
+        ("", "CANCELED by 1001"),
+        ("good", "pre-empted"),
+        ("", "Timed out"),
+        ("", "Early stopped."),
+        ("COMPLETED", "evicted"),
+    ],
+)
+def test_a_row_that_was_cut_off_is_skipped(file, finished, other):
+    path = file(f"Status,lr,value\n{finished},0.2,0.4\n{other},0.9,0.3")
+    assert imported(path) == [({"lr": 0.2}, 0.4)]
+
+
+def test_the_rows_of_other_sites_are_skipped(file, caplog):
+    agreed = fb.Federation(LR, ["oslo", "Oslo", "=lyon"], 9, privacy=None)
+    named = ["oslo", "Oslo", "'=LYON", "bern", ""]
+    path = file(
+        "Site,lr,value\n" + "".join(f"{s},0,{n}\n" for n, s in enumerate(named))
+    )
+    for site, values in [("oslo", [0, 4]), ("Oslo", [1, 4]), ("=lyon", [2, 4])]:
+        assert [v for _, v in read_trials(path, agreed, "value", site)] == values
+    assert "3 of another site than 'oslo'" in caplog.text
