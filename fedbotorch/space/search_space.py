@@ -60,15 +60,20 @@ class SearchSpace:
         self._domain = EncodedSpace(self._axes, points, self.needs)
 
     @classmethod
-    def from_optuna(cls, study: Any) -> Self:
+    def from_optuna(cls, study: Any, *, conditions: bool = False) -> Self:
         """Make a space of the parameters that all of a study's complete trials share.
 
         They are sorted by name. Constant and conditional ones are left out.
+
+        Args:
+            conditions: Also take a parameter that the trials had under just some values
+                of one other, such as a number of layers, if they have tried each of its
+                values. It gets that condition, and comes after its parent.
         """
         check.extra("optuna", "optuna", "SearchSpace.from_optuna")
         from fedbotorch.space.from_optuna import parameters_of
 
-        return cls(parameters_of(study))
+        return cls(parameters_of(study, check.instance("conditions", conditions, bool)))
 
     @property
     def parameters(self) -> Mapping[str, Parameter]:
