@@ -10,6 +10,7 @@ nav:
       - Simulating: simulating.md
       - Choosing a method and a budget: choosing.md
       - Tuning real training runs: training.md
+      - Lightning, Transformers and clusters: frameworks.md
       - Real sites: sites.md
       - With no trusted server: secure.md
       - BoTorch: botorch.md

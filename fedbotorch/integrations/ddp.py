@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 from typing import Any
 
 from torch import distributed
@@ -23,7 +24,8 @@ Objective = Callable[[dict[str, Any], RunningTrial], Any]
 _VARIABLE = "FEDBOTORCH_RANKS"
 # How many seconds a rank that has failed waits for the others to end the trial too.
 _PATIENCE = 30.0
-_BROKEN = "broken"
+# The store holds these keys, each trial's arguments, and how each rank ended it.
+_SIZE, _BROKEN = "size", "broken"
 
 
 @contextmanager
@@ -45,18 +47,21 @@ def on_every_rank(objective: Objective) -> Iterator[Objective]:
         The objective to give to `Tuner.optimize`.
     """
     with ExitStack() as stack:
-        first, path = "0", ""
+        first, _, path = os.environ.get(_VARIABLE, "0:").partition(":")
         if "RANK" in os.environ:
-            store, rank, _ = next(distributed.rendezvous("env://"))
+            store, rank, size = next(distributed.rendezvous("env://"))
             restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT")
             store = distributed.PrefixStore(f"fedbotorch/{restarts}", store)
         else:
-            first, _, path = os.environ.get(_VARIABLE, "0:").partition(":")
+            # Lightning starts the other ranks only when rank 0 first calls `fit`.
             rank = int(os.environ.get("LOCAL_RANK", 0)) if path else 0
+            size = int(os.environ["WORLD_SIZE"]) if rank else 1
             if not rank:
                 folder = stack.enter_context(tempfile.TemporaryDirectory())
                 path = os.path.join(folder, "ranks")
             store = distributed.FileStore(path, -1)
+            store.set_timeout(timedelta(seconds=_PATIENCE))
+        store.set(_SIZE, str(size))
         ranks = _Ranks(store, rank, objective)
         if rank:
             ranks.follow(int(first))
@@ -111,8 +116,7 @@ class _Ranks:
     def meet(self, number: int, reason: str, seconds: float = float("inf")) -> str:
         """Wait until all ranks have ended a trial, and return why one failed."""
         self._store.set(f"{number}/{self._rank}", reason.encode(errors="replace"))
-        # Lightning sets this only once it has started the other ranks.
-        keys = [f"{number}/{r}" for r in range(int(os.environ.get("WORLD_SIZE", 1)))]
+        keys = [f"{number}/{r}" for r in range(int(self._store.get(_SIZE)))]
         if not self._wait(keys, seconds):
             self._store.set(_BROKEN, "")
             raise SystemExit(f"The ranks are out of step: {reason or 'one is gone'}")

@@ -134,8 +134,9 @@ def test_a_kill_while_an_evaluation_is_stored_loses_nothing(
     library, moment, monkeypatch
 ):
     owner = Path if moment == "rename" else fb.RunningTrial
+    proceed = getattr(owner, moment)
 
-    def kill_in_the_second_epoch(*arguments, proceed=getattr(owner, moment)):
+    def kill_in_the_second_epoch(*arguments):
         if len(Path("batches-0.txt").read_text().split()) == 2 * BATCHES:
             raise Killed
         return proceed(*arguments)

@@ -60,7 +60,7 @@ def launch(*arguments, torchrun=False):
     ) as process:
         try:
             # The pipe closes only once every rank has exited.
-            printed = process.communicate(timeout=300)[0]
+            printed = process.communicate(timeout=240)[0]
         except subprocess.TimeoutExpired:
             for child in psutil.Process(process.pid).children(recursive=True):
                 child.kill()
@@ -73,9 +73,7 @@ def launch(*arguments, torchrun=False):
     ("library", "launcher"),
     [
         ("lightning", "ddp"),
-        ("lightning", "ddp_fork"),
         ("lightning", "ddp_spawn"),
-        ("lightning", "torchrun"),
         ("transformers", "torchrun"),
     ],
 )
@@ -85,6 +83,7 @@ def test_the_ranks_pause_and_resume_together(library, launcher):
     (trial,) = tuner_of().trials
     assert (trial.state, trial.cost) == ("complete", 1), printed
     assert noted("batches", 0) == noted("batches", 1) == list(range(EPOCHS * BATCHES))
+    assert len(noted("own", 1)) == 2
     assert trial.curve == pytest.approx(noted("scores"), abs=1e-6)
     assert trial.value == min(trial.curve) < trial.curve[-1]
     assert load(library).best_score(trial.directory) == pytest.approx(

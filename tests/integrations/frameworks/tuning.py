@@ -28,6 +28,11 @@ class Pausing(fb.Scheduler):
         return next(iter(history.paused))
 
 
+class PausingOnce(Pausing):
+    def rungs(self, steps):
+        return [steps // 3]
+
+
 class Patient(fb.Scheduler):
     def decide(self, trial, history, steps_left):
         return "continue"
@@ -62,9 +67,9 @@ if __name__ == "__main__":
     library, launcher = sys.argv[1:]
     train = partial(load(library).train, ranks=2, launcher=launcher)
     if launcher in ("ddp_spawn", "ddp_fork"):
-        tuner_of(Pausing).optimize(train, until=1, resume=True)
+        tuner_of(PausingOnce).optimize(train, until=1, resume=True)
     elif launcher == "unshared":
         tuner_of(store=None).optimize(partial(train, launcher="ddp"), until=1)
     else:
         with on_every_rank(train) as objective:
-            tuner_of(Pausing).optimize(objective, until=1, resume=True)
+            tuner_of(PausingOnce).optimize(objective, until=1, resume=True)

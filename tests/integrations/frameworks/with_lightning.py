@@ -46,7 +46,7 @@ def train(
     launcher="auto",
     **options,
 ):
-    """Validate after `every` batches, and note the score of the library's own best model."""
+    """Validate after `every` batches, and note the score of Lightning's own best."""
     own = ModelCheckpoint(trial.directory / "own", monitor=LOSS)
     callbacks = [TunerCallback(trial, monitor=monitor), own]
     callbacks += [EarlyStopping(LOSS, patience=patience)] if patience else []

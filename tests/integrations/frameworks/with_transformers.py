@@ -68,6 +68,8 @@ def train(
         num_train_epochs=EPOCHS,
         learning_rate=0.015 * params["speed"],
         per_device_train_batch_size=1,
+        # It would multiply the loss of this model by the number of ranks.
+        average_tokens_across_devices=False,
         use_cpu=True,
         disable_tqdm=True,
         report_to="none",
