@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,7 @@ def test_transformers():
     assert was_resumed(names["tuner"])
 
 
+@pytest.mark.slow
 def test_one_process_leads_itself():
     assert was_resumed(execute(SITE + TRAIN + RANKS)["tuner"])
 
@@ -78,7 +80,12 @@ def test_one_process_leads_itself():
 def test_tensorboard():
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    tuner = execute(SITE + TRAIN + TENSORBOARD)["tuner"]
+    def train(params, trial):
+        # TensorBoard orders a run's files by the second in which they were made.
+        time.sleep(bool(trial.step))
+        execute(TRAIN)["train"](params, trial)
+
+    tuner = execute(SITE + TENSORBOARD, train=train)["tuner"]
     assert was_resumed(tuner)
     for trial in tuner.trials:
         points = EventAccumulator(f"runs/{trial.id}").Reload().Scalars("curve")
