@@ -5,10 +5,12 @@ from . import models as models
 from . import plots as plots
 from . import privacy as privacy
 from . import secure as secure
+from .board import Board as Board
 from .errors import BudgetError as BudgetError
 from .errors import FedBoTorchError as FedBoTorchError
 from .errors import PrivacyWarning as PrivacyWarning
 from .federation import Federation as Federation
+from .messages import Ballot as Ballot
 from .messages import Broadcast as Broadcast
 from .messages import Update as Update
 from .optimizers import BoTorchOptimizer as BoTorchOptimizer
@@ -20,6 +22,7 @@ from .schedulers import Scheduler as Scheduler
 from .schedulers import SuccessiveHalving as SuccessiveHalving
 from .server import Server as Server
 from .sharing import Alone as Alone
+from .sharing import Ballots as Ballots
 from .sharing import FederatedTS as FederatedTS
 from .sharing import Method as Method
 from .sharing import SharedGP as SharedGP

@@ -101,7 +101,7 @@ _MOVED = {
     "methods.alone.method:RandomSearch": "sharing.alone:RandomSearch",
     "methods.federated_ts:FederatedTS": "FederatedTS",
     "methods.federated_ts.method:FederatedTS": "FederatedTS",
-    "methods.shared_gp.features:Features": "sharing.shared_gp.features:Features",
+    "methods.shared_gp.features:Features": "sharing.features:Features",
     "methods.shared_gp.method:SharedGP": "SharedGP",
     "methods.shared_gp.prior:Prior": "sharing.shared_gp.decoding:Prior",
     "methods.shared_prior:SharedPrior": "SharedPrior",

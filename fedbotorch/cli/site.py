@@ -1,5 +1,6 @@
 """`fedbotorch site`: runs one site's side of a federation through files."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -8,8 +9,9 @@ import typer
 import fedbotorch as fb
 from fedbotorch import checks as check
 from fedbotorch.cli import exits, files, output, site_views
-from fedbotorch.errors import BudgetError
+from fedbotorch.errors import BudgetError, StorageError
 from fedbotorch.formats import parse_json, prefix_errors, writing
+from fedbotorch.formats.store import fact
 from fedbotorch.messages import Broadcast, read_message, text_of
 from fedbotorch.trials import TrialRecord
 from fedbotorch.tuner.storage import SQLiteStorage
@@ -43,7 +45,7 @@ def init(
     ] = None,
     key: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The secret key, in a secure sum."),
+        typer.Option(metavar="FILE", help="The secret key, if the sites have keys."),
     ] = None,
     ledger: Annotated[
         Path | None,
@@ -193,6 +195,28 @@ def add(
 
 
 @app.command()
+def sync(
+    store: Store,
+    board: Annotated[
+        str,
+        typer.Argument(metavar="BOARD", help="The shared folder, or an fsspec URL."),
+    ],
+    as_json: output.AsJson = False,
+) -> None:
+    """Publish the site's ballot if it is due, and read the others' from the board."""
+    tuner = _open(store, board=board)
+    found = tuner.sync()
+    if as_json:
+        output.print_data(asdict(found))
+    if found.problem:
+        raise StorageError(found.problem)
+    own = "is not due yet"
+    if found.published:
+        own = f"is among them, and it has spent {site_views.total(tuner.status())}"
+    output.note(f"Ballots on the board: {found.ballots}. This site's {own}.")
+
+
+@app.command()
 def update(
     store: Store,
     round_: files.Round,
@@ -202,16 +226,18 @@ def update(
         bool, typer.Option("--early", help="Even if the round's trials are unfinished.")
     ] = False,
 ) -> None:
-    """Write a round's update, for the server alone. Once made, it is final."""
+    """Write a round's update for a server. Once made, it is final."""
     tuner = _open(store)
-    is_plain = tuner.federation.secure is None
+    federation = tuner.federation
+    is_plain = federation.secure is None and not federation.has_ballots
     if round_ not in (sent.update.round for sent in tuner.sent()):
         writing.check_target(out, force=force)
     text = text_of(tuner.update(round_, early=early))
     files.write(out, text, force=force, secret=is_plain)
     if out is not None:
+        kind = "It is the site's ballot." if federation.has_ballots else "It is sealed."
         caution = "No noise protects it: send it to the server only."
-        output.note(f"Wrote {out}. {caution if is_plain else 'It is sealed.'}")
+        output.note(f"Wrote {out}. {caution if is_plain else kind}")
         output.note(f"This site has spent {site_views.total(tuner.status())}.")
 
 
@@ -261,9 +287,9 @@ def status(store: Store, as_json: output.AsJson = False) -> None:
     output.show(state, as_json, site_views.print_status)
 
 
-def _open(store: Path) -> "fb.Tuner":
+def _open(store: Path, **options: Any) -> "fb.Tuner":
     files.check_store(store, "site init")
-    return fb.Tuner.open(store)
+    return fb.Tuner.open(store, **options)
 
 
 def _storage(store: Path) -> SQLiteStorage:
@@ -299,9 +325,15 @@ def _ending(trial: TrialRecord) -> str:
 
 def _finish(store: Path, trial: int, score: Any, reason: str | None) -> None:
     record = (storage := _storage(store)).tell(trial, score, reason)
-    with storage.reading():
+    with storage.reading() as db:
         remaining, due = storage.remaining, storage.due
+        has_ballots = fact(db, "federation")["method"]["name"] == "ballots"
+    what = (
+        "ballot is due: run `site sync`"
+        if has_ballots
+        else "update for round {} is due"
+    )
     output.note(
         f"{_ending(record)} Trials left: {remaining}."
-        + "".join(f" The update for round {last} is due." for last in due[-1:])
+        + "".join(f" The {what.format(last)}." for last in due[-1:])
     )

@@ -73,6 +73,7 @@ def print_status(state: dict[str, Any]) -> None:
         "enqueued": state["enqueued"],
         "best": _best(state),
         "waits for": state["waiting_for"],
+        "ballots": _ballots(state),
         "spent": total(state),
         **_diagnostics(state["diagnostics"]),
     }
@@ -82,8 +83,15 @@ def print_status(state: dict[str, Any]) -> None:
         [each["round"], each["after_trials"], each["update"], arrival[each["received"]]]
         for each in state["rounds"]
     ]
-    if rows:
+    if rows and state["ballots"] is None:
         output.print_table("", ["round", "after trials", "update", "broadcast"], rows)
+
+
+def _ballots(state: dict[str, Any]) -> str | None:
+    if state["ballots"] is None or not state["rounds"]:
+        return None
+    own = {"made": "has voted", "due": "is due to vote", "later": "votes later"}
+    return f"{state['ballots']} read; this site {own[state['rounds'][0]['update']]}"
 
 
 def _best(state: dict[str, Any]) -> str | None:

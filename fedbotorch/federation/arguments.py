@@ -12,7 +12,9 @@ from torch import Tensor
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.privacy.guarantee import Privacy
-from fedbotorch.sharing import Sharing
+from fedbotorch.secure.terms import SecureSum, check_roster, checked_keys
+from fedbotorch.sharing import Ballots, Sharing
+from fedbotorch.sharing.registry import name_of
 from fedbotorch.space import SearchSpace
 from fedbotorch.space.search_space import Params
 from fedbotorch.space.subspace import Subspace
@@ -69,13 +71,47 @@ def checked_fixed_params(space: SearchSpace, label: str, params: Any) -> Params:
     return checked
 
 
+def default_method(privacy: object, secure: object, schedule: object) -> str:
+    """Name ballots, unless the terms describe the rounds or the noise of a sum."""
+    has_noise = isinstance(privacy, Privacy) and privacy.describes_noise
+    is_sum = has_noise or secure is not None or schedule is not None
+    return "shared-gp" if is_sum else "ballots"
+
+
 def checked_privacy(privacy: Privacy | None, method: Sharing) -> Privacy | None:
     """Check the guarantee, and give it the method's accountant if it names none."""
     if privacy is None:
         return None
     if not isinstance(privacy, Privacy):
-        check.refuse("privacy", "Privacy(epsilon=..., delta=...) or None", privacy)
+        check.refuse("privacy", "Privacy(epsilon=...) or None", privacy)
+    if isinstance(method, Ballots):
+        if privacy.epsilon is None:
+            raise ArgumentError("ballots take an epsilon, and no noise_multiplier")
+        return Privacy(epsilon=privacy.epsilon, delta=privacy.delta)
+    if privacy.delta is None and method.defines("summarise"):
+        raise ArgumentError(
+            f"the method {name_of(method)!r} releases noised sums, so its privacy "
+            "needs a delta, such as 1e-5. Only ballots need none"
+        )
     return replace(privacy, accountant=privacy.accountant or method.default_accountant)
+
+
+def checked_signers(
+    keys: object, secure: SecureSum | None, method: Sharing, sites: Sequence[str]
+) -> tuple[dict[str, str] | None, SecureSum | None]:
+    """Return the keys that sign ballots, and the terms of a secure sum."""
+    if secure is not None:
+        check.instance("secure", secure, SecureSum)
+    if keys is not None and (secure is not None or not isinstance(method, Ballots)):
+        raise ArgumentError(
+            "keys are for signing ballots. A secure sum lists its keys in secure alone"
+        )
+    if not isinstance(method, Ballots) or (keys is None and secure is None):
+        return None, secure
+    # Ballots have no use for a secure sum's holders.
+    listed = checked_keys("keys", secure.sites if secure else keys, 1, check.MAX_SITES)
+    check_roster("keys", listed, sites)
+    return listed, None
 
 
 def checked_shape(method: Sharing, space: SearchSpace) -> tuple[int, int]:

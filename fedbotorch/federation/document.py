@@ -21,7 +21,7 @@ from fedbotorch.formats import (
 from fedbotorch.formats.documents import from_table
 from fedbotorch.privacy.guarantee import Privacy
 from fedbotorch.secure.terms import SecureSum
-from fedbotorch.sharing import Sharing, registry
+from fedbotorch.sharing import Ballots, Sharing, registry
 from fedbotorch.space import Choice, Float, Int, SearchSpace
 from fedbotorch.space.parameters import Option
 from fedbotorch.trials.objective import limits_in
@@ -30,11 +30,11 @@ Document = dict[str, Any]
 Arguments = Mapping[str, Any]
 """The arguments of `Federation`, by name."""
 
-_HEADER: Document = {"format": "fedbotorch.federation", "version": 2}
+_HEADER: Document = {"format": "fedbotorch.federation", "version": 3}
 _TYPES: dict[str, type] = {"float": Float, "int": Int, "choice": Choice}
 _REQUIRED = ("sites", "trials", "privacy", "parameters")
 # A file holds each of these just as `Federation` takes it.
-_PLAIN = ("name", "initial", "direction", "schedule", "seed", "steps", "notes")
+_PLAIN = ("name", "initial", "direction", "schedule", "seed", "steps", "keys", "notes")
 _KEYS = (*_REQUIRED, *_PLAIN, "method", "candidates", "start", "limits", "secure")
 
 
@@ -60,9 +60,7 @@ def to_arguments(document: Document) -> dict[str, Any]:
         raise FormatError(f"{key} is missing")
     file = migrated(document)
     if file["privacy"] not in (None, "none") and not isinstance(file["privacy"], dict):
-        check.refuse(
-            "privacy", 'a table with epsilon and delta, or "none"', file["privacy"]
-        )
+        check.refuse("privacy", 'a table with epsilon, or "none"', file["privacy"])
     arguments = _stated({key: file.get(key) for key in _PLAIN})
     for key, build in [("privacy", Privacy), ("secure", SecureSum)]:
         with prefix_errors(key):
@@ -75,7 +73,7 @@ def to_arguments(document: Document) -> dict[str, Any]:
         "start": _settings(file, "start"),
         "sites": file["sites"],
         "trials": file["trials"],
-        "method": _method(file["method"]),
+        "method": _method(file["method"]) if "method" in file else None,
         "limits": limits_in(file),
     }
 
@@ -92,6 +90,7 @@ def from_arguments(given: Arguments) -> Document:
         "steps": given["steps"],
         "start": given["start"] and list(given["start"]),
         "limits": limits or None,
+        "keys": given["keys"],
         "secure": given["secure"] and asdict(given["secure"]),
         "notes": given["notes"],
     }
@@ -123,6 +122,9 @@ def fingerprint(given: Arguments) -> str:
     if given["privacy"] and given["privacy"].neighbours == "zero":
         del terms["privacy"]["neighbours"]
     terms["sites"] = in_roster_order(given["sites"])
+    if isinstance(method, Ballots):
+        # No ballot depends on another site, so the roster may grow.
+        terms |= {"sites": None, "keys": "keys" in terms}
     terms["method"] = _stated(terms["method"]) | {
         "name": registry.family(method),
         "sample_rate": float(method.sample_rate),

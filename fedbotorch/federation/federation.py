@@ -1,15 +1,16 @@
-"""The public agreement between the sites and the server."""
+"""The public agreement between the sites."""
 
 import inspect
 import json
 import logging
+import math
 import os
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import FrozenInstanceError
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor
@@ -26,14 +27,17 @@ from fedbotorch.federation.arguments import (
     checked_notes,
     checked_privacy,
     checked_shape,
+    checked_signers,
     checked_sites,
     checked_start,
+    default_method,
 )
+from fedbotorch.federation.ballots import BallotRound
 from fedbotorch.federation.migrations import earlier_readings
 from fedbotorch.federation.rounds import Round
 from fedbotorch.federation.schedule import RoundSchedule
 from fedbotorch.formats import as_text, parse_json, prefix_errors
-from fedbotorch.messages import Broadcast, SimulatedBroadcast, Update
+from fedbotorch.messages import Ballot, Broadcast, SimulatedBroadcast, Update
 from fedbotorch.models.means import AdaptedPrior, PriorMean
 from fedbotorch.optimizers import PublicContext, SiteBatch
 from fedbotorch.privacy.guarantee import (
@@ -46,7 +50,7 @@ from fedbotorch.privacy.guarantee import (
 from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.secure.protocol import check_federation
 from fedbotorch.secure.terms import SecureSum
-from fedbotorch.sharing import FederatedTS, Sharing, registry
+from fedbotorch.sharing import Ballots, FederatedTS, Sharing, registry
 from fedbotorch.space import SearchSpace
 from fedbotorch.space.search_space import Params
 from fedbotorch.space.subspace import Subspace
@@ -55,34 +59,37 @@ from fedbotorch.trials.objective import Direction, Limits, ObjectiveSpec
 
 @on_cpu
 class Federation:
-    """Everything that the sites and the server agree on. All of it is public.
+    """Everything that the sites agree on. All of it is public.
 
-    Each argument is kept as a read-only attribute. Federations with the same
-    `fingerprint` are equal.
+    Each argument is kept as a read-only attribute.
 
     Args:
         space: What each site tunes.
-        sites: The roster's names, or a count `n` for the names "0" to "n-1".
+        sites: The roster's names, or a count `n` for the names "0" to "n-1". With
+            ballots, names can be added while a campaign is under way.
         trials: The trials for each site, the initial ones included. With `steps`, this
             is a site's budget in full trainings.
         privacy: The guarantee. None shares updates with no protection.
-        initial: The trials before a model is used. By default 3 for the shared GP and
-            5 for the other methods, at least 2 more than `start`, and at most `trials`.
-            With `steps`, up to 8 are [screened](training.md#early-stopping).
+        initial: The trials before a model is used, which are those on a ballot. By
+            default 3 for ballots and the shared GP and 5 for the other methods, at
+            least 2 more than `start`, and at most `trials`. With `steps`, up to 8 are
+            [screened](training.md#early-stopping).
         direction: `"minimize"` or `"maximize"`, or a dict with one of them for each of
             up to 4 metrics, which are then the objectives.
-        method: `"shared-gp"`, `"shared-prior"`, `"fts"`, `"fts-de"`, `"alone"`,
-            `"alone-ts"`, `"random"`, or a `Sharing` such as `FederatedTS(regions=8)`.
-            None is `"shared-gp"`.
+        method: `"ballots"`, `"shared-gp"`, `"shared-prior"`, `"fts"`, `"fts-de"`,
+            `"alone"`, `"alone-ts"`, `"random"`, or a `Sharing` such as
+            `Ballots(common=True)`. None is `"ballots"`. It is `"shared-gp"` beside
+            `secure`, `schedule`, or a `Privacy` that describes the noise of a sum.
         schedule: The trials finished before each round; by default the method's. With
             `steps`, the cost in full trainings, which may be a fraction.
-        seed: Keys the features and the sites' draws, never the server's noise.
+        seed: Keys the features and the sites' draws, never the privacy noise.
         name: Tells campaigns apart.
         steps: The length of a full training, such as its epochs. An objective may then
             yield a score after each, and a hopeless trial is stopped.
         start: Settings that every site tries first, in full. They may be partial.
         limits: `(low, high)` for some metrics, with None for an open end. The best
             trial meets them.
+        keys: Each site's `Key.public`, by its name. Ballots are then signed.
         secure: The keys of a [secure sum](secure.md), in place of a trusted server.
         notes: Texts for a report, under `"purpose"`, `"controller"`, `"contact"` and
             `"retention"`. They do not change the fingerprint.
@@ -90,14 +97,14 @@ class Federation:
     Attributes:
         noise_multiplier: The standard deviation of the noise that ε is computed from,
             divided by the most that zeroing a site's update can change a broadcast.
-            It is 0.0 without privacy.
+            It is 0.0 with ballots, and without privacy.
 
     Examples:
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
-        >>> privacy = fb.Privacy(epsilon=3.0, delta=1e-5)
+        >>> privacy = fb.Privacy(epsilon=3.0)
         >>> federation = fb.Federation(space, ["oslo", "lyon"], 20, privacy=privacy)
         >>> federation.schedule
-        (3, 5, 8)
+        (3,)
         >>> fb.Federation.from_json(federation.to_json()) == federation
         True
     """
@@ -118,6 +125,7 @@ class Federation:
         steps: int | None = None,
         start: Sequence[Mapping[str, Any]] | None = None,
         limits: Limits | None = None,
+        keys: Mapping[str, str] | None = None,
         secure: SecureSum | None = None,
         notes: Mapping[str, str] | None = None,
     ) -> None:
@@ -131,24 +139,30 @@ class Federation:
         self.objective = objective = ObjectiveSpec(direction, limits, steps)
         self.direction, self.steps = objective.direction, objective.steps
         self.limits = objective.limits or None
-        self.method = registry.resolve(registry.DEFAULT if method is None else method)
+        if method is None:
+            method = default_method(privacy, secure, schedule)
+        self.method = registry.resolve(method)
         self.privacy = checked_privacy(privacy, self.method)
-        self.secure = (
-            None if secure is None else check.instance("secure", secure, SecureSum)
-        )
+        self.keys, self.secure = checked_signers(keys, secure, self.method, self.sites)
         starts = len(self.start or ())
         self._schedule = RoundSchedule(
             self.method, self.trials, self.steps, starts, initial, schedule
         )
         self.initial, self.schedule = self._schedule.initial, self._schedule.costs
         shape = checked_shape(self.method, space)
-        self.rounds = [Round(self, n, at, shape) for n, at in enumerate(self.schedule)]
-        weakness = delta_warning(privacy.delta, len(self.sites)) if privacy else None
-        if weakness and self.rounds:
+        kind = BallotRound if self.has_ballots else Round
+        self.rounds = [kind(self, n, at, shape) for n, at in enumerate(self.schedule)]
+        if self.has_ballots:
+            most = int(self.initial > 1)
+            check.integer(
+                "the number of rounds with ballots", len(self.rounds), 0, most
+            )
+        weakness = privacy and delta_warning(privacy.delta, len(self.sites))
+        if weakness and self.rounds and not self.has_ballots:
             warnings.warn(weakness, PrivacyWarning, stacklevel=3)
         self.noise_multiplier = self.calibrated_noise()
-        if secure is not None:
-            check_federation(secure, self)
+        if self.secure is not None:
+            check_federation(self.secure, self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self) or "noise_multiplier" in vars(self):
@@ -189,7 +203,8 @@ class Federation:
     def fingerprint(self) -> str:
         """A SHA-256 digest of the terms, which every message and store carries.
 
-        The order of the roster and the spelling of a file do not change it.
+        The order of the roster and the spelling of a file do not change it. With
+        ballots it leaves out the roster and its keys, so that a site can join late.
         """
         return document.fingerprint(self.arguments)
 
@@ -215,8 +230,21 @@ class Federation:
             schedule=self._schedule.trial_counts(),
             seed=self.seed,
             noise_multiplier=self.noise_multiplier * self.noise_factor,
+            epsilon=(self.privacy and self.privacy.epsilon) or math.inf,
             starts=tuple(each.domain for each in self.starts),
         )
+
+    @property
+    def has_ballots(self) -> bool:
+        return isinstance(self.method, Ballots)
+
+    @property
+    def ballot_round(self) -> BallotRound:
+        """The round in which sites vote. Any other federation is refused."""
+        if not self.has_ballots:
+            name = registry.name_of(self.method)
+            check.refuse("the federation's method", "'ballots'", name)
+        return cast(BallotRound, self.round(0))
 
     @property
     def noise_factor(self) -> float:
@@ -225,7 +253,7 @@ class Federation:
 
     def calibrated_noise(self) -> float:
         """Compute the noise multiplier afresh, so that no release trusts a store."""
-        if self.privacy is None or not self.rounds:
+        if self.privacy is None or self.has_ballots or not self.rounds:
             return 0.0
         return calibrate(self.privacy, self.method.sample_rate, len(self.rounds))
 
@@ -258,12 +286,18 @@ class Federation:
         numbers = torch.tensor([self.numbers[name] for name in names])
         return SiteBatch(campaign=self.context, names=names, numbers=numbers, **fields)
 
+    def public_settings(self, site: str) -> list[Params]:
+        """Return the settings on a site's ballot, which it trains on first."""
+        return self.ballot_round.settings([self.checked_site(site)])[0]
+
     def update(
         self, site: str, round_: int, train_X: Tensor, train_Y: Tensor
     ) -> Update:
         """Make a site's update for a round, from the tensors of your own loop.
 
-        In a secure sum, send only what `Tuner.seal` makes of it.
+        With ballots, train on `public_settings` first, or else a model has to estimate
+        their scores. This object draws a site's ballot once, but no ledger or store
+        knows of it. So send what `Tuner.seal` makes of it, as you must in a secure sum.
 
         Args:
             train_X: `n x d`, in the unit cube.
@@ -272,17 +306,17 @@ class Federation:
         """
         X, Y = checked_data(train_X, train_Y, self.space.dim)
         sites = self.batch([self.checked_site(site)], X=X, Y=Y, caches=[{}])
-        return self.round(round_).updates(sites)[0]
+        return self.round(round_).update_once(sites)
 
     def prior(
         self,
-        broadcasts: Sequence[Broadcast],
+        broadcasts: Sequence[Broadcast | Ballot],
         *,
         order: Sequence[str] | None = None,
         raw: bool = False,
         negate: bool = False,
     ) -> torch.nn.Module:
-        """Turn the broadcasts into a function that is high where scores are good.
+        """Turn ballots or broadcasts into a function that is high at good scores.
 
         Args:
             order: The parameters' names, in the order of your model's columns.
@@ -292,8 +326,8 @@ class Federation:
 
         Returns:
             A differentiable GPyTorch mean from `... x d` to `...`, for `SharedPriorGP`
-            or your own GP. Higher is better. Over the space it has mean 0, and as its
-            standard deviation its `trust`, from 0 to 1.
+            or your own GP. Higher is better. Over the space it has mean 0. Its `trust`,
+            from 0 to 1, says how surely the sites have something in common.
         """
         heard = self._in_order(broadcasts)
         with torch.inference_mode(False):
@@ -306,19 +340,26 @@ class Federation:
         return prior
 
     def recommend(
-        self, broadcasts: Sequence[Broadcast], count: int = 1
+        self, broadcasts: Sequence[Broadcast | Ballot], count: int = 1
     ) -> list[Params]:
-        """Return the settings that the broadcasts rate best for the sites on average.
+        """Return the settings that ballots or broadcasts rate best on average.
 
         It reads released values alone, so it costs no privacy. Where `prior`'s trust is
-        low, they are little better than guesses.
+        low, they are little better than guesses. With `Ballots(common=True)` they are
+        the common settings, by their number of votes.
 
         Returns:
             `count` different settings, the best first, or all if the space has fewer.
         """
         count = check.integer("count", count, 1, check.MAX_RECOMMENDED)
         broadcasts = self._in_order(broadcasts)
-        check.integer("the number of broadcasts", len(broadcasts), 1)
+        if not self.has_ballots:
+            check.integer("the number of broadcasts", len(broadcasts), 1)
+        else:
+            voters = sum(len(each.voters) for each in broadcasts)
+            check.integer("the number of ballots", voters, 1)
+            if self.ballot_round.method.common:
+                return self.ballot_round.ranked(broadcasts[0])[:count]
         prior = self.prior(broadcasts)
         return self.space.decode(best_points(prior, self.space.domain, count))
 
@@ -332,12 +373,14 @@ class Federation:
             check.refuse("the federation's method", "'fts' or 'fts-de'", self.method)
         return self.method.acquisition(self.context, self._in_order(broadcasts))
 
-    def checked(self, broadcast: Broadcast) -> Broadcast:
+    def checked(self, broadcast: Broadcast | Ballot) -> Broadcast:
         """Refuse a broadcast that is not from one of its rounds, or was altered."""
-        round_ = self._round_of(broadcast)
-        if self.secure is None:
-            return round_.broadcast(broadcast.vectors)
-        return round_.secure.verified(broadcast)
+        if isinstance(broadcast, Ballot):
+            return self._in_order([broadcast])[0]
+        if isinstance(broadcast, SimulatedBroadcast):
+            # A real site takes no simulation's word for what was signed.
+            broadcast = Broadcast(**vars(broadcast))
+        return self._round_of(broadcast).verified(broadcast)
 
     def check_fingerprint(self, what: str, fingerprint: str | None) -> None:
         if fingerprint is not None and fingerprint != self.fingerprint:
@@ -362,7 +405,10 @@ class Federation:
         return ""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Federation) and self.fingerprint == other.fingerprint
+        return isinstance(other, Federation) and all(
+            getattr(self, name) == getattr(other, name)
+            for name in ("fingerprint", "numbers", "keys")
+        )
 
     def __hash__(self) -> int:
         return hash(self.fingerprint)
@@ -380,17 +426,17 @@ class Federation:
     def _round_of(self, broadcast: Broadcast) -> Round:
         check.instance("each broadcast", broadcast, Broadcast)
         self.check_fingerprint("the broadcast", broadcast.fingerprint)
-        round_ = self.round(broadcast.round)
-        check.tensor("a broadcast's vectors", broadcast.vectors, round_.shape)
-        return round_
+        return self.round(broadcast.round)
 
-    def _in_order(self, broadcasts: Sequence[Broadcast]) -> list[Broadcast]:
-        """Check broadcasts, and keep one plausible broadcast for each round."""
-        by_round = {}
-        for each in check.ordered("broadcasts", broadcasts):
-            # A simulation of a secure sum has no holders to sign its broadcasts.
-            is_simulated = isinstance(each, SimulatedBroadcast)
-            broadcast = each if is_simulated else self.checked(each)
-            if self._round_of(broadcast).is_plausible(broadcast):
-                by_round[broadcast.round] = broadcast
+    def _in_order(self, given: Sequence[Broadcast | Ballot]) -> list[Broadcast]:
+        """Check broadcasts and ballots, and keep one broadcast for each round."""
+        given, by_round = check.ordered("broadcasts", given), dict[int, Broadcast]()
+        if ballots := [each for each in given if isinstance(each, Ballot)]:
+            self.ballot_round.check(ballots)
+            by_round[0] = self.ballot_round.tally(ballots)
+        for each in (each for each in given if not isinstance(each, Ballot)):
+            round_ = self._round_of(each)
+            held = by_round.get(round_.number) if self.has_ballots else None
+            if merged := round_.merged(held, round_.verified(each)):
+                by_round[round_.number] = merged
         return [by_round[number] for number in sorted(by_round)]

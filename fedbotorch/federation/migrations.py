@@ -5,18 +5,23 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-# The default method of the first release.
-_FIRST_DEFAULT = "shared-prior"
+# The default methods of the first release, and of the second.
+_FIRST_DEFAULT, _SECOND_DEFAULT = "shared-prior", "shared-gp"
 
 
 def migrated(document: dict[str, Any]) -> dict[str, Any]:
     """Spell out what a file means by leaving a key out, so that no default changes it.
 
-    A file that states no version is of version 1.
+    A file that states no version is of version 1, unless it could not have been: a
+    guarantee with no delta came with version 3.
     """
-    if document.get("version", 1) > 1:
-        return {"method": "shared-gp"} | document
-    if isinstance(privacy := document.get("privacy"), dict):
+    privacy = document.get("privacy")
+    is_pure = isinstance(privacy, dict) and "delta" not in privacy
+    if (version := document.get("version", 3 if is_pure else 1)) > 2:
+        return document
+    if version == 2:
+        return {"method": _SECOND_DEFAULT} | document
+    if isinstance(privacy, dict):
         neighbours = privacy.get("neighbours")
         privacy = privacy | {"neighbours": "zero" if neighbours is None else neighbours}
         document = document | {"privacy": privacy}
@@ -31,10 +36,11 @@ def earlier_readings(arguments: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """
     privacy = arguments["privacy"] and replace(arguments["privacy"], neighbours="zero")
     yield {**arguments, "privacy": privacy}
-    for privacy_, initial, schedule in itertools.product(
+    for method, privacy_, initial, schedule in itertools.product(
+        (_SECOND_DEFAULT, _FIRST_DEFAULT),
         (privacy and replace(privacy, accountant=None), privacy, arguments["privacy"]),
         (None, arguments["initial"]),
         (None, arguments["schedule"]),
     ):
         changes = {"privacy": privacy_, "initial": initial, "schedule": schedule}
-        yield {**arguments, **changes, "method": _FIRST_DEFAULT}
+        yield {**arguments, **changes, "method": method}

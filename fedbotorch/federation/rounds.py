@@ -1,5 +1,6 @@
 """One round of a federation: its updates, its release and its cost."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -7,9 +8,9 @@ import torch
 from torch import Tensor
 
 from fedbotorch import checks as check
-from fedbotorch.errors import ArgumentError
+from fedbotorch.errors import ArgumentError, FormatError
 from fedbotorch.formats.store import now
-from fedbotorch.messages import Broadcast, Update
+from fedbotorch.messages import Broadcast, SimulatedBroadcast, Update
 from fedbotorch.optimizers import SiteBatch
 from fedbotorch.privacy import mechanism
 from fedbotorch.privacy.entries import Entry
@@ -77,6 +78,24 @@ class Round:
             check.refuse("the shape of the method's updates", str(wanted), shape)
         return list(map(self.update, sites.names, vectors))
 
+    def update_once(self, site: SiteBatch) -> Update:
+        """Return the update of one site that has no store to keep it in."""
+        return self.updates(site)[0]
+
+    def simulate(
+        self, batches: Iterable[SiteBatch], seed: int
+    ) -> tuple[Broadcast, float]:
+        """Return the broadcast of the sites that take part, and the share clipped."""
+        federation = self.federation
+        inbox = torch.zeros(len(federation.sites), self.shape[1], dtype=torch.float64)
+        for sites in batches:
+            inbox[sites.numbers] = torch.stack([u.vector for u in self.updates(sites)])
+        released = self.release(inbox, seed)
+        broadcast = self.broadcast(released.vectors)
+        if federation.secure is not None:
+            broadcast = SimulatedBroadcast(**vars(broadcast))
+        return broadcast, released.clipped
+
     def release(self, updates: mechanism.Rows, seed: int | None) -> mechanism.Release:
         """Pass the `N x M` updates through the mechanism. A seed is insecure."""
         noise = self.federation.calibrated_noise() * self.federation.noise_factor
@@ -98,10 +117,25 @@ class Round:
             neighbours=None if privacy is None else privacy.neighbours,
         )
 
-    def is_plausible(self, broadcast: Broadcast) -> bool:
-        """Tell whether honest parties could have made a checked broadcast."""
-        noise = self.federation.noise_multiplier
-        return not self.federation.secure or self.secure.is_plausible(broadcast, noise)
+    def verified(self, broadcast: Broadcast) -> Broadcast:
+        """Refuse a broadcast of the wrong shape, or one that was altered."""
+        check.tensor("a broadcast's vectors", broadcast.vectors, self.shape)
+        if self.federation.secure is None:
+            return self.broadcast(broadcast.vectors)
+        if isinstance(broadcast, SimulatedBroadcast):
+            return broadcast
+        return self.secure.verified(broadcast)
+
+    def merged(self, held: Broadcast | None, new: Broadcast) -> Broadcast | None:
+        """Return what a site should hold once it gets `new`, or None for no change."""
+        if held is None:
+            return new if self._is_plausible(new) else None
+        if not held.vectors.equal(new.vectors.cpu()):
+            raise FormatError(
+                f"this site holds a different broadcast for round {held.round}. A "
+                "server that released a round twice has spent its privacy twice"
+            )
+        return None
 
     def update(self, site: str, vector: Tensor) -> Update:
         fingerprint = self.federation.fingerprint
@@ -112,6 +146,11 @@ class Round:
     def broadcast(self, vectors: Tensor) -> Broadcast:
         fingerprint = self.federation.fingerprint
         return Broadcast(round=self.number, vectors=vectors, fingerprint=fingerprint)
+
+    def _is_plausible(self, broadcast: Broadcast) -> bool:
+        """Tell whether honest parties could have made a checked broadcast."""
+        noise = self.federation.noise_multiplier
+        return not self.federation.secure or self.secure.is_plausible(broadcast, noise)
 
     def _charge(self, noise: float) -> Charge:
         rate = self.federation.method.sample_rate if noise else 1.0

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from fedbotorch import checks as check
 from fedbotorch.schedulers.halving import screening_cost
-from fedbotorch.sharing import Sharing
+from fedbotorch.sharing import Ballots, Sharing
 
 # At most this many settings are screened by default, for about one training's cost.
 _MAX_SCREENED = 8
@@ -67,8 +67,7 @@ class RoundSchedule:
         return self.initial + _TRIALS_PER_TRAINING * (cost - first)
 
     def _default_initial(self, method: Sharing, starts: int) -> int:
-        # All sites have the same starts, so at least two trials of their own follow.
-        usual = max(method.default_initial, starts + 2 if starts else 0)
+        usual = method.initial_trials(starts)
         if self._screening == 1:
             return min(usual, self._trials)
         return max(usual, starts + min(_MAX_SCREENED, math.floor(1 / self._screening)))
@@ -86,6 +85,9 @@ class RoundSchedule:
         costs = (first + (n - self.initial) / _TRIALS_PER_TRAINING for n in counts)
         # Rounding up would ask for one more trial.
         rounded = (math.floor(100 * cost + 1e-6) / 100 for cost in costs)
+        if isinstance(method, Ballots):
+            # However short the campaign, a site can vote on what it has.
+            rounded = (min(cost, last) for cost in rounded)
         return [cost for cost in rounded if 0 < cost <= last]
 
     def _checked_cost(self, cost: float) -> float:

@@ -24,6 +24,9 @@ def bind(store: Store, db: Database, federation: Federation) -> None:
             f"{', '.join(changed) or 'its method'}. "
             f"{document.advice(old, changed)}Give a new campaign a new file"
         )
+    elif federation.has_ballots and store.path is not None:
+        # The roster may have grown.
+        set_facts(db, federation=federation.to_document())
 
 
 def federation_in(store: Store) -> Federation:

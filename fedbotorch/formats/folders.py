@@ -1,5 +1,7 @@
 """Where the library keeps what must outlive any one campaign's folder."""
 
+import hashlib
+import re
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -26,3 +28,10 @@ def data_folder(name: str) -> Path:
             "that you can write and that is kept"
         ) from None
     return folder
+
+
+def file_name_of(site: str) -> str:
+    """Return a part of a file's name that stands for a site, on any file system."""
+    # The digest keeps names apart where a file system would not.
+    digest = hashlib.sha256(site.encode()).hexdigest()
+    return f"{re.sub('[^A-Za-z0-9]', '_', site[:40])}-{digest[:8]}"

@@ -1,11 +1,13 @@
 """The JSON messages between the parties. Only reading a tensor imports torch."""
 
+from fedbotorch.messages.ballot import Ballot
 from fedbotorch.messages.base import Message, digest_of, read_message, text_of
-from fedbotorch.messages.plain import Broadcast, SimulatedBroadcast, Update
+from fedbotorch.messages.plain import Broadcast, SimulatedBroadcast, Update, Voter
 from fedbotorch.messages.sealed import Answer, Envelope, Request, Share
 
 __all__ = [
     "Answer",
+    "Ballot",
     "Broadcast",
     "Envelope",
     "Message",
@@ -13,6 +15,7 @@ __all__ = [
     "Share",
     "SimulatedBroadcast",
     "Update",
+    "Voter",
     "digest_of",
     "read_message",
     "text_of",

@@ -11,7 +11,7 @@ import math
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar, get_args
+from typing import Any, ClassVar, Self, TypeVar, get_args, get_origin
 
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError, FormatError
@@ -21,6 +21,8 @@ from fedbotorch.formats.documents import keywords_for
 _VERSION = 1
 # JSON has no NaN or infinity, so null stands for them.
 _NUMBER_TYPES = {int, float, type(None)}
+# These are left out when empty, so that the first release can read the broadcast.
+_OPTIONAL = ("answers", "voters")
 
 
 class Record:
@@ -71,9 +73,12 @@ class Message(Record):
         """Read what `to_json` wrote. Anything else raises a `FedBoTorchError`."""
         with prefix_errors(f"cannot read the {cls._KIND}"):
             document = parse_json(text, check.MAX_MESSAGE_BYTES)
-            check_format(document, f"fedbotorch.{cls._KIND}", _VERSION)
+            # A ballot is an update too.
+            kinds = {f"fedbotorch.{k._KIND}": k for k in (*cls.__subclasses__(), cls)}
+            kind = kinds.get(str(document.get("format")), cls)
+            check_format(document, f"fedbotorch.{kind._KIND}", _VERSION)
             del document["format"], document["version"]
-            return _decode_record(cls, document)
+            return _decode_record(kind, document)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Message) and _encode(self) == _encode(other)
@@ -110,6 +115,7 @@ def _schema(kind: Any) -> dict[str, tuple[Any, Any, Any]]:
     return {
         f.name: (f.type, f.metadata.get("shape"), f.metadata.get("max_length"))
         for f in fields(kind)
+        if f.init
     }
 
 
@@ -121,10 +127,10 @@ def _encode(value: Any) -> Any:
     if hasattr(value, "ndim"):
         return [number if math.isfinite(number) else None for number in value.tolist()]
     if not is_dataclass(value):
-        return value
-    table = {each.name: _encode(getattr(value, each.name)) for each in fields(value)}
-    # Empty answers are left out, so that the first release can read the broadcast.
-    return {name: item for name, item in table.items() if name != "answers" or item}
+        return None if value == math.inf else value
+    names = (each.name for each in fields(value) if each.init)
+    table = {name: _encode(getattr(value, name)) for name in names}
+    return {name: item for name, item in table.items() if item or name not in _OPTIONAL}
 
 
 def _decode_record(record: Any, table: Any) -> Any:
@@ -159,6 +165,9 @@ def _decode(name: str, value: Any, kind: Any, shape: Any = (), limit: int = 0) -
     if kind is not str and is_dataclass(kind):
         with prefix_errors(name):
             return _decode_record(kind, value)
+    if kind is float or get_origin(kind) is list:
+        # The record checks these itself.
+        return value
     return check.secret(name, value, int if kind is int else str)
 
 

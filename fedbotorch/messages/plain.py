@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedbotorch import checks as check
 from fedbotorch import pickles
-from fedbotorch.messages.base import Message
+from fedbotorch.messages.base import Message, Record
 from fedbotorch.messages.sealed import Answer
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Update(Message):
-    """What a site sends to the server for a round. No noise protects it yet.
+    """What a site sends for a round. Unless it is a `Ballot`, no noise protects it.
 
     Attributes:
         site: The sender's name on the roster.
@@ -34,13 +34,23 @@ class Update(Message):
     vector: "Tensor" = field(repr=False, metadata={"shape": ["M"]})
 
 
+@dataclass(frozen=True, kw_only=True)
+class Voter(Record):
+    """A site whose ballot is in a broadcast, with that ballot's signature."""
+
+    site: str
+    signature: bytes = field(default=b"", repr=False)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Broadcast(Message):
     """What the server sends to every site after a round.
 
     Attributes:
         round: The round, from 0.
-        vectors: The released aggregates, `P x M` in float64.
+        vectors: The released aggregates, `P x M` in float64. With ballots, it is the
+            voters' choices, `1 x n`.
+        voters: With ballots, the `n` sites that have voted so far.
         answers: In a secure sum, the holders' signed answers, which sum to `vectors`.
         fingerprint: The federation's fingerprint. `to_json` needs it.
 
@@ -56,6 +66,9 @@ class Broadcast(Message):
     answers: tuple[Answer, ...] = field(
         default=(), repr=False, metadata={"max_length": check.MAX_HOLDERS}
     )
+    voters: tuple[Voter, ...] = field(
+        default=(), repr=False, metadata={"max_length": check.MAX_SITES}
+    )
     _NAME = "Broadcast"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -65,6 +78,6 @@ class Broadcast(Message):
 
 
 class SimulatedBroadcast(Broadcast):
-    """A broadcast from a simulated secure sum, which carries no holders' answers."""
+    """A broadcast from a simulation, which has nobody's key to sign with."""
 
     _NAME = "messages.SimulatedBroadcast"

@@ -1,4 +1,4 @@
-"""A site's own Gaussian process under the shared GP."""
+"""A site's own Gaussian process, with a bowl and a tilt over the ranges."""
 
 import math
 from collections.abc import Callable

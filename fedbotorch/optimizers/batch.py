@@ -1,5 +1,6 @@
 """What an optimizer or a way of sharing is given: public facts, and sites' trials."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -26,6 +27,7 @@ class PublicContext:
         schedule: The trials that a site should have finished before each round. With
             early stopping the true counts are private, so these are assumed.
         noise_multiplier: The multiplier of a broadcast's noise, or 0 without privacy.
+        epsilon: The campaign's guarantee, or infinity if it states none.
         starts: The parts of the domain in which every site's first trials lie.
     """
 
@@ -35,6 +37,7 @@ class PublicContext:
     schedule: tuple[int, ...]
     seed: int
     noise_multiplier: float
+    epsilon: float = math.inf
     starts: tuple[EncodedSpace, ...] = ()
 
 

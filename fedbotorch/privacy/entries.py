@@ -1,13 +1,15 @@
 """The record of a release, which a party's store and its ledger both keep."""
 
 import hashlib
+from dataclasses import replace
 from typing import NamedTuple
 
 from fedbotorch.formats.store import Database
 from fedbotorch.privacy.guarantee import REPLACEMENT, Charge
 
 # This is a released migration step, so it must not change. In a secure sum, `vectors`
-# is a site's envelope in JSON, and empty for the server and for a plain update.
+# is a site's envelope in JSON, and with ballots its ballot. It is empty for the server
+# of either, and for a plain update.
 TABLE = """
     CREATE TABLE releases (
         campaign TEXT NOT NULL, round INTEGER NOT NULL, name TEXT,
@@ -17,6 +19,7 @@ TABLE = """
 """
 # Older rows do not say which neighbours their noise multiplier is relative to.
 NEIGHBOURS = "ALTER TABLE releases ADD COLUMN neighbours TEXT"
+EPSILON = "ALTER TABLE releases ADD COLUMN epsilon REAL"
 
 
 class Entry(NamedTuple):
@@ -26,10 +29,11 @@ class Entry(NamedTuple):
         campaign: It is made from the random id of the party's store, so a federation
             that is run twice is two campaigns.
         name: The federation's name.
-        noise_multiplier: 0 without privacy, when `accountant` is None.
+        noise_multiplier: 0 for a ballot and without privacy. `accountant` is then None.
         insecure: Whether the noise came from a seed.
         time: In UTC, in ISO 8601.
         neighbours: As in its `Privacy`, or None if that is not known.
+        epsilon: A private ballot's pure ε, and otherwise None.
     """
 
     campaign: str
@@ -42,11 +46,12 @@ class Entry(NamedTuple):
     insecure: bool
     time: str
     neighbours: str | None = None
+    epsilon: float | None = None
 
     @property
     def nominal_charge(self) -> Charge:
         """The cost that the release would have if its noise were secret."""
-        return Charge(self.noise_multiplier, self.sample_rate)
+        return Charge(self.noise_multiplier, self.sample_rate, self.epsilon)
 
     @property
     def charge(self) -> Charge:
@@ -57,7 +62,8 @@ class Entry(NamedTuple):
     def replacement_charge(self) -> Charge:
         """The true cost for replacing a site's data, or a bound on it."""
         divisor = 1.0 if self.neighbours == "replace" else REPLACEMENT
-        return Charge(self.charge.noise_multiplier / divisor, self.charge.sample_rate)
+        charge = self.charge
+        return replace(charge, noise_multiplier=charge.noise_multiplier / divisor)
 
 
 _COLUMNS = ", ".join(Entry._fields)

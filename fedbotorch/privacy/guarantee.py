@@ -19,14 +19,15 @@ _MAX_DELTA = 1e-3
 
 @dataclass(frozen=True, kw_only=True)
 class Privacy:
-    """An (ε, δ) guarantee for a whole site, over all of a federation's broadcasts.
+    """A differential privacy guarantee for a whole site, over a whole campaign.
 
-    Give `delta`, and one of `epsilon` and `noise_multiplier`.
+    Ballots need only `epsilon`. A method that releases noised sums needs `delta` too,
+    and it alone reads the other arguments.
 
     Args:
         epsilon: The budget. The noise is calibrated to it.
         delta: The chance that the bound fails. Keep it far below 1 / sites.
-        noise_multiplier: Fixes the noise instead. The cost is then reported.
+        noise_multiplier: Fixes the noise, in place of `epsilon`.
         accountant: `"exact"`, `"rdp"`, `"prv"` or `"moments"`; see
             `fedbotorch.privacy.epsilon`. The default depends on the method: it is
             `"exact"` for the shared GP, and `"rdp"` for all others.
@@ -37,13 +38,14 @@ class Privacy:
     Examples:
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
         >>> privacy = fb.Privacy(epsilon=3.0, delta=1e-5)
-        >>> federation = fb.Federation(space, 30, 20, privacy=privacy)
+        >>> method = "shared-gp"
+        >>> federation = fb.Federation(space, 30, 20, privacy=privacy, method=method)
         >>> federation.privacy.accountant, round(federation.noise_multiplier, 2)
         ('exact', 4.82)
     """
 
     epsilon: float | None = None
-    delta: float
+    delta: float | None = None
     noise_multiplier: float | None = None
     accountant: str | None = None
     neighbours: str = "replace"
@@ -56,10 +58,17 @@ class Privacy:
             )
         given = "epsilon" if self.noise_multiplier is None else "noise_multiplier"
         check.assign(self, **{given: check.positive(given, getattr(self, given))})
-        check.assign(self, delta=check.fraction("delta", self.delta))
+        if self.delta is not None:
+            check.assign(self, delta=check.fraction("delta", self.delta))
         if self.accountant is not None:
             check.one_of("accountant", self.accountant, accounting.ACCOUNTANTS)
         check.one_of("neighbours", self.neighbours, ("replace", "zero"))
+
+    @property
+    def describes_noise(self) -> bool:
+        """Whether it has a setting that only a noised sum can honour."""
+        is_given = self.noise_multiplier is not None or self.accountant is not None
+        return is_given or self.neighbours == "zero"
 
 
 def sensitivity_factor(privacy: Privacy | None) -> float:
@@ -74,13 +83,17 @@ def replacement_sensitivity(privacy: Privacy | None) -> float:
 
 @dataclass(frozen=True)
 class Charge:
-    """The cost of one release. A noise multiplier of 0 is no privacy.
+    """The cost of one release.
 
-    The multiplier is relative to the sensitivity under the campaign's `neighbours`.
+    Attributes:
+        noise_multiplier: It is relative to the sensitivity under the campaign's
+            `neighbours`. A sum whose multiplier is 0 has no privacy.
+        epsilon: A ballot's pure ε, which stands in place of the other two.
     """
 
     noise_multiplier: float
     sample_rate: float
+    epsilon: float | None = None
 
 
 def calibrate(privacy: Privacy, sample_rate: float, rounds: int) -> float:
@@ -88,6 +101,7 @@ def calibrate(privacy: Privacy, sample_rate: float, rounds: int) -> float:
     if privacy.epsilon is None:
         assert privacy.noise_multiplier is not None
         return privacy.noise_multiplier
+    assert privacy.delta is not None
     return sensitivity_factor(privacy) * accounting.noise_multiplier(
         privacy.epsilon,
         sample_rate,
@@ -114,22 +128,28 @@ def spent(
 
 def compose(
     charges: Sequence[Charge],
-    delta: float,
+    delta: float | None,
     accountant: str,
     *,
     sensitivity: float = 1.0,
 ) -> float:
-    """Return the ε of any charges together."""
+    """Return the ε of any charges together. Ballots add theirs, and need no δ."""
+    pure = math.fsum(each.epsilon for each in charges if each.epsilon is not None)
     history = sorted(
         (charge.noise_multiplier / sensitivity, charge.sample_rate, count)
         for charge, count in Counter(charges).items()
+        if charge.epsilon is None
     )
-    return accounting.composed(tuple(history), delta, accountant)
+    if not history:
+        return pure
+    assert delta is not None
+    return pure + accounting.composed(tuple(history), delta, accountant)
 
 
-def delta_warning(delta: float, sites: int) -> str | None:
+def delta_warning(delta: float | None, sites: int) -> str | None:
     """Return a warning if δ is too large for this many sites, and otherwise None."""
-    if delta <= (ceiling := min(_MAX_DELTA, 1 / sites)):
+    ceiling = min(_MAX_DELTA, 1 / sites)
+    if delta is None or delta <= ceiling:
         return None
     return (
         f"delta={delta:.3g} is above {ceiling:.3g}, the lesser of {_MAX_DELTA} and "

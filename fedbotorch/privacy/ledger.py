@@ -3,9 +3,7 @@
 A store keeps a link to its ledger, so that leaving it out later cannot lift the cap.
 """
 
-import hashlib
 import os
-import re
 import secrets
 from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +14,7 @@ from fedbotorch import checks as check
 from fedbotorch import pickles
 from fedbotorch.errors import BudgetError, StorageError
 from fedbotorch.formats import checksums
-from fedbotorch.formats.folders import data_folder
+from fedbotorch.formats.folders import data_folder, file_name_of
 from fedbotorch.formats.store import (
     Database,
     Layout,
@@ -27,6 +25,7 @@ from fedbotorch.formats.store import (
     set_facts,
 )
 from fedbotorch.privacy.entries import (
+    EPSILON,
     NEIGHBOURS,
     TABLE,
     Entry,
@@ -37,7 +36,7 @@ from fedbotorch.privacy.entries import (
 )
 from fedbotorch.privacy.guarantee import DELTA, compose, upper_bound
 
-LAYOUT = Layout("ledger", steps=(TABLE, checksums.STEP, NEIGHBOURS))
+LAYOUT = Layout("ledger", steps=(TABLE, checksums.STEP, NEIGHBOURS, EPSILON))
 Link = dict[str, Any]
 """A ledger's `id`, its `path` or None, and any path `relative` to the store."""
 
@@ -57,19 +56,19 @@ class Ledger:
         path: An SQLite file. None keeps the ledger in memory.
         epsilon: The cap. A release or an update that would pass it is refused.
             Without one the ledger only keeps count.
-        delta: The δ at which all campaigns together are stated.
+        delta: The δ at which all campaigns together are stated, by default 1e-5.
+            Ballots need none of it.
 
     Examples:
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
-        >>> privacy = fb.Privacy(epsilon=3.0, delta=1e-5)
-        >>> federation = fb.Federation(space, 30, 20, privacy=privacy)
-        >>> ledger = fb.Ledger(None, epsilon=5.0, delta=1e-5)
-        >>> for campaign in range(2):
+        >>> privacy, ledger = fb.Privacy(epsilon=2.0), fb.Ledger(None, epsilon=5.0)
+        >>> for name in ("october", "november"):
+        ...     federation = fb.Federation(space, 30, 20, privacy=privacy, name=name)
         ...     tuner = fb.Tuner(federation, "0", ledger=ledger)
         ...     tuner.optimize(lambda params: params["x"], until=3)
-        ...     update = tuner.update(0)
-        >>> round(ledger.spent, 2)
-        2.39
+        ...     ballot = tuner.update(0)
+        >>> ledger.spent
+        4.0
     """
 
     def __init__(
@@ -83,16 +82,16 @@ class Ledger:
             "epsilon": None if epsilon is None else check.positive("epsilon", epsilon),
             "delta": None if delta is None else check.fraction("delta", delta),
         }
-        if delta is not None:
+        if delta is not None or epsilon is not None:
             self._store = Store(path, LAYOUT)
         elif path is not None and check.path("path", path).exists():
             self._store = existing(path, LAYOUT)
         else:
-            check.refuse("delta", f"given to make a new ledger ({path})", delta)
+            check.refuse("epsilon or delta", f"given for a new ledger ({path})", None)
         with self._store.opening() as db:
             if fact(db, "id") is None:
-                check.fraction("delta", delta)
-                set_facts(db, id=secrets.token_hex(16), **given)
+                terms = given | {"delta": given["delta"] or DELTA}
+                set_facts(db, id=secrets.token_hex(16), **terms)
             self._id, self._epsilon, self._delta = (fact(db, k) for k in ("id", *given))
             for name, value in given.items():
                 if value not in (None, stored := getattr(self, name)):
@@ -109,9 +108,7 @@ class Ledger:
         """
         name = "server"
         if site is not None:
-            # The digest keeps names apart where a file system would not.
-            digest = hashlib.sha256(check.text("site", site).encode()).hexdigest()
-            name = f"site-{re.sub('[^A-Za-z0-9]', '_', site[:40])}-{digest[:8]}"
+            name = f"site-{file_name_of(check.text('site', site))}"
         path = data_folder("ledgers") / f"{name}.db"
         return cls(path, delta=None if path.exists() else DELTA)
 

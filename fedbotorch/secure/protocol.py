@@ -24,7 +24,7 @@ from fedbotorch.messages import Answer, Broadcast, Envelope, Request, Share
 from fedbotorch.privacy import discrete
 from fedbotorch.privacy.mechanism import clip, finite
 from fedbotorch.secure.keys import OVERHEAD, Key, has_signed, logger, sealed_to
-from fedbotorch.secure.terms import SecureSum
+from fedbotorch.secure.terms import SecureSum, check_roster
 
 if TYPE_CHECKING:
     from fedbotorch.federation import Federation
@@ -247,10 +247,7 @@ class SecureRound:
 
 def check_federation(secure: SecureSum, federation: "Federation") -> None:
     """Refuse a federation that cannot be run as this secure sum."""
-    if keyless := [site for site in federation.sites if site not in secure.sites]:
-        raise ArgumentError(f"secure has no key for the sites {reprlib.repr(keyless)}")
-    for site in secure.sites:
-        check.one_of("each of secure's sites", site, federation.numbers)
+    check_roster("secure", secure.sites, federation.sites)
     for rule in (each.aggregation() for each in federation.rounds):
         equal = torch.full_like(rule.weights[:1], 1 / len(secure.sites))
         is_plain = len(rule.weights) == rule.clip_norm == rule.sample_rate == 1

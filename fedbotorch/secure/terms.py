@@ -1,7 +1,8 @@
 """Who takes part in a secure sum."""
 
 import math
-from collections.abc import Iterable, Mapping
+import reprlib
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from fedbotorch import checks as check
@@ -39,8 +40,8 @@ class SecureSum:
     colluding: int = 1
 
     def __post_init__(self) -> None:
-        sites = _checked_keys("sites", self.sites, 1, check.MAX_SECURE_SITES)
-        holders = _checked_keys("holders", self.holders, 2, check.MAX_HOLDERS)
+        sites = checked_keys("sites", self.sites, 1, check.MAX_SECURE_SITES)
+        holders = checked_keys("holders", self.holders, 2, check.MAX_HOLDERS)
         colluding = check.integer("colluding", self.colluding, 0, len(holders) - 1)
         check.assign(self, sites=sites, holders=holders, colluding=colluding)
         for name, public in holders.items():
@@ -63,23 +64,37 @@ class SecureSum:
     def check_key(self, role: str, name: str, key: Key) -> None:
         """Refuse any key but the listed one. `role` is "site" or "holder"."""
         listed = self.sites if role == "site" else self.holders
-        public = listed[check.one_of(role, name, listed)]
-        if check.instance("key", key, Key).public != public:
-            everyone = (*self.sites.items(), *self.holders.items())
-            owner = next(
-                (repr(n) for n, each in everyone if each == key.public), "no one"
-            )
-            raise ArgumentError(
-                f"this is the wrong key for {role} {name!r}: the federation lists it "
-                f"for {owner}. Use the one whose public key starts with {public[:17]}. "
-                "If that is lost, agree on a new federation that lists a new one"
-            )
+        check_key(role, name, key, listed, {**self.sites, **self.holders})
 
     def __repr__(self) -> str:
         return (
             f"<SecureSum: {len(self.sites)} sites, holders {list(self.holders)}, "
             f"colluding={self.colluding}>"
         )
+
+
+def check_key(
+    role: str, name: str, key: Key, listed: Mapping[str, str], others: Mapping[str, str]
+) -> None:
+    """Refuse any key but the one in `listed`. The error names its owner, if any."""
+    public = listed[check.one_of(role, name, listed)]
+    if check.instance("key", key, Key).public != public:
+        everyone = (*listed.items(), *others.items())
+        owner = next((repr(n) for n, each in everyone if each == key.public), "no one")
+        raise ArgumentError(
+            f"this is the wrong key for {role} {name!r}: the federation lists it "
+            f"for {owner}. Use the one whose public key starts with {public[:17]}. "
+            "If that is lost, agree on a new federation that lists a new one"
+        )
+
+
+def check_roster(label: str, keys: Collection[str], sites: Collection[str]) -> None:
+    """Refuse keys that are not exactly one for each site."""
+    if keyless := [site for site in sites if site not in keys]:
+        raise ArgumentError(f"{label} has no key for the sites {reprlib.repr(keyless)}")
+    roster = dict.fromkeys(sites)
+    for site in keys:
+        check.one_of(f"each site in {label}", site, roster)
 
 
 def stand_in(sites: int, like: SecureSum | None = None) -> SecureSum:
@@ -94,11 +109,11 @@ def stand_in(sites: int, like: SecureSum | None = None) -> SecureSum:
     return replace(like, sites=keys(range(sites)))
 
 
-def _checked_keys(label: str, keys: object, fewest: int, most: int) -> dict[str, str]:
+def checked_keys(label: str, keys: object, fewest: int, most: int) -> dict[str, str]:
     """Check public keys, and return them in the order of their names."""
     if not isinstance(keys, Mapping):
         check.refuse(label, "a dict from names to public keys", type(keys))
-    check.integer(f"the number of {label} in a secure sum", len(keys), fewest, most)
+    check.integer(f"the number of {label}", len(keys), fewest, most)
     names = sorted(check.text(f"each name in {label}", name) for name in keys)
     checked = {name: checked_public(f"{label}[{name!r}]", keys[name]) for name in names}
     owners: dict[bytes, str] = {}

@@ -30,7 +30,7 @@ from fedbotorch.formats.store import (
     set_facts,
 )
 from fedbotorch.formats.tensors import pack, unpack
-from fedbotorch.messages import Answer, Broadcast, Envelope, Request, Update
+from fedbotorch.messages import Answer, Ballot, Broadcast, Envelope, Request, Update
 from fedbotorch.messages.base import each_of
 from fedbotorch.privacy import entries
 from fedbotorch.privacy.entries import Entry, entries_in, vectors_in
@@ -44,12 +44,18 @@ from fedbotorch.privacy.ledger import (
 )
 from fedbotorch.secure import relay
 from fedbotorch.secure.protocol import LostRound
-from fedbotorch.server import inbox
+from fedbotorch.server import ballot_box, inbox
+from fedbotorch.server.ballot_box import BallotBox, inbox_of
 from fedbotorch.server.inbox import Inbox, LeftOut
 
 LAYOUT = Layout(
     "server store",
-    steps=(f"{entries.TABLE}; {inbox.TABLES}", checksums.STEP, entries.NEIGHBOURS),
+    steps=(
+        f"{entries.TABLE}; {inbox.TABLES}",
+        checksums.STEP,
+        entries.NEIGHBOURS,
+        f"{entries.EPSILON}; {ballot_box.TABLE}",
+    ),
 )
 # Updates are stored this many at a time, so that a generator of them never runs under
 # the lock, and need not fit in memory.
@@ -58,9 +64,11 @@ _BATCH = 4_096
 
 @on_cpu
 class Server:
-    """The trusted party that clips, noises and accounts for the sites' updates.
+    """The party that collects the sites' updates, and releases broadcasts.
 
-    In a [secure sum](secure.md) it only relays envelopes and adds up answers.
+    With ballots it only relays them, as a board would, and need not be trusted. Under
+    the other methods it is trusted to clip and noise the updates, unless they are the
+    envelopes of a [secure sum](secure.md).
 
     A broadcast is stored with its charge before it is returned, so neither a crash nor
     a second server on the same `storage` can spend a round twice.
@@ -72,19 +80,19 @@ class Server:
             A server with a `storage` and no ledger charges `Ledger.default()`.
         insecure_seed: For tests: makes the noise that of `simulate(seed=)`, in place
             of the operating system's entropy. It is recorded as no privacy, and is
-            kept out of the default ledger.
+            kept out of the default ledger. It has no effect on ballots.
 
     Examples:
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
-        >>> privacy = fb.Privacy(epsilon=3.0, delta=1e-5)
+        >>> privacy = fb.Privacy(epsilon=3.0)
         >>> federation = fb.Federation(space, ["oslo", "lyon"], 20, privacy=privacy)
         >>> server, tuner = fb.Server(federation), fb.Tuner(federation, "oslo")
         >>> tuner.optimize(lambda params: params["x"], until=federation.schedule[0])
         >>> server.submit(tuner.update(0))
         True
         >>> tuner.receive(server.release(0))
-        >>> round(server.epsilon, 2)
-        1.62
+        >>> server.epsilon
+        3.0
     """
 
     def __init__(
@@ -104,7 +112,8 @@ class Server:
                 raise ArgumentError(
                     "a secure sum takes no seed: its holders draw the noise"
                 )
-        self._given, self._seed = ledger, insecure_seed
+        self._given = ledger
+        self._seed = None if federation.has_ballots else insecure_seed
         self._store = Store(storage, LAYOUT)
         with self._store.opening() as db:
             bind(self._store, db, federation)
@@ -144,10 +153,8 @@ class Server:
             if self._federation.secure is not None:
                 stored = (relay.released(db, r.number) for r in self._federation.rounds)
                 return list(filter(None, stored))
-            rows = db.execute(
-                "SELECT round, vectors FROM releases ORDER BY 1"
-            ).fetchall()
-        return [self._broadcast(*row) for row in rows]
+            rounds = (r for r in self._federation.rounds if self._is_closed(db, r))
+            return [self._broadcast(db, each) for each in rounds]
 
     @property
     def epsilon(self) -> float:
@@ -177,8 +184,8 @@ class Server:
 
         Returns:
             False if it is left out: it is not finite, has the wrong length, is from a
-            stranger, is a site's second, is late, or is an envelope that its site did
-            not sign. The cause is logged.
+            stranger, is a site's second, is late, or lacks the signature that it
+            needs. The cause is logged. A ballot is never late.
 
         Raises:
             FedBoTorchError: If it belongs to another federation, or to no round.
@@ -204,7 +211,7 @@ class Server:
         """
         planned = self._planned(round_)
         if self._federation.secure is None:
-            raise ArgumentError("a trusted server has no holders to ask: just release")
+            raise ArgumentError("only a secure sum has holders to ask: just release")
         sites = list(
             map(self._federation.checked_site, check.ordered("without", without))
         )
@@ -231,7 +238,8 @@ class Server:
         """Submit `updates`, then close the round. An absent site counts as zero.
 
         In a secure sum, `updates` are all the holders' answers to `close_round`.
-        A round that was released before gives the same broadcast, at no cost.
+        A round that was released before gives the same broadcast, at no cost. With
+        ballots, the broadcast is all of them so far, late ones included.
 
         Args:
             min_updates: With fewer updates than this, refuse and spend nothing. Whoever
@@ -254,9 +262,9 @@ class Server:
         with self._store.writing() as db:
             self._reconcile(db)
             self._check_enough(db, planned, min_updates)
-            vectors = self._pay(db, planned, partial(self._noised, db, planned))
+            self._pay(db, planned, partial(self._noised, db, planned))
             Inbox(db, planned).erase()
-        return self._broadcast(planned.number, vectors)
+            return self._broadcast(db, planned)
 
     def abandon(self, round_: int) -> None:
         """Give up a secure sum's closed round for good, and erase its envelopes."""
@@ -276,12 +284,14 @@ class Server:
         with self._store.writing() as db:
             self._reconcile(db)
             planned = self._federation.round(round_)
-            box, is_late = Inbox(db, planned), self._is_closed(db, planned)
+            box, is_late = inbox_of(db, planned), self._is_closed(db, planned)
             return [box.put(update, is_late=is_late) for update in updates]
 
     @property
     def takes(self) -> type[Update] | type[Envelope]:
         """The kind of message that sites send it."""
+        if self._federation.has_ballots:
+            return Ballot
         return Update if self._federation.secure is None else Envelope
 
     def entries(self) -> list[Entry]:
@@ -308,7 +318,7 @@ class Server:
     def submitted(self, round_: int) -> list[str]:
         """List the sites whose update was kept. Only the operator may see this."""
         with self._store.reading() as db:
-            return Inbox(db, self._federation.round(round_)).senders()
+            return inbox_of(db, self._federation.round(round_)).senders()
 
     def left_out(self) -> list[LeftOut]:
         """List the updates that were not kept. Only the operator may see this."""
@@ -326,7 +336,7 @@ class Server:
                 ledger.reconcile(self._campaign, db)
 
     def _check_enough(self, db: Database, round_: Round, fewest: int) -> None:
-        count = len(Inbox(db, round_).senders())
+        count = len(inbox_of(db, round_).senders())
         is_short = count < check.integer("min_updates", fewest, 0)
         if is_short and not self._is_closed(db, round_):
             raise TooFewUpdates(
@@ -367,9 +377,13 @@ class Server:
             why = relay.why_lost(db, round_.number)
         raise LostRound(why)
 
-    def _broadcast(self, round_: int, vectors: bytes) -> Broadcast:
-        planned = self._federation.round(round_)
-        return planned.broadcast(unpack(vectors, *planned.shape))
+    def _broadcast(self, db: Database, round_: Round) -> Broadcast:
+        """Return the broadcast of a released round that is not a secure sum."""
+        if isinstance(box := inbox_of(db, round_), BallotBox):
+            return box.broadcast()
+        vectors = vectors_in(db, self._campaign, round_.number)
+        assert vectors is not None
+        return round_.broadcast(unpack(vectors, *round_.shape))
 
     def _checked(self, name: str, update: Any) -> Update | Envelope:
         if isinstance(update, Update) and self.takes is Envelope:
@@ -390,9 +404,8 @@ class Server:
 
     def _pay(
         self, db: Database, round_: Round, release: Callable[[], tuple[Entry, bytes]]
-    ) -> bytes:
-        ledger = self._ledger(db)
-        return release_once(db, ledger, self._campaign, round_.number, release)
+    ) -> None:
+        release_once(db, self._ledger(db), self._campaign, round_.number, release)
 
     def _ledger(self, db: Database) -> Ledger | None:
         # A seed is for tests, which must not make the user's own total infinite.
@@ -401,6 +414,9 @@ class Server:
         return find(self._store, db, self._given)
 
     def _noised(self, db: Database, round_: Round) -> tuple[Entry, bytes]:
+        if self._federation.has_ballots:
+            # Each site has randomised its own.
+            return round_.entry(self._campaign), b""
         vectors, _, clipped = round_.release(Inbox(db, round_), self._seed)
         inbox.logger.info("round %d: %.1f%% clipped", round_.number, 100 * clipped)
         entry = round_.entry(self._campaign, insecure=self._seed is not None)

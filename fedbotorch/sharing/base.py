@@ -84,6 +84,15 @@ class Sharing(ABC):
         """
         return torch.ones(1, campaign.size, dtype=torch.float64) / campaign.size, 1.0
 
+    def initial_trials(self, starts: int) -> int:
+        """Return the initial trials of a federation that names only so many starts."""
+        # All sites have the same starts, so at least two trials of their own follow.
+        return max(self.default_initial, starts + 2 if starts else 0)
+
+    def is_starting(self, sites: SiteBatch) -> bool:
+        """Tell whether the sites' next points come from `start`."""
+        return sites.step < sites.campaign.initial
+
     def start(self, sites: SiteBatch) -> Tensor:
         """Return each site's next initial point, `b x d`, from a Latin hypercube."""
         corner = sites.X.new_zeros(len(sites), sites.campaign.domain.dim)

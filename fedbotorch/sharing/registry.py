@@ -8,13 +8,14 @@ from typing import Any
 from fedbotorch import checks as check
 from fedbotorch.errors import ArgumentError
 from fedbotorch.sharing.alone import Alone, RandomSearch
+from fedbotorch.sharing.ballots import Ballots
 from fedbotorch.sharing.base import Method, Sharing
 from fedbotorch.sharing.federated_ts import FederatedTS
 from fedbotorch.sharing.shared_gp import SharedGP
 from fedbotorch.sharing.shared_prior import SharedPrior
 
-DEFAULT = "shared-gp"
 METHODS: dict[str, Sharing] = {
+    "ballots": Ballots(),
     "shared-gp": SharedGP(),
     "shared-prior": SharedPrior(),
     "fts": FederatedTS(regions=1),

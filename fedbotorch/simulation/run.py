@@ -7,11 +7,9 @@ from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
 
-import torch
-
 from fedbotorch.errors import ObjectiveError
 from fedbotorch.federation.rounds import Round
-from fedbotorch.messages import Broadcast, SimulatedBroadcast
+from fedbotorch.messages import Broadcast
 from fedbotorch.schedulers.base import should_stop
 from fedbotorch.simulation.evaluation import ExecutorStopped, evaluate
 from fedbotorch.simulation.job import Job, Objective
@@ -94,12 +92,18 @@ class Simulation:
 
         As in `Tuner.optimize`, a site goes on while its objective may be broken.
         """
-        steps = self.spec.steps_in(cost)
+        steps, federation = self.spec.steps_in(cost), self.federation
+        # A failure costs more than a screened trial, but a ballot needs all of those.
+        due = federation.initial if federation.has_ballots else 0
         active = [
             history
             for name, history in self.histories.items()
-            if (self.paid[name] < steps or self.monitors[name].is_in_doubt)
-            and self.remaining(name)
+            if self.remaining(name)
+            and (
+                self.paid[name] < steps
+                or len(history) < due
+                or self.monitors[name].is_in_doubt
+            )
         ]
         if self.executor is not None:
             return active
@@ -160,17 +164,9 @@ class Simulation:
     def run_round(self, round_: Round) -> None:
         number, everyone = round_.number, self.histories.values()
         present = (each for each in everyone if number not in self.absences[each.name])
-        inbox = torch.zeros(len(everyone), round_.shape[1], dtype=torch.float64)
-        for batch in self.batches(present):
-            updates = self.engine.updates(batch, number)
-            rows = [self.federation.numbers[update.site] for update in updates]
-            inbox[rows] = torch.stack([update.vector for update in updates])
-        released = round_.release(inbox, self.seed)
-        self.clipped.append(released.clipped)
-        broadcast = round_.broadcast(released.vectors)
-        if self.federation.secure is not None:
-            broadcast = SimulatedBroadcast(**vars(broadcast))
-        self.broadcasts[number] = broadcast
+        batches = map(self.engine.finished, self.batches(present))
+        self.broadcasts[number], clipped = round_.simulate(batches, self.seed)
+        self.clipped.append(clipped)
 
     def batches(self, histories: Iterable[History]) -> Iterator[list[History]]:
         """Yield batches of nearly equal size, whose sites have equally many trials."""

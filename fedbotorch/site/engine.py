@@ -10,7 +10,7 @@ from botorch.models.model import Model
 from torch import Tensor
 
 from fedbotorch import checks as check
-from fedbotorch.errors import ArgumentError, FedBoTorchError, FormatError
+from fedbotorch.errors import ArgumentError, FedBoTorchError
 from fedbotorch.estimate import Estimate
 from fedbotorch.federation import Federation
 from fedbotorch.formats.tensors import unpack
@@ -86,7 +86,7 @@ class SiteEngine:
         X, sources = self._next_points(sites, broadcasts)
         if start or enqueued:
             sources = ["start" if start else "enqueued"] * len(sites)
-        elif may_promote and federation.steps and sites.finished >= federation.initial:
+        elif may_promote and federation.steps and self._is_past_initial(sites):
             for row, history in enumerate(histories):
                 trial = self.scheduler.promote(history, _scores(sites, row))
                 if trial is None:
@@ -107,7 +107,7 @@ class SiteEngine:
     def resumptions(self, histories: Sequence[History]) -> list[int | None]:
         """Return for each site the id of a paused trial to go on next, or None."""
         chosen: list[int | None] = [None] * len(histories)
-        if (sites := self._batch(histories)).step < self.federation.initial:
+        if self.federation.method.is_starting(sites := self._batch(histories)):
             return chosen
         steps = self.federation.objective.full_cost
         for row, history in enumerate(histories):
@@ -120,19 +120,20 @@ class SiteEngine:
 
     def updates(self, histories: Sequence[History], round_: int) -> list[Update]:
         """Return each site's summary of its finished trials."""
-        sites = replace(self._batch(histories), pending=None)
-        return self.federation.round(round_).updates(sites)
+        return self.federation.round(round_).updates(self.finished(histories))
 
-    def should_keep(self, broadcast: Broadcast, held: Broadcasts) -> bool:
-        """Tell whether a checked broadcast is new to a site, and plausible."""
-        if (earlier := held.get(broadcast.round)) is None:
-            return self.federation.round(broadcast.round).is_plausible(broadcast)
-        if not earlier.vectors.equal(broadcast.vectors.cpu()):
-            raise FormatError(
-                f"this site holds a different broadcast for round {earlier.round}. A "
-                "server that released a round twice has spent its privacy twice"
-            )
-        return False
+    def finished(self, histories: Sequence[History]) -> SiteBatch:
+        """Return the sites as a batch, without their pending trials."""
+        return replace(self._batch(histories), pending=None)
+
+    def is_starting(self, history: History) -> bool:
+        """Tell whether a site has initial trials still to start."""
+        return self.federation.method.is_starting(self._batch([history]))
+
+    def can_vote(self, history: History) -> bool:
+        """Tell whether a site has finished a trial on each of its public settings."""
+        method = self.federation.ballot_round.method
+        return bool(method.has_scores(self.finished([history])))
 
     @_with_autograd
     def model(self, history: History, broadcasts: Broadcasts) -> Model:
@@ -175,13 +176,17 @@ class SiteEngine:
             "early_scores": {step: history.correlation(step) for step in self.rungs}
         }
 
+    def _is_past_initial(self, sites: SiteBatch) -> bool:
+        has_enough = sites.finished >= self.federation.initial
+        return has_enough and not self.federation.method.is_starting(sites)
+
     def _next_points(
         self, sites: SiteBatch, broadcasts: Broadcasts
     ) -> tuple[Tensor, list[str]]:
         """Return each site's next valid point, `b x d`, and what chose it."""
         method, initial = self.federation.method, self.federation.initial
         chooser: object = method
-        if sites.step < initial:
+        if method.is_starting(sites):
             X, sources = method.start(sites), ["initial"] * len(sites)
         elif sites.finished < min(initial, 2):
             X, sources = random_point(sites), ["random"] * len(sites)
@@ -204,13 +209,15 @@ class SiteEngine:
         method, rounds = self.federation.method, tuple(sorted(broadcasts))
         if not rounds or not method.defines("prior"):
             return sites
-        prior = method.prior(sites.campaign, [broadcasts[each] for each in rounds])
+        heard = [broadcasts[each] for each in rounds]
+        prior = method.prior(sites.campaign, heard)
         prior = prior if self.prior is None else BlendedPrior(self.prior, prior)
-        return replace(sites, prior=prior, prior_version=rounds)
+        # A broadcast is final, except that more sites may vote.
+        version = rounds, len(heard[0].voters)
+        return replace(sites, prior=prior, prior_version=version)
 
     def _site(self, history: History, broadcasts: Broadcasts) -> SiteBatch:
-        site = replace(self._batch([history]), pending=None)
-        return self._with_prior(site, broadcasts)
+        return self._with_prior(self.finished([history]), broadcasts)
 
     def _batch(self, histories: Sequence[History]) -> SiteBatch:
         size, first, dim = len(histories), histories[0], self.federation.space.dim

@@ -46,7 +46,7 @@ _ATTEMPTS_AND_ID = f"""
     INSERT INTO facts SELECT 'id', '""' FROM facts WHERE name = 'site'
 """
 # `reports` takes over from `curve`. `enqueued` has every setting that was ever queued.
-_REPORTS_AND_PAUSES = """
+_REPORTS_AND_PAUSES = f"""
     CREATE TABLE reports (
         trial INTEGER NOT NULL, block INTEGER NOT NULL, rows BLOB NOT NULL,
         PRIMARY KEY (trial, block));
@@ -55,6 +55,7 @@ _REPORTS_AND_PAUSES = """
     ALTER TABLE trials ADD COLUMN resumable INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE trials ADD COLUMN resumed_at INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE trials ADD COLUMN place INTEGER;
+    {entries.EPSILON};
     UPDATE trials SET place = revision WHERE state != 'pending'
 """
 

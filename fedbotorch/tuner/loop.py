@@ -37,14 +37,21 @@ class Loop:
         self._keep, self._callbacks = keep, callbacks
         self._errors: dict[int, Exception] = {}
 
-    def run(self, until: float) -> None:
-        """Ask, run and tell until the trials have cost `until` full trainings."""
+    def run(self, until: float, poll: Callable[[], None]) -> None:
+        """Ask, run and tell until the trials have cost `until` full trainings.
+
+        Args:
+            poll: Is called before each trial, and after the last.
+        """
         workers = self._dispatcher.workers
         with self._storage.writing():
             workers.alive()
             worker = workers.start(is_optimizing=True)
         try:
-            while trial := self._next_trial(worker.name, until):
+            while True:
+                poll()
+                if not (trial := self._next_trial(worker.name, until)):
+                    break
                 if trial.state == "pending" and not (trial := self._train(trial)):
                     continue
                 for callback in self._callbacks:
@@ -69,12 +76,24 @@ class Loop:
             spent = storage.paid + storage.reserved(storage.pending.values())
             spent -= storage.reserved(orphans)
             has_enough = spent >= storage.objective.steps_in(min(until, storage.budget))
-            # An update may follow, so first find out whether the objective is broken.
-            if has_enough and not (until and self._monitor().is_in_doubt):
+            if has_enough and not self._is_unready(until):
                 return None
             if orphans:
                 return dispatcher.adopt(orphans[0], name, self._resume)
             return dispatcher.start(name, self._resume) if storage.remaining else None
+
+    def _is_unready(self, until: float) -> bool:
+        """Tell whether an update that followed now would be wasted."""
+        federation = (engine := self._dispatcher.engine).federation
+        # A failure costs more than a screened trial, but a ballot needs all of those.
+        may_lack_trials = (
+            federation.steps
+            and federation.has_ballots
+            and any(each.is_reached(until) for each in federation.rounds)
+        )
+        if may_lack_trials and engine.is_starting(self._storage.history):
+            return True
+        return bool(until) and self._monitor().is_in_doubt
 
     def _train(self, trial: TrialRecord) -> TrialRecord | None:
         """Run a trial and store each step. Return None if someone else has ended it."""
@@ -130,13 +149,7 @@ class Loop:
         directories.remove(surplus)
 
     def _monitor(self) -> FailureMonitor:
-        storage = self._storage
-        initial = self._dispatcher.engine.federation.initial
-        monitor = FailureMonitor(storage.site, initial, storage.budget)
-        for trial in storage.finished.values():
-            if not trial.imported:
-                monitor.add(trial)
-        return monitor
+        return self._storage.monitor(self._dispatcher.engine.federation.initial)
 
     def _stop_if_broken(self) -> None:
         """Give a broken objective's trials back to the budget, and raise."""

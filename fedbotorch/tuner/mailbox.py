@@ -4,17 +4,17 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fedbotorch.federation import Federation
-from fedbotorch.formats.store import Database, now
+from fedbotorch.formats.store import Database, fact, now, set_facts
 from fedbotorch.formats.tensors import pack, unpack
-from fedbotorch.messages import Broadcast, Envelope, Update
-from fedbotorch.site.outbox import envelopes_in
+from fedbotorch.messages import Ballot, Broadcast, Envelope, Update
+from fedbotorch.site.outbox import released_in
 
 
 class Sent(NamedTuple):
     """An update or an envelope that the site made, and when (in UTC and ISO 8601).
 
     Attributes:
-        trials: How many trials it summarises, or None if it is sealed.
+        trials: How many trials it summarises, or None for an envelope or a ballot.
     """
 
     update: Update | Envelope
@@ -28,10 +28,12 @@ class Mailbox:
     def __init__(self, federation: Federation, site: str) -> None:
         self._federation, self._site = federation, site
         self._broadcasts: dict[int, Broadcast] = {}
-        self._last = 0
+        self._last, self._ballots = 0, None
 
     def broadcasts(self, db: Database) -> dict[int, Broadcast]:
         """Return the broadcasts by round. Each is parsed only once."""
+        if (ballots := fact(db, "ballots")) != self._ballots:
+            self._broadcasts[0], self._ballots = Broadcast.from_json(ballots), ballots
         query = (
             "SELECT id, round, vectors, signed FROM broadcasts WHERE id > ? ORDER BY 1"
         )
@@ -45,7 +47,16 @@ class Mailbox:
             self._last = row
         return self._broadcasts
 
-    def add_broadcast(self, db: Database, broadcast: Broadcast) -> None:
+    def receive(self, db: Database, checked: Broadcast) -> None:
+        """Store what is new in a broadcast."""
+        held = self.broadcasts(db).get(checked.round)
+        broadcast = self._federation.round(checked.round).merged(held, checked)
+        if broadcast is None:
+            return
+        # Ballots close no round, as a row among the broadcasts would.
+        if self._federation.has_ballots:
+            set_facts(db, ballots=broadcast.to_json())
+            return
         signed = broadcast.to_json() if broadcast.answers else None
         db.execute(
             "INSERT INTO broadcasts (round, vectors, time, signed) VALUES (?, ?, ?, ?)",
@@ -64,8 +75,11 @@ class Mailbox:
         return update
 
     def sent(self, db: Database) -> list[Sent]:
-        if self._federation.secure is not None:
-            return [Sent(each, None, time) for each, time in envelopes_in(db)]
+        if self._federation.has_ballots or self._federation.secure is not None:
+            kind = Ballot if self._federation.has_ballots else Envelope
+            return [
+                Sent(kind.from_json(text), None, at) for text, at in released_in(db)
+            ]
         rows = db.execute("SELECT * FROM updates ORDER BY round")
         return [Sent(self._update(*row[:2]), *row[2:]) for row in rows]
 

@@ -14,14 +14,16 @@ def status(
     """Return `Tuner.status` but for the ledger. Call it inside a transaction."""
     federation, objective = engine.federation, storage.objective
     received, finished = mailbox.broadcasts(storage.db), as_trials(storage.finished)
-    updates = dict.fromkeys(storage.due, "due") | dict.fromkeys(received, "missed")
+    closed = () if federation.has_ballots else received
+    updates = dict.fromkeys(storage.due, "due") | dict.fromkeys(closed, "missed")
     updates |= {each.update.round: "made" for each in mailbox.sent(storage.db)}
     unheard = sorted(updates.keys() - received.keys())
     waiting_for = None
-    if unheard:
+    if unheard and not federation.has_ballots:
         waiting_for = f"the broadcast of round {unheard[0]}"
         if updates[unheard[0]] == "due":
             waiting_for += ", for which its update is due"
+    voters = sum(len(each.voters) for each in received.values())
     best = None
     if objective.name and (trial := objective.best(finished)):
         ((mean, error),) = engine.estimates(
@@ -45,6 +47,7 @@ def status(
         "best": best,
         "why_no_best": objective.why_no_best(finished),
         "waiting_for": waiting_for,
+        "ballots": voters if federation.has_ballots else None,
         "rounds": [
             {
                 "round": each.number,

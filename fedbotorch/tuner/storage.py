@@ -20,6 +20,7 @@ from fedbotorch.formats.store import (
 from fedbotorch.schedulers import Scheduler, SuccessiveHalving
 from fedbotorch.schedulers.base import new_rungs, ordered_rungs, should_stop
 from fedbotorch.trials import History, ObjectiveSpec, Trial, TrialRecord, directories
+from fedbotorch.trials.failures import FailureMonitor
 from fedbotorch.trials.history import Point
 from fedbotorch.trials.objective import limits_in
 from fedbotorch.tuner import layout
@@ -206,6 +207,14 @@ class SQLiteStorage:
         paid, done = self.paid, layout.rounds_done(self.db)
         costs = enumerate(map(self.objective.steps_in, self.schedule))
         return [round_ for round_, cost in costs if cost <= paid and round_ not in done]
+
+    def monitor(self, initial: int) -> FailureMonitor:
+        """Judge whether the objective is broken, by the site's own finished trials."""
+        monitor = FailureMonitor(self.site, initial, self.budget)
+        for trial in self.finished.values():
+            if not trial.imported:
+                monitor.add(trial)
+        return monitor
 
     def queue(self) -> dict[int, Params]:
         """Return the enqueued settings, in order, by their ids."""

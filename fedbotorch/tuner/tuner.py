@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, Self
 
@@ -13,15 +13,17 @@ import torch
 from botorch.models.model import Model
 
 from fedbotorch import checks as check
+from fedbotorch.board import Board, BoardSync, SyncStatus
+from fedbotorch.board.board import as_board
 from fedbotorch.devices import on_cpu
-from fedbotorch.errors import StorageError
+from fedbotorch.errors import ArgumentError, StorageError
 from fedbotorch.estimate import Estimate
 from fedbotorch.federation import Federation
 from fedbotorch.federation.arguments import checked_fixed_params
 from fedbotorch.federation.rounds import Round
 from fedbotorch.federation.stored import bind, federation_in
 from fedbotorch.formats.store import PathLike, Store, existing, fact, set_facts
-from fedbotorch.messages import Broadcast, Envelope, Update
+from fedbotorch.messages import Ballot, Broadcast, Envelope, Update
 from fedbotorch.optimizers import Optimizer
 from fedbotorch.privacy.ledger import Ledger, ledger_status
 from fedbotorch.schedulers import Scheduler
@@ -36,6 +38,7 @@ from fedbotorch.tuner.loop import Loop, Objective
 from fedbotorch.tuner.mailbox import Mailbox, Sent
 from fedbotorch.tuner.status import status
 from fedbotorch.tuner.storage import Params, SQLiteStorage, as_trials
+from fedbotorch.tuner.voting import Voting
 from fedbotorch.tuner.workers import Worker, Workers
 
 _POLL_SECONDS = 0.2
@@ -43,25 +46,27 @@ _POLL_SECONDS = 0.2
 
 @on_cpu
 class Tuner:
-    """One site's side of a federation. It never waits for the server.
+    """One site's side of a federation. It never waits for another site.
 
     Any number of threads and processes may work on one `storage`. They get different
-    points, and share one budget. The store does not keep `optimizer`, `scheduler` or
-    `prior`, so give those again when you resume.
+    points, and share one budget. The store does not keep `board`, `optimizer`,
+    `scheduler` or `prior`, so give those again when you resume.
 
     Args:
         site: Its name on the roster.
         storage: An SQLite file, made if it is missing and resumed if not. Without it
             the trials are in memory.
+        board: The folder, fsspec URL or `Board` that the sites share. The tuner reads
+            it before each suggestion, and publishes its ballot there once that is due.
         trials: A budget of its own, in place of the federation's. It is stored.
         optimizer: Chooses its settings, in place of the method's usual one.
         scheduler: Stops its trials early, in place of `SuccessiveHalving`.
         prior: An earlier campaign's `federation.prior(broadcasts)`, over the same
             space. It costs no privacy.
-        key: Its secret key, which a secure sum requires. `storage` remembers the
+        key: Its secret key, if the federation lists keys. `storage` remembers the
             key's file, if it has one, and never the secret.
         ledger: The site's own ledger. Each update is charged to it first, and `storage`
-            remembers it. A tuner with a `storage` and no ledger charges
+            remembers it. Without one, a tuner with a `storage` or a `board` charges
             `Ledger.default(site)`.
 
     Examples:
@@ -82,6 +87,7 @@ class Tuner:
         site: str,
         *,
         storage: PathLike | None = None,
+        board: Board | PathLike | None = None,
         trials: int | None = None,
         optimizer: Optimizer | None = None,
         scheduler: Scheduler | None = None,
@@ -98,7 +104,14 @@ class Tuner:
             store, site, federation.objective, federation.schedule, engine.scheduler
         )
         self._mailbox = Mailbox(federation, site)
-        self._outbox = Outbox(store, federation, site, key, ledger)
+        self._outbox = Outbox(store, federation, site, key, ledger, board is not None)
+        self._voting = Voting(engine, self._storage, self._mailbox, self._outbox)
+        self._sync = None
+        if board is not None:
+            calls = self.receive, self._voting.ballot
+            self._sync = BoardSync(
+                as_board(board, federation), federation, site, *calls
+            )
         is_new = store.path is None or not store.path.exists()
         check_credentials(federation, site, key, ledger, is_new=is_new)
         self._workers = Workers(store.path)
@@ -171,10 +184,16 @@ class Tuner:
 
     @property
     def broadcasts(self) -> list[Broadcast]:
-        """The broadcasts received, by round."""
+        """The broadcasts received, by round. Ballots all gather in one."""
         with self._storage.reading() as db:
             held = sorted(self._mailbox.broadcasts(db).items())
         return [replace(each, vectors=each.vectors.clone()) for _, each in held]
+
+    @property
+    def ballot(self) -> Ballot | None:
+        """The site's ballot, or None if it has not voted."""
+        has_round = self.federation.has_ballots and self.federation.rounds
+        return self._voting.ballot() if has_round else None
 
     def ask(self, *, resume: bool = False) -> Trial:
         """Return a new pending trial, away from the other pending ones.
@@ -188,6 +207,7 @@ class Tuner:
             BudgetError: If no trials remain.
         """
         check.instance("resume", resume, bool)
+        self._poll()
         while True:
             with self._storage.writing():
                 if self._asker is None or self._asker.process != os.getpid():
@@ -256,10 +276,10 @@ class Tuner:
         self._storage.abandon(trial)
 
     def add(self, params: Mapping[str, Any], value: Any) -> Trial:
-        """Import an earlier trial. It uses no budget, and stands in for an initial one.
+        """Import an earlier trial. It uses no budget.
 
-        The same setting with the same score is imported once, so a script that adds
-        its trials can be run again.
+        It stands in for an initial trial, except for one on a ballot. The same setting
+        with the same score is imported once, so a script can be run again.
         """
         params = self.federation.space.checked("params", params)
         return self._add([(params, value)])[0]
@@ -323,14 +343,28 @@ class Tuner:
         if not all(map(callable, callbacks)):
             check.refuse("callbacks", "functions of (tuner, trial)", callbacks)
         bound = [partial(each, self) for each in callbacks]
-        Loop(self._dispatcher, objective, resume, keep, bound).run(check.unwrap(until))
+        loop = Loop(self._dispatcher, objective, resume, keep, bound)
+        loop.run(check.unwrap(until), self._poll)
+        # The program may end now, so a slow board gets its time.
+        if self._sync and not self._sync.status.published and self._voting.is_due():
+            self._sync.sync()
+
+    def sync(self) -> SyncStatus:
+        """Publish the ballot if it is due, and read the board.
+
+        Unlike `ask`, this waits for a slow board, for up to a minute. A board that
+        cannot be reached raises nothing: it is the `problem` of the result.
+        """
+        if self._sync is None:
+            raise ArgumentError("this tuner has no board; give it one with board=")
+        return self._sync.sync()
 
     def update(self, round_: int, *, early: bool = False) -> Update | Envelope:
         """Summarise all the trials finished so far, as a round's update for the server.
 
-        It is stored, so asking again gives the same update. In a secure sum it is a
-        sealed `Envelope`. If the site is short of the round's trials while other
-        workers are inside `optimize`, this waits for them.
+        It is stored, so asking again gives the same update. With ballots it is the
+        `Ballot`, and in a secure sum a sealed `Envelope`. If the site is short of the
+        round's trials while other workers are inside `optimize`, this waits for them.
 
         Args:
             early: Make the update now, however few trials have finished.
@@ -344,13 +378,15 @@ class Tuner:
             time.sleep(_POLL_SECONDS)
 
         def summary() -> Update:
-            check_open(planned.number, self._mailbox.broadcasts(storage.db))
+            self._check_open(planned.number)
             # A site whose own budget ends before the round sends what it has.
             if not early and (storage.remaining or storage.pending):
                 cost, pending = storage.finished_cost, len(storage.pending)
                 check_due(planned, cost, pending, rounds_done(storage.db))
             return self._engine.updates([storage.history], planned.number)[0]
 
+        if self.federation.has_ballots:
+            return self._voting.vote(summary)
         with storage.writing() as db:
             if self.federation.secure is not None:
                 return self._outbox.seal(db, planned.number, summary)
@@ -360,30 +396,32 @@ class Tuner:
             self._outbox.charge(db, planned.number, sent)
             return update
 
-    def seal(self, update: Update) -> Envelope:
-        """Seal an update that `Federation.update` made from your own loop.
+    def seal(self, update: Update) -> Ballot | Envelope:
+        """Charge and store an update that `Federation.update` made from your own loop.
 
-        A round's first envelope is final: a later call gives that one again.
+        A ballot is signed if the federation lists keys, and in a secure sum an update
+        becomes an envelope. A round's first is final: a later call gives it again.
         """
         self._outbox.check_own(update)
 
         def given() -> Update:
-            check_open(update.round, self._mailbox.broadcasts(self._storage.db))
+            self._check_open(update.round)
             return update
 
+        if self.federation.has_ballots:
+            return self._voting.vote(given)
         with self._storage.writing() as db:
             return self._outbox.seal(db, update.round, given)
 
-    def receive(self, broadcast: Broadcast) -> None:
-        """Take in a broadcast. They may come late, in any order, and twice.
+    def receive(self, broadcast: Broadcast | Ballot) -> None:
+        """Take in a broadcast or a ballot. They may come late, in any order, and twice.
 
         In a secure sum it is checked against the holders' signatures, and one that is
         too long to be honest is logged and set aside.
         """
         broadcast = self.federation.checked(broadcast)
         with self._storage.writing() as db:
-            if self._engine.should_keep(broadcast, self._mailbox.broadcasts(db)):
-                self._mailbox.add_broadcast(db, broadcast)
+            self._mailbox.receive(db, broadcast)
 
     def model(self) -> Model:
         """Return the BoTorch model of the finished trials, with any shared prior.
@@ -437,7 +475,8 @@ class Tuner:
 
         `waiting_for` names a broadcast that is due, and `ledger` has the total ε of all
         the site's campaigns. `best` has the best trial's `id` and `value`, and the
-        model's `estimate` and `error` for its setting. Each may be None.
+        model's `estimate` and `error` for its setting. `ballots` counts those that the
+        site holds, and `board` is what `sync` last found. Each may be None.
         """
         ledger = None
         # A site whose ledger is out of reach can still see its trials.
@@ -445,7 +484,8 @@ class Tuner:
             ledger = self.ledger()
         with self._storage.reading():
             state = status(self._engine, self._storage, self._mailbox)
-        return state | {"ledger": ledger and ledger_status(ledger)}
+        board = self._sync and asdict(self._sync.status)
+        return state | {"board": board, "ledger": ledger and ledger_status(ledger)}
 
     def ask_detached(self, *, resume: bool = False, job: str | None = None) -> Trial:
         """Ask for a program that outlives this one. `optimize` never takes its trial.
@@ -453,6 +493,7 @@ class Tuner:
         Args:
             job: The program's name. If a trial of that name is pending, it is returned.
         """
+        self._poll()
         with self._storage.writing():
             return self._dispatcher.hand_to_job(job, resume).to_trial()
 
@@ -465,6 +506,14 @@ class Tuner:
         """Return the ledger that its updates are charged to."""
         with self._storage.writing() as db:
             return self._outbox.ledger(db)
+
+    def _poll(self) -> None:
+        if self._sync is not None:
+            self._sync.poll()
+
+    def _check_open(self, round_: int) -> None:
+        if not self.federation.has_ballots:
+            check_open(round_, self._mailbox.broadcasts(self._storage.db))
 
     def _should_wait(self, round_: Round) -> bool:
         with (storage := self._storage).writing() as db:
@@ -482,6 +531,7 @@ class Tuner:
         if (path := self._storage.store.path) is None:
             raise StorageError("a Tuner needs a storage file to be copied or pickled")
         own = {n: getattr(self._engine, n) for n in ("optimizer", "scheduler", "prior")}
+        own["board"] = self._sync and self._sync.board
         return partial(type(self), storage=path, **own), (self.federation, self.site)
 
     def __repr__(self) -> str:

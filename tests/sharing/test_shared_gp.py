@@ -12,8 +12,8 @@ import fedbotorch as fb
 from fedbotorch import keyed
 from fedbotorch.acquisition import improvement
 from fedbotorch.models.guided import GuidedGP
+from fedbotorch.sharing.features import Features
 from fedbotorch.sharing.shared_gp import decoding
-from fedbotorch.sharing.shared_gp.features import Features
 from fedbotorch.sharing.shared_gp.summary import summary
 from tests.helpers import LISTED, MIXED, SQUARE, bowl, run, sample_data
 

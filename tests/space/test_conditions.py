@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import fedbotorch as fb
-from fedbotorch.sharing.shared_gp.features import Features
+from fedbotorch.sharing.features import Features
 from fedbotorch.space.subspace import Subspace
 from tests.helpers import METHODS, run
 

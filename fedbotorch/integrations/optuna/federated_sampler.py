@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,14 +15,18 @@ from optuna.trial import FrozenTrial, TrialState
 
 from fedbotorch import checks as check
 from fedbotorch import keyed, pickles
+from fedbotorch.board import Board, BoardSync, SyncStatus
+from fedbotorch.board.board import as_board
 from fedbotorch.devices import on_cpu
+from fedbotorch.errors import ArgumentError
 from fedbotorch.estimate import Estimate
 from fedbotorch.federation import Federation
 from fedbotorch.formats.export import counted
+from fedbotorch.formats.store import PathLike
 from fedbotorch.integrations.optuna import ranges
 from fedbotorch.integrations.optuna.history import best_by_mean, signs_of
-from fedbotorch.integrations.optuna.storage import StudyStorage
-from fedbotorch.messages import Broadcast, Envelope, Update
+from fedbotorch.integrations.optuna.storage import Credentials, StudyStorage
+from fedbotorch.messages import Ballot, Broadcast, Envelope, Update
 from fedbotorch.optimizers import Optimizer
 from fedbotorch.privacy.ledger import Ledger
 from fedbotorch.secure.keys import Key
@@ -34,7 +39,7 @@ logger = logging.getLogger("fedbotorch.optuna")
 
 @on_cpu
 class FederatedSampler(BaseSampler):
-    """Makes an Optuna study one site of a federation. It never waits for the server.
+    """Makes an Optuna study one site of a federation. It never waits for another site.
 
     All its state is in the study, so a new sampler resumes a stored one. Its first use
     pins the study to this federation and site. The study's directions hold, whatever
@@ -42,13 +47,14 @@ class FederatedSampler(BaseSampler):
 
     Args:
         site: Its name on the roster.
+        board: The sites' board, as for `Tuner`. It is used before each trial.
         independent_sampler: Chooses the parameters that are not in the federation's
             space. By default they are drawn at random.
         optimizer: Chooses the federation's parameters, as for `Tuner`.
         prior: An earlier campaign's `federation.prior(broadcasts)`, as for `Tuner`.
-        key: Its secret key, which a secure sum requires.
-        ledger: The site's own ledger, which the study remembers. A study that is not
-            in memory and has none charges `Ledger.default(site)`.
+        key: Its secret key, if the federation lists keys.
+        ledger: The site's own ledger, which the study remembers. Without one, a
+            stored study or a sampler with a board charges `Ledger.default(site)`.
 
     Examples:
         >>> import optuna
@@ -68,6 +74,7 @@ class FederatedSampler(BaseSampler):
         federation: Federation,
         site: str,
         *,
+        board: Board | PathLike | None = None,
         independent_sampler: BaseSampler | None = None,
         optimizer: Optimizer | None = None,
         prior: torch.nn.Module | None = None,
@@ -77,7 +84,11 @@ class FederatedSampler(BaseSampler):
         self._engine = SiteEngine(federation, prior, optimizer)
         self._federation, self._site = federation, federation.checked_site(site)
         check_credentials(federation, site, key, ledger, is_new=True)
-        self._optimizer, self._key, self._ledger = optimizer, key, ledger
+        self._optimizer, self._board = optimizer, None
+        self._credentials = Credentials(key, ledger, board is not None)
+        if board is not None:
+            self._board = as_board(board, federation)
+        self._syncs: dict[str | None, BoardSync] = {}
         if independent_sampler is not None:
             check.instance("independent_sampler", independent_sampler, BaseSampler)
         self._independent = independent_sampler
@@ -95,8 +106,9 @@ class FederatedSampler(BaseSampler):
             independent_sampler=self._independent,
             optimizer=self._optimizer,
             prior=self._engine.prior,
-            key=self._key,
-            ledger=self._ledger,
+            key=self._credentials.key,
+            ledger=self._credentials.ledger,
+            board=self._board,
         )
 
     def update(
@@ -104,8 +116,8 @@ class FederatedSampler(BaseSampler):
     ) -> Update | Envelope:
         """Summarise all the trials finished so far, as a round's update for the server.
 
-        The study records it, so asking again gives the same update. In a secure sum
-        it is a sealed `Envelope`.
+        The study records it, so asking again gives the same update. With ballots it is
+        the `Ballot`, and in a secure sum a sealed `Envelope`.
 
         Args:
             early: Make the update although the round's trials have not finished.
@@ -121,15 +133,17 @@ class FederatedSampler(BaseSampler):
                     storage.check_due(planned)
                 return self._engine.updates([storage.history], planned.number)[0]
 
-            return storage.update(planned.number, summary, self._key, self._ledger)
+            return storage.update(planned.number, summary, self._credentials)
 
-    def receive(self, study: Study, broadcast: Broadcast) -> None:
-        """Store a broadcast in the study. They may come late, in any order, twice."""
+    def receive(self, study: Study, broadcast: Broadcast | Ballot) -> None:
+        """Store a broadcast or a ballot. They may come late, in any order, or twice."""
         broadcast = self._federation.checked(broadcast)
         with self._lock:
-            storage = self._snapshot(check.instance("study", study, Study))
-            if self._engine.should_keep(broadcast, storage.broadcasts()):
-                storage.add_broadcast(broadcast)
+            self._snapshot(check.instance("study", study, Study)).receive(broadcast)
+
+    def sync(self, study: Study) -> SyncStatus:
+        """Do `Tuner.sync`. Call it after the last trial, in case the board was slow."""
+        return self._sync_of(check.instance("study", study, Study)).sync()
 
     def best_trial(self, study: Study) -> FrozenTrial | None:
         """Return the best feasible trial, judging a setting's repeats by their mean.
@@ -222,6 +236,8 @@ class FederatedSampler(BaseSampler):
         return sampler.sample_independent(study, trial, param_name, param_distribution)
 
     def before_trial(self, study: Study, trial: FrozenTrial) -> None:
+        if self._board is not None:
+            self._sync_of(study).poll()
         if self._independent is not None:
             self._independent.before_trial(study, trial)
 
@@ -241,6 +257,28 @@ class FederatedSampler(BaseSampler):
 
     def _snapshot(self, study: Study, but: FrozenTrial | None = None) -> StudyStorage:
         return StudyStorage(study, self._federation, self._site, but)
+
+    def _sync_of(self, study: Study) -> BoardSync:
+        if self._board is None:
+            raise ArgumentError("this sampler has no board; give it one with board=")
+        with self._lock:
+            if (name := self._snapshot(study).id) not in self._syncs:
+                calls = partial(self.receive, study), partial(self._ballot, study)
+                sync = BoardSync(self._board, self._federation, self._site, *calls)
+                self._syncs[name] = sync
+            return self._syncs[name]
+
+    def _ballot(self, study: Study, may_draw: bool) -> Ballot | None:
+        with self._lock:
+            history = (storage := self._snapshot(study)).history
+            # A study that cannot run its public settings votes before its last trial.
+            is_late = len(history) >= self._federation.trials - 1
+            is_due = may_draw and (is_late or self._engine.can_vote(history))
+
+            def draw() -> Update:
+                return self._engine.updates([history], 0)[0]
+
+            return storage.ballot(draw if is_due else None, self._credentials)
 
     def _propose(
         self,

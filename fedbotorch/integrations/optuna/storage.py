@@ -1,9 +1,10 @@
 """A study as a site's storage. It holds all of the sampler's state."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from optuna import Study
 from optuna.storages import InMemoryStorage
@@ -15,14 +16,14 @@ from fedbotorch.federation import Federation
 from fedbotorch.federation.arguments import BYTES_PER_NUMBER
 from fedbotorch.federation.rounds import Round
 from fedbotorch.formats import check_format, prefix_errors
-from fedbotorch.formats.store import Store, now, set_facts
+from fedbotorch.formats.store import Database, Store, now, set_facts
 from fedbotorch.integrations.optuna.history import (
     PROPOSAL,
     Proposal,
     history_of,
     proposal_in,
 )
-from fedbotorch.messages import Broadcast, Envelope, Update
+from fedbotorch.messages import Ballot, Broadcast, Envelope, Update
 from fedbotorch.privacy.ledger import Ledger, resolve_ledger
 from fedbotorch.secure.keys import Key
 from fedbotorch.site.outbox import Outbox, check_due, check_open
@@ -36,6 +37,14 @@ _UPDATE = "fedbotorch:update:{}"
 _BROADCAST = "fedbotorch:broadcast:{}"
 _ENVELOPE = "fedbotorch:envelope:{}"
 _LEDGER = "fedbotorch:ledger"
+
+
+class Credentials(NamedTuple):
+    """What a sampler was given to send with, as `Outbox` takes it."""
+
+    key: Key | None
+    ledger: Ledger | None
+    has_board: bool
 
 
 class StudyStorage:
@@ -89,9 +98,17 @@ class StudyStorage:
         }
         return {broadcast.round: broadcast for broadcast in self._parsed.values()}
 
-    def add_broadcast(self, broadcast: Broadcast) -> None:
-        note = {"message": broadcast.to_json(), "time": now()}
-        self._note(_BROADCAST.format(broadcast.round), note)
+    @property
+    def id(self) -> str | None:
+        """A random name of the study. One that the first release made has none."""
+        return self._notes[_PIN].get("id")
+
+    def receive(self, checked: Broadcast) -> None:
+        """Store what is new in a broadcast."""
+        held = self.broadcasts().get(checked.round)
+        if broadcast := self._federation.round(checked.round).merged(held, checked):
+            note = {"message": broadcast.to_json(), "time": now()}
+            self._note(_BROADCAST.format(broadcast.round), note)
 
     def check_due(self, round_: Round) -> None:
         running = self._storage.get_all_trials(self._id, False, [TrialState.RUNNING])
@@ -105,8 +122,7 @@ class StudyStorage:
         self,
         round_: int,
         make: Callable[[], Update],
-        key: Key | None,
-        ledger: Ledger | None,
+        credentials: Credentials,
     ) -> Update | Envelope:
         """Return a round's recorded message. If there is none, charge and record one.
 
@@ -119,12 +135,12 @@ class StudyStorage:
             check_open(round_, self._rounds(_BROADCAST))
             return make()
 
-        # A study has no transactions, so the outbox works on a scratch store.
-        store, federation = Store(None, LAYOUT), self._federation
-        outbox = Outbox(store, federation, self._site, key, self._ledger(ledger))
-        with store.opening() as db:
-            set_facts(db, id=self._notes[_PIN].get("id"))
-            if federation.secure is None:
+        if self._federation.has_ballots:
+            ballot = self.ballot(make, credentials)
+            assert ballot is not None
+            return ballot
+        with self._outbox(credentials) as (outbox, db):
+            if self._federation.secure is None:
                 update = summary()
                 outbox.charge(db, round_, self._rounds(_UPDATE))
                 self._record(_UPDATE.format(round_), update, trials=len(self.history))
@@ -135,6 +151,32 @@ class StudyStorage:
         for number in set(self._rounds(_UPDATE)) & set(self._rounds(_ENVELOPE)):
             self._note(_UPDATE.format(number), {})
         return Envelope.from_json(self._notes[name]["message"])
+
+    def ballot(
+        self, draw: Callable[[], Update] | None, credentials: Credentials
+    ) -> Ballot | None:
+        """Return the site's ballot. If it has none, charge and record any `draw()`."""
+        round_, heard = self._federation.ballot_round, self.broadcasts().get(0)
+        if note := self._notes.get(name := _UPDATE.format(0)):
+            own = Ballot.from_json(note["message"])
+            return round_.ballot_in(heard, self._site) or own
+        with self._outbox(credentials) as (outbox, db):
+            ballot = outbox.vote(db, heard, draw) if draw else outbox.ballot(db, heard)
+        if ballot is not None:
+            self._record(name, ballot)
+        return ballot
+
+    @contextmanager
+    def _outbox(self, credentials: Credentials) -> Iterator[tuple[Outbox, Database]]:
+        """A study has no transactions, so the outbox works on a scratch store."""
+        store, (key, given, has_board) = Store(None, LAYOUT), credentials
+        ledger = self._ledger(given)
+        with store.opening() as db:
+            set_facts(db, id=self.id)
+            yield (
+                Outbox(store, self._federation, self._site, key, ledger, has_board),
+                db,
+            )
 
     def _ledger(self, given: Ledger | None) -> Ledger | None:
         """Return the linked ledger, or for a stored study the user's default one."""
@@ -186,7 +228,11 @@ class StudyStorage:
         vectors, length = rounds[0].shape if rounds else (0, 0)
         # In base64, each holder's answer takes 11 characters a number, and its header.
         answers = len(secure.holders) * (11 * length + 400) if secure else 0
-        if (size := BYTES_PER_NUMBER * vectors * length + answers + 400) > _MYSQL_BYTES:
+        size = BYTES_PER_NUMBER * vectors * length + answers + 400
+        if self._federation.has_ballots:
+            signature = 88 if self._federation.keys else 0
+            size += sum(len(ascii(s)) + signature + 50 for s in self._federation.sites)
+        if size > _MYSQL_BYTES:
             raise StorageError(
                 f"this federation's broadcasts take up to {size:,} bytes, and MySQL "
                 f"keeps only {_MYSQL_BYTES:,} in a study's attribute. Use another "

@@ -13,30 +13,19 @@ from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from fedbotorch import checks as check
 from fedbotorch import keyed
 from fedbotorch.optimizers.batch import PublicContext, SiteBatch
-from fedbotorch.sharing.shared_gp.features import Features
+from fedbotorch.sharing.features import Features
+from fedbotorch.sharing.posterior import Hyperprior, posterior
 from fedbotorch.sharing.shared_gp.summary import starting_point, whitened
 
 # The number of synthetic sites, and the most trials of each. More would change little.
 _SYNTHETIC, _MAX_TRIALS = 128, 24
 # How strongly their later trials follow the function so far.
 _GREED = 2.5
-# The common function's expected variance, and the spread of its log.
-_SIGNAL, _SIGNAL_SPREAD = 0.4, 0.5
-# The spread of the log of how much a parameter matters, and the draws of it.
-_RELEVANCE_SPREAD, _DRAWS = 0.8, 32
-# A number that matters is more often best inside its range than at its bounds. This is
-# the mean of its hump's coefficient, in standard deviations.
-_HUMP = 0.65
-_BOWL_STD = 0.15
-# The log odds that the sites are related, before any release.
-_LOG_ODDS = 1.0
-# Trust fades where the expected signal is below this, in units of the noise's variance.
-_FAINT = 0.3
+HYPERPRIOR = Hyperprior(signal=0.4, relevance_spread=0.8, hump=0.65, bowl_std=0.15)
 # A floor under the noise's variance, for federations without privacy.
 _FLOOR = 1e-6
 # No server releases more than this. The limit keeps a damaged number from overflowing.
@@ -128,8 +117,9 @@ def updated(
     precision = belief.precision + operator.mT @ weighted
     mean = weighted.new_tensor(released).clamp(-_LARGEST, _LARGEST)
     score = belief.score + mean @ weighted
-    found = posterior(features, precision, score)
-    return Belief(precision, score, *found, synthetic, trials)
+    found = posterior(features, HYPERPRIOR, precision, score)
+    decoded = found.coefficients, found.trust, found.relevance
+    return Belief(precision, score, *decoded, synthetic, trials)
 
 
 def _initial_designs(campaign: PublicContext, reference: Tensor) -> Tensor:
@@ -178,37 +168,3 @@ def _response(features: Features, synthetic: Tensor) -> tuple[Tensor, Tensor]:
         operator / math.sqrt(max(trials - 1, 1)),
         scatter / scatter.trace().clamp_min(1e-12),
     )
-
-
-def drawn_priors(features: Features) -> tuple[Tensor, Tensor]:
-    """Draw each parameter's log relevance, and θ's standard deviations."""
-    draws = keyed.sobol(("relevance",), _DRAWS, features.uses.shape[-1] + 1)
-    normals = torch.special.ndtri(draws.clamp(1e-3, 1 - 1e-3))
-    relevance = _RELEVANCE_SPREAD * normals[:, 1:]
-    variances = features.variances[:-1] * (relevance @ features.uses[:-1].mT).exp()
-    signal = _SIGNAL * (_SIGNAL_SPREAD * normals[:, :1]).exp()
-    stds = (signal * variances / variances.sum(-1, keepdim=True)).sqrt()
-    return relevance, pad(stds, (0, 1), value=_BOWL_STD)
-
-
-def posterior(
-    features: Features, precision: Tensor, score: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Return a `Belief`'s coefficients, trust and relevance, averaged over priors."""
-    relevance, stds = drawn_priors(features)
-    means = _HUMP * features.humps * stds
-
-    # With θ = means + stds·u, u is standard normal a priori.
-    pull = score - means @ precision
-    inner = stds[:, :, None] * precision * stds[:, None, :]
-    inner.diagonal(dim1=-2, dim2=-1).add_(1)
-    root = torch.linalg.cholesky(inner)
-    u = torch.cholesky_solve((stds * pull)[..., None], root)[..., 0]
-    # Each draw's log evidence, against sites that have nothing in common.
-    evidence = (means * (score + pull) + stds * pull * u).sum(-1) / 2
-    evidence -= root.diagonal(dim1=-2, dim2=-1).log().sum(-1)
-    weights = evidence.softmax(0)
-    related = (evidence.logsumexp(0) - math.log(_DRAWS) + _LOG_ODDS).sigmoid()
-    power = (stds.square() @ precision.diagonal()).mean()
-    trust = related * (power / (power + _FAINT)).sqrt()
-    return weights @ (means + stds * u), trust, weights @ relevance - relevance.mean(0)

@@ -1,4 +1,4 @@
-"""The default method: sites learn one function together, and each is guided by it."""
+"""The shared GP: sites learn one function together, and each is guided by it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from fedbotorch.messages import Broadcast
 from fedbotorch.models.base import Surface
 from fedbotorch.optimizers import GPOptimizer, Optimizer, PublicContext, SiteBatch
 from fedbotorch.sharing.base import Releases, Sharing, releases_of
+from fedbotorch.sharing.features import features_of
 from fedbotorch.sharing.shared_gp import decoding
-from fedbotorch.sharing.shared_gp.features import Features
 from fedbotorch.sharing.shared_gp.summary import starting_point, summary
 from fedbotorch.space.encoded import EncodedSpace
 
@@ -48,13 +48,13 @@ class SharedGP(Sharing):
         return tuple(after for after in due if after >= initial)
 
     def broadcast_shape(self, domain: EncodedSpace) -> tuple[int, int]:
-        return 1, len(_features(domain).variances)
+        return 1, len(features_of(domain).variances)
 
     def start(self, sites: SiteBatch) -> Tensor:
         return starting_point(sites)
 
     def summarise(self, sites: SiteBatch, round_: int) -> Tensor:
-        return summary(_features(sites.campaign.domain), sites.X, sites.Y)
+        return summary(features_of(sites.campaign.domain), sites.X, sites.Y)
 
     def prior(
         self, campaign: PublicContext, broadcasts: Sequence[Broadcast]
@@ -68,14 +68,8 @@ class SharedGP(Sharing):
 
 @lru_cache(maxsize=8)
 @torch.inference_mode(False)
-def _features(domain: EncodedSpace) -> Features:
-    return Features(domain)
-
-
-@lru_cache(maxsize=8)
-@torch.inference_mode(False)
 def _prior(campaign: PublicContext, releases: Releases) -> decoding.Prior:
-    features = _features(campaign.domain)
+    features = features_of(campaign.domain)
     belief = _first_belief(campaign)
     for round_, released in releases:
         belief = decoding.updated(belief, campaign, features, round_, released)
@@ -84,4 +78,4 @@ def _prior(campaign: PublicContext, releases: Releases) -> decoding.Prior:
 
 @lru_cache(maxsize=2)
 def _first_belief(campaign: PublicContext) -> decoding.Belief:
-    return decoding.before_any_round(campaign, _features(campaign.domain))
+    return decoding.before_any_round(campaign, features_of(campaign.domain))

@@ -6,7 +6,7 @@ from torch import Tensor
 from fedbotorch.models.scores import message_warp, normal_ranks
 from fedbotorch.optimizers.batch import SiteBatch
 from fedbotorch.optimizers.design import initial_point
-from fedbotorch.sharing.shared_gp.features import Features
+from fedbotorch.sharing.features import Features
 from fedbotorch.space.encoded import graded_columns
 
 # The weights mix the scores' ranks with this share of their warped values, and stress

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import torch
@@ -121,6 +121,12 @@ class Features:
         # So the effects of a parameter that does not exist are 0.
         exists = self.domain.active(X).index_select(-1, self._columns.to(X.device))
         return self._resting.to(X).lerp(waves, exists)
+
+
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)
+def features_of(domain: EncodedSpace) -> Features:
+    return Features(domain)
 
 
 def _effects(domain: EncodedSpace, reference: Tensor) -> list[_Effect]:
