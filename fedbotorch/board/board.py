@@ -109,8 +109,13 @@ class Board:
             if replace:
                 # Writing over it would follow a link that someone has put there.
                 system.rm_file(path)
-            with suppress(FileExistsError), system.open(path, "xb") as file:
-                file.write(content)
+            with suppress(FileExistsError):
+                if "file" not in system.protocol:
+                    system.pipe_file(path, content, mode="create")
+                    return
+                # For a folder, `pipe_file` would test and then write, which can race.
+                with system.open(path, "xb") as file:
+                    file.write(content)
 
     def __str__(self) -> str:
         # A URL may hold a password.

@@ -20,6 +20,9 @@ from fedbotorch.sharing.ballots.settings import MAX_OPTIONS, public_points
 from fedbotorch.sharing.base import Sharing
 from fedbotorch.space.encoded import RESOLUTION, EncodedSpace
 
+# This puts a setting that breaks a limit behind all that do not, as `Tuner.best` does.
+_BREACH = 1e3
+
 
 @dataclass(frozen=True, kw_only=True)
 class Ballots(Sharing):
@@ -87,8 +90,10 @@ class Ballots(Sharing):
         They stay at the site: the library turns them into a randomised choice. If a
         site has not tried them all, its model's estimates stand in for its scores.
         """
-        matches = self._matches(sites, sites.X)
-        scores = sites.Y[:, None].where(matches, math.nan).nanmean(-1)
+        matches, Y = self._matches(sites, sites.X), sites.Y
+        if sites.margins is not None:
+            Y = Y - _BREACH * (sites.margins < 0).any(-1)
+        scores = Y[:, None].where(matches, math.nan).nanmean(-1)
         is_tried = matches.any(-1)
         if is_tried.all() or not sites.finished:
             return scores
