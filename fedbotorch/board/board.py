@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from fedbotorch import checks as check
@@ -109,13 +109,14 @@ class Board:
             if replace:
                 # Writing over it would follow a link that someone has put there.
                 system.rm_file(path)
-            with suppress(FileExistsError):
-                if "file" not in system.protocol:
-                    system.pipe_file(path, content, mode="create")
-                    return
-                # For a folder, `pipe_file` would test and then write, which can race.
+            try:
                 with system.open(path, "xb") as file:
                     file.write(content)
+            # Object stores differ in their error for a file that is there already.
+            except OSError:
+                system.invalidate_cache()
+                if not system.exists(path):
+                    raise
 
     def __str__(self) -> str:
         # A URL may hold a password.
