@@ -30,15 +30,21 @@ _MANY_COLUMNS, _FAR_CORNER_COST = (8, 12), 0.8
 
 
 def expected_improvement(
-    model: SharedPriorGP, incumbent_mask: Tensor | None = None
+    model: SharedPriorGP, incumbent_mask: Tensor | None = None, spread: float = 1.0
 ) -> Surface:
     """Return the log of the expected improvement on the best fitted training value.
 
     Args:
         incumbent_mask: Which training points may be the best, `b x n`; by default all.
+        spread: Multiplies the model's standard deviation.
     """
     marginals, best = model.marginals(), _incumbent(model, incumbent_mask)
-    return lambda X: log_improvement(*marginals(X), best)
+
+    def surface(X: Tensor) -> Tensor:
+        mean, std = marginals(X)
+        return log_improvement(mean, spread * std, best)
+
+    return surface
 
 
 def guided_improvement(

@@ -116,6 +116,8 @@ class BoardSync:
             )
             self._outgoing = None
             problem = None if files is None else self._take_in(files)
+            if is_publishing and self._outgoing is not None:
+                problem = "the board has not kept this site's ballot. It may be full"
             self._report(str(error) if error else problem)
             if not is_old and (is_publishing or self._outgoing is None):
                 self._outgoing = None

@@ -80,8 +80,6 @@ class SharedPriorGP(FactoredModel[_Factors]):
     log_variances: Tensor
     # The mean and the spread of β, the prior's coefficient, at full agreement.
     _slope, _slope_std = 1.1, 1.0
-    # This is added to the expected log lengthscales.
-    _lengthscale_shift = 0.0
 
     @on_cpu
     def __init__(
@@ -112,8 +110,6 @@ class SharedPriorGP(FactoredModel[_Factors]):
         if hyperparameters is None:
             trend = self._trend(X)
             shifts = getattr(prior, "lengthscale_shifts", None)
-            shifts = X.new_zeros(X.shape[-1]) if shifts is None else shifts
-            shifts = shifts + self._lengthscale_shift
             residuals = self._residuals(trend @ self._expected(trend))
             if train_Yvar is not None:
                 errors = self._known_noise[..., 0].sqrt().diag_embed()

@@ -20,12 +20,16 @@ class RandomOptimizer(Optimizer):
         return random_point(sites)
 
 
-def initial_point(sites: SiteBatch, lower: Tensor, upper: Tensor) -> Tensor:
+def initial_point(
+    sites: SiteBatch, lower: Tensor, upper: Tensor, widths: Tensor | None = None
+) -> Tensor:
     """Return the next point of each site's Latin hypercube, `b x d`.
 
     Args:
         lower: The lower corners of the sites' boxes, `b x d`.
         upper: Their upper corners.
+        widths: For each column, the share of its quantiles, about the middle, to aim
+            for, `d`. Unlike a box, this rules out no candidate of a list.
     """
     domain, size, tried = sites.domain, sites.campaign.initial, sites.taken
     number, draws = sites.step, sites.draws("design")
@@ -33,6 +37,8 @@ def initial_point(sites: SiteBatch, lower: Tensor, upper: Tensor) -> Tensor:
     strata = (keys < keys[:, number, None]).sum(-2)
     within = draws.uniform(f"point {number}", 1 + _SPARES, domain.dim)
     within[:, 0] = (strata + within[:, 0]) / size
+    if widths is not None:
+        within = 0.5 + (within - 0.5) * widths
     lower, upper = lower[:, None], upper[:, None]
     if domain.points is None:
         return _first_untried(lower + (upper - lower) * within, domain, tried)

@@ -17,13 +17,11 @@ from fedbotorch.privacy.response import truth_chance
 from fedbotorch.sharing.features import Features, features_of
 from fedbotorch.sharing.posterior import Hyperprior, posterior
 
-_HYPERPRIOR = Hyperprior(signal=0.8, relevance_spread=1.0, hump=0.4, bowl_std=0.2)
+_HYPERPRIOR = Hyperprior(signal=0.55, relevance_spread=1.0, hump=0.35, bowl_std=0.25)
 # The variances of a site's smooth deviation from the common function, and of the rest.
 _DEVIATION, _NOISE = 0.4, 0.2
 # A site's own GP has a kernel for its deviation too, so its regressors allow less.
 _REGRESSED_DEVIATION = 0.25
-# How far the log of a parameter's relevance shortens its log lengthscale.
-_SHIFT = 1.1
 _QUADRATURE_POINTS = 4096
 
 
@@ -44,7 +42,7 @@ class Prior:
         self._features, self._terms = features, features.terms_of(coefficients)
         self._offset = self._terms(features.reference).sum(-1).mean().item()
         relevance = found.relevance - found.relevance.mean()
-        self.lengthscale_shifts = -_SHIFT * relevance[features.domain.owner]
+        self.lengthscale_shifts = -relevance[features.domain.owner]
 
         stds = found.variances.sqrt()
         inner = stds[:, None] * precision * stds + torch.ones_like(stds).diag()

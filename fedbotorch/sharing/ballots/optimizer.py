@@ -19,12 +19,13 @@ from fedbotorch.optimizers.surrogates import score_model
 from fedbotorch.sharing.ballots.decoding import Prior, decoded
 from fedbotorch.space.encoded import graded_columns
 
-# The gain in log improvement for each unit of the prior after so many trials, and the
-# power of the number of trials by which it fades.
-_BONUS, _BONUS_TRIALS, _FADING = 1.5, 4, 0.75
-# The loss in log improvement for each range at its bound. With no more than a few
-# ranges, a search covers the corners anyway.
-_CORNER_COST, _FEW = 0.3, 2
+# The gain in log improvement for each unit of the prior, times the root of the trials.
+_BONUS = 2.8
+# The loss for each range at its bound, times the root of their number. With no more
+# than a few ranges, a search covers the corners anyway.
+_CORNER_COST, _FEW = 0.7, 2
+# The prior and that loss both narrow the search, so the GP's spread is widened.
+_EXPLORATION = 1.25
 
 
 class BallotGP(GuidedGP):
@@ -34,9 +35,7 @@ class BallotGP(GuidedGP):
         regressors: A map from `... x d` to `... x K`, with standard normal weights.
     """
 
-    _slope = 1.1
-    # The regressors take some of the variation, so the kernel's part is smoother.
-    _lengthscale_shift = math.log(0.28 / 0.22)
+    _slope, _slope_std = 1.25, 0.7
 
     def __init__(
         self, *data: Any, regressors: Callable[[Tensor], Tensor], **options: Any
@@ -76,12 +75,13 @@ class BallotOptimizer(Optimizer):
 def _acquisition(sites: SiteBatch, model: BallotGP) -> Surface:
     prior, graded = model.prior, graded_columns(sites.campaign.domain)
     assert prior is not None
-    bonus = _BONUS * (_BONUS_TRIALS / sites.finished) ** _FADING * model.agreement
+    bonus = _BONUS / math.sqrt(sites.finished) * model.agreement
     if sites.objectives is not None:
         gain = OutputModels(sites).improvement()
         return lambda X: gain(X) + bonus * prior(X)
-    improvement = expected_improvement(model, sites.incumbent_mask)
-    costs = _CORNER_COST * graded * (graded.sum() > _FEW)
+    improvement = expected_improvement(model, sites.incumbent_mask, _EXPLORATION)
+    ranges = graded.sum().item()
+    costs = graded * (_CORNER_COST / math.sqrt(ranges) if ranges > _FEW else 0)
     return lambda X: improvement(X) + bonus * prior(X) - (2 * X - 1).square() @ costs
 
 

@@ -18,7 +18,7 @@ from fedbotorch.space.encoded import graded_columns
 MAX_OPTIONS = 32
 # The share of each range, around its middle, in which the first setting lies. With
 # many parameters, only such a point can tell whether the middle is good.
-_MIDDLE = 0.4
+_MIDDLE = 0.3
 # With no more ranges than this, a Latin hypercube comes near the middle by itself.
 _FEW = 2
 # The most pairs of a site and a candidate in one batch.
@@ -47,6 +47,7 @@ def _latin_hypercubes(campaign: PublicContext, names: Sequence[str]) -> Tensor:
     campaign = replace(campaign, initial=min(campaign.initial, MAX_OPTIONS))
     graded = graded_columns(campaign.domain)
     X = graded.new_empty(len(names), 0, campaign.domain.dim)
+    corner = X.new_zeros(len(names), campaign.domain.dim)
     for step in range(campaign.initial):
         sites = SiteBatch(
             campaign=campaign,
@@ -57,6 +58,8 @@ def _latin_hypercubes(campaign: PublicContext, names: Sequence[str]) -> Tensor:
             region=campaign.starts[step] if step < len(campaign.starts) else None,
         )
         is_inwards = step == 0 and graded.sum().item() > _FEW
-        margin = (graded * (1 - _MIDDLE) / 2 * is_inwards).expand(len(names), -1)
-        X = torch.cat([X, initial_point(sites, margin, 1 - margin)[:, None]], -2)
+        widths = 1 - graded * (1 - _MIDDLE) if is_inwards else None
+        X = torch.cat(
+            [X, initial_point(sites, corner, corner + 1, widths)[:, None]], -2
+        )
     return X
