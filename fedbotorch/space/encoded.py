@@ -4,6 +4,7 @@ import copy
 import itertools
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from types import MappingProxyType
 from typing import NamedTuple, Self
 
 import torch
@@ -63,6 +64,8 @@ class EncodedSpace:
     # For `g` conditions: the indicator columns that satisfy each, `d x g`, and the
     # columns that depend on each, `g x d`.
     _gates: tuple[Tensor, Tensor] | None = None
+    # The conditions that are on a number, by their place among the `g`.
+    _gating_steps: Mapping[int, _Steps] = MappingProxyType({})
     # The lower and upper corners, if this is a subspace, and the values to which it
     # keeps some numbers between them.
     _box: tuple[Tensor, Tensor] | None = None
@@ -81,8 +84,6 @@ class EncodedSpace:
         pairs = zip(axes.values(), self.columns, strict=True)
         self._discrete = [(a, c) for a, c in pairs if isinstance(a, DiscreteAxis)]
         self._axes, self._columns = axes, dict(zip(axes, self.columns, strict=True))
-        # The conditions that are on a number, by their place among the `g`.
-        self._gating_steps: dict[int, _Steps] = {}
         if needs:
             self._set_gates(needs)
         self.points = self._grid() if points is None else points
@@ -96,7 +97,7 @@ class EncodedSpace:
         for gate, (child, parent, indices) in enumerate(conditions):
             needing[self._columns[child], gate] = 1
             if steps := self._steps(parent, indices):
-                self._gating_steps[gate] = steps
+                self._gating_steps = {**self._gating_steps, gate: steps}
             else:
                 meeting[self._columns[parent]][list(indices), gate] = 1
         self._gates = meeting, needing.T
