@@ -271,9 +271,12 @@ class FederatedSampler(BaseSampler):
     def _ballot(self, study: Study, may_draw: bool) -> Ballot | None:
         with self._lock:
             history = (storage := self._snapshot(study)).history
-            # A study that cannot run its public settings votes before its last trial.
-            is_late = len(history) >= self._federation.trials - 1
-            is_due = may_draw and (is_late or self._engine.can_vote(history))
+            # A study that cannot run its public settings votes on estimates.
+            is_due = (
+                may_draw
+                and len(history) > 0
+                and (self._engine.can_vote(history) or storage.is_past_initial())
+            )
 
             def draw() -> Update:
                 return self._engine.updates([history], 0)[0]

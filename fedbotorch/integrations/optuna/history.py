@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, TypeGuard
 
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
@@ -29,6 +29,10 @@ def proposal_in(attributes: dict[str, Any], federation: Federation) -> Proposal 
     """Return a trial's proposal, unless another federation made it."""
     found = attributes.get(PROPOSAL, {})
     return found if found.get("fingerprint") == federation.fingerprint else None
+
+
+def is_initial(proposal: Proposal | None) -> TypeGuard[Proposal]:
+    return proposal is not None and proposal["source"] in ("initial", "start")
 
 
 def history_of(
@@ -55,6 +59,10 @@ def history_of(
             continue
         if trial.state.is_finished():
             history.finish(trial.number, x, reader.measurement(trial))
+            if federation.has_ballots and is_initial(proposal) and x != proposal["x"]:
+                # The objective cannot take this public setting, which would otherwise
+                # stay untried, and be proposed for ever.
+                history.start(-1 - trial.number, proposal["x"])
         else:
             history.start(trial.number, x)
     name = "the number of the study's trials in the federation's space"

@@ -21,6 +21,7 @@ from fedbotorch.integrations.optuna.history import (
     PROPOSAL,
     Proposal,
     history_of,
+    is_initial,
     proposal_in,
 )
 from fedbotorch.messages import Ballot, Broadcast, Envelope, Update
@@ -117,6 +118,21 @@ class StudyStorage:
             self._rounds(_UPDATE) + self._rounds(_ENVELOPE) + self._rounds(_BROADCAST)
         )
         check_due(round_, finished, len(running), done)
+
+    def is_past_initial(self) -> bool:
+        """Tell whether the sampler has run all the initial trials that it ever will."""
+        federation, own, is_waiting, has_moved_on = self._federation, 0, False, False
+        for trial in self.trials():
+            if proposal := proposal_in(trial.system_attrs, federation):
+                is_over = trial.state.is_finished()
+                own += is_over
+                if is_initial(proposal):
+                    is_waiting |= not is_over
+                elif "fixed_params" not in trial.system_attrs:
+                    has_moved_on = True
+        # A killed process leaves its trial running for ever.
+        is_late = own >= max(federation.initial, federation.trials - 1)
+        return is_late or (has_moved_on and not is_waiting)
 
     def update(
         self,

@@ -69,7 +69,8 @@ class Ballots(Sharing):
         return public_points(campaign, [""] * len(names) if self.common else names)
 
     def is_starting(self, sites: SiteBatch) -> bool:
-        return super().is_starting(sites) or bool(self._untried(sites).any())
+        is_owed = bool(sites.campaign.schedule and self._untried(sites).any())
+        return super().is_starting(sites) or is_owed
 
     def start(self, sites: SiteBatch) -> Tensor:
         if not (untried := self._untried(sites)).any():

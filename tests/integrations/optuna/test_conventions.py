@@ -1,6 +1,5 @@
 """Optuna's own ways to fix, confine, prune and constrain a trial."""
 
-import math
 from statistics import median
 
 import optuna
@@ -55,7 +54,7 @@ def test_enqueued_conditional_trials_count_in_the_update(caplog):
             trial.suggest_categorical("schedule", ["flat", "step"])
         return x
 
-    study = study_of(federation_of(OPTIMISERS))
+    study = study_of(federation_of(OPTIMISERS, method="shared-gp"))
     for number in range(5):
         study.enqueue_trial({"x": number / 5, "optimizer": "adam"})
     study.optimize(conditional, n_trials=5)
@@ -122,7 +121,9 @@ def test_several_directions_give_a_front():
     study.optimize(lambda trial: (objective(trial), trial.params["x"]), n_trials=20)
     assert len(study.best_trials) > 8
     assert median(abs(t.params["y"] - 0.6) for t in study.best_trials) < 0.06
-    assert math.isclose(study.sampler.update(study, 0).vector.norm(), 1)
+    first = [trial.values for trial in study.trials[:3]]
+    error, speed = first[study.sampler.update(study, 0).choice]
+    assert not any(other[0] < error and other[1] > speed for other in first)
 
 
 def test_a_study_begins_with_the_federations_starts():

@@ -60,10 +60,12 @@ def assert_lockstep_equals_simulate(federation, open_study, sign=1):
 @pytest.mark.parametrize(
     ("method", "space", "direction"),
     [(method, MIXED, "minimize") for method in ("shared-prior", "fts-de", "random")]
-    + [("shared-prior", LISTED, "maximize")],
+    + [("shared-prior", LISTED, "maximize"), ("ballots", MIXED, "maximize")],
 )
 def test_studies_and_a_server_suggest_what_simulate_does(method, space, direction):
-    federation = federation_of(space, 8, initial=3, method=method, privacy=NOISE)
+    # No seed reaches a real ballot's draw.
+    privacy = None if method == "ballots" else NOISE
+    federation = federation_of(space, 8, initial=3, method=method, privacy=privacy)
     studies = {
         s: study_of(federation, s, direction=direction) for s in federation.sites
     }
@@ -158,15 +160,18 @@ def test_a_study_is_pinned_to_its_federation_and_site(terms, name, message):
         with pytest.raises(fb.FedBoTorchError, match=message):
             call()
     own.update(study, 0, early=True)
-    assert study.user_attrs["fedbotorch:update:0"]["trials"] == 2
+    assert '"site":"0"' in study.user_attrs["fedbotorch:update:0"]["message"]
 
 
-def test_earlier_trials_and_an_earlier_prior_feed_the_model_as_a_tuners_do():
+@pytest.mark.parametrize(("method", "initial"), [("ballots", 3), ("shared-gp", 0)])
+def test_earlier_trials_and_an_earlier_prior_feed_the_model_as_a_tuners_do(
+    method, initial
+):
     old = study_of(federation_of(MIXED, name="old"))
     old.optimize(lambda trial: bowl("0", ask(trial, MIXED)), 3)
     old.sampler = optuna.samplers.RandomSampler(0)
     old.optimize(lambda trial: bowl("0", ask(trial, MIXED)), 4)
-    federation = federation_of()
+    federation = federation_of(method=method)
     prior = federation.prior(fb.simulate(federation, bowl).broadcasts)
     tuner = fb.Tuner(federation, "0", prior=prior)
     for trial in old.trials:
@@ -181,12 +186,14 @@ def test_earlier_trials_and_an_earlier_prior_feed_the_model_as_a_tuners_do():
             optuna.create_trial(params=unusable, distributions=kinds, value=-9)
         )
     assert study.sampler.update(study, 0) == tuner.update(0)
-    assert ask(study.ask()) == tuner.ask().params
-    assert sources(study)[-1] == "local"
+    study.optimize(objective, initial + 1)
+    tuner.optimize(lambda params: bowl("0", params), until=initial + 1)
+    assert settings(study)[-1] == tuner.trials[-1].params
+    assert sources(study)[9:] == ["initial"] * initial + ["local"]
 
 
 def test_an_enqueued_trial_counts_where_it_really_lies():
-    federation = federation_of()
+    federation = federation_of(method="shared-gp")
     study = study_of(federation)
     study.enqueue_trial({"x": 0.25, "y": 0.75})
     study.enqueue_trial({"x": 0.5})
@@ -271,9 +278,10 @@ def test_two_workers_that_read_the_same_trials_get_different_points(
 
 
 @pytest.mark.parametrize("direction", ["minimize", "maximize"])
-def test_a_pruned_trial_ranks_below_the_completed_ones(direction):
+@pytest.mark.parametrize("method", ["ballots", "shared-gp"])
+def test_a_pruned_trial_ranks_below_the_completed_ones(method, direction):
     sign = -1 if direction == "minimize" else 1
-    federation = federation_of()
+    federation = federation_of(method=method)
 
     def flattering(trial):
         score = objective(trial)
@@ -339,7 +347,10 @@ def test_the_fallback_may_be_any_sampler():
     assert study_of(federation, sampler=sampler).ask().suggest_int("z", 0, 99) == 4
 
 
-def test_an_objective_that_disagrees_with_the_space_still_gets_valid_values(caplog):
+@pytest.mark.parametrize("method", ["ballots", "shared-gp"])
+def test_an_objective_that_disagrees_with_the_space_still_gets_valid_values(
+    method, caplog
+):
     space = fb.SearchSpace({**SQUARE.parameters, "kind": fb.Choice(["a", "b"])})
 
     def differing(trial):
@@ -347,12 +358,13 @@ def test_an_objective_that_disagrees_with_the_space_still_gets_valid_values(capl
         trial.suggest_categorical("kind", ["c", "b", "a"])
         return trial.suggest_float("y", 0, 1)
 
-    study = study_of(federation_of(space))
+    study = study_of(federation_of(space, method=method))
     study.optimize(differing, 8)
     assert {p["kind"] for p in settings(study)} == {"a", "b"}
     assert len({p["y"] for p in settings(study)}) == 8
     assert caplog.text.count("the objective asks for 'x'") == 1
-    assert not study.sampler.update(study, 0).vector.any()
+    update = study.sampler.update(study, 0)
+    assert update.choice in range(3) if method == "ballots" else not update.vector.any()
 
 
 def test_scores_that_say_nothing_give_new_points_and_a_valid_update():
