@@ -1,6 +1,7 @@
 """`fedbotorch server`: runs the server's side of a federation through files."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -11,12 +12,12 @@ import fedbotorch as fb
 from fedbotorch.cli import exits, files, output
 from fedbotorch.errors import ArgumentError, FormatError
 from fedbotorch.formats import prefix_errors, writing
-from fedbotorch.messages import Answer, read_message, text_of
+from fedbotorch.messages import Answer, Broadcast, read_message, text_of
 from fedbotorch.privacy.entries import campaign_label
 from fedbotorch.privacy.guarantee import upper_bound
 
 app = typer.Typer(
-    help="Collect the sites' updates, and release them with noise.",
+    help="Relay the sites' ballots, or release their updates with noise.",
     no_args_is_help=True,
 )
 
@@ -120,7 +121,7 @@ def release(
     ] = None,
     min_updates: MinUpdates = 1,
 ) -> None:
-    """Close a round and write its broadcast. A repeat gives the same, at no cost."""
+    """Write a round's broadcast. A repeat is free, and adds only late ballots."""
     files.check_store(store, "server init")
     from fedbotorch.server.status import reconciled
 
@@ -133,9 +134,12 @@ def release(
         writing.check_target(out, force=force)
     own = [answer for answer in given if answer.round == round_]
     broadcast = server.release(round_, own, min_updates=min_updates)
-    files.write(out, text_of(broadcast), force=force)
+    _write(out, broadcast, force=force)
+    what = "updates"
+    if server.federation.has_ballots:
+        what, is_new = "ballots", True
     output.note(
-        f"Round {round_} {'is' if is_new else 'was already'} released, with updates "
+        f"Round {round_} {'is' if is_new else 'was already'} released, with {what} "
         f"from {len(server.submitted(round_))} of {len(server.federation.sites)} "
         f"sites. ε so far: {upper_bound(server.cost(server.entries()))}."
     )
@@ -150,8 +154,7 @@ def broadcasts(store: Store, folder: Folder, force: files.Force = False) -> None
     released = _open(store).broadcasts
     folder.mkdir(parents=True, exist_ok=True)
     for each in released:
-        path = folder / f"broadcast-{each.round}.json"
-        files.write(path, text_of(each), force=force)
+        _write(folder / f"broadcast-{each.round}.json", each, force=force)
     output.note(f"Broadcasts written to {folder}: {len(released)}.")
 
 
@@ -190,6 +193,21 @@ def ledger(
     state = ledger_status(fb.Ledger(file, epsilon=epsilon, delta=delta))
     output.show(state, as_json, _print_ledger)
     _warn_if_over(state)
+
+
+def _write(path: Path | None, broadcast: Broadcast, *, force: bool) -> None:
+    """Write a broadcast. It may replace one that holds only some of its ballots."""
+    if path is not None and broadcast.voters and path.is_file():
+        from fedbotorch.federation.ballots import votes_in
+
+        with suppress(ArgumentError):
+            held = read_message(path, Broadcast)
+            force |= (
+                held.fingerprint == broadcast.fingerprint
+                and held.vectors.shape == (1, len(held.voters))
+                and votes_in(held).items() <= votes_in(broadcast).items()
+            )
+    files.write(path, text_of(broadcast), force=force)
 
 
 def _state_total(server: "fb.Server") -> None:

@@ -249,6 +249,10 @@ def receive(store: Store, broadcasts: files.Inputs) -> None:
         broadcast = read_message(path, Broadcast)
         with prefix_errors(path):
             tuner.receive(broadcast)
+    if tuner.federation.has_ballots:
+        count = sum(len(each.voters) for each in tuner.broadcasts)
+        output.note(f"Ballots received so far: {count}.")
+        return
     held = ", ".join(str(broadcast.round) for broadcast in tuner.broadcasts)
     output.note(f"Rounds received so far: {held or 'none'}.")
 

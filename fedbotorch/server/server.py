@@ -391,6 +391,9 @@ class Server:
                 "a secure sum takes envelopes, and this is a plain update, which must "
                 "never leave its site. `Tuner.seal` seals one"
             )
+        if isinstance(update, Update) and not isinstance(update, self.takes):
+            # It may be from a campaign that began under an earlier default method.
+            self._federation.check_fingerprint("the update", update.fingerprint)
         return check.secret(name, update, self.takes)
 
     def _planned(self, round_: int) -> Round:

@@ -5,7 +5,15 @@ import pytest
 
 import fedbotorch as fb
 from fedbotorch.privacy.guarantee import upper_bound
-from tests.cli.commands import agree, cli, data, in_an_empty_folder, refusal, send  # noqa: F401
+from tests.cli.commands import (  # noqa: F401
+    agree,
+    cli,
+    data,
+    in_an_empty_folder,
+    refusal,
+    send,
+    train,
+)
 
 EMPTY = "--min-updates 0"
 
@@ -162,3 +170,25 @@ def test_status_counts_a_release_that_only_the_ledger_holds():
     shutil.copy("s.db", "backup.db")
     cli(f"server release s.db 0 {EMPTY}")
     assert data("server status backup.db")["epsilon"] == cost(1)
+
+
+def test_ballots_are_relayed_and_a_late_one_joins_the_same_file():
+    agree("vote.json", privacy=fb.Privacy(epsilon=3), initial=None, schedule=None)
+    cli("server init v.db vote.json")
+    for count, site in enumerate("ab", 1):
+        cli(f"site init {site}.db vote.json {site}")
+        train(site, 3)
+        assert "ballot" in cli(f"site update {site}.db 0 --out {site}.json").stderr
+        cli(f"server submit v.db {site}.json")
+        said = cli("server release v.db 0 --out 0.json").stderr
+        assert f"ballots from {count} of 2 sites. ε so far: 3" in said
+        cli("server broadcasts v.db post")
+        assert Path("post/broadcast-0.json").read_text() == Path("0.json").read_text()
+        assert f"so far: {count}." in cli("site receive a.db post").stderr
+    assert "--force" in refusal("server release v.db 0 --out a.json")
+    assert "secure sum" in refusal("server close v.db 0 requests")
+    state = data("server status v.db")
+    assert (state["epsilon"], state["replacement_epsilon"]) == (3, 3)
+    assert (state["delta"], state["rounds"][0]["submitted"]) == (None, ["a", "b"])
+    assert "2 of 2" in cli("server status v.db").stdout
+    assert "2 read; this site has voted" in cli("site status a.db").stdout

@@ -30,6 +30,9 @@ def test_trials_are_told_failed_abandoned_or_left_pending(federation):
     ]
     assert "no memory" in cli("site trials a.db").stdout
     assert data("site best a.db") == {
+        "directory": asked[0]["directory"],
+        "step": 0,
+        "curve_steps": [],
         "id": 0,
         "params": asked[0]["params"],
         "value": -0.001,
@@ -85,7 +88,11 @@ def test_status_follows_the_rounds(federation):
     state = data("site status a.db")
     assert state.pop("diagnostics") == fb.Tuner.open("a.db").diagnostics()
     assert state.pop("ledger")["epsilon"] == pytest.approx(federation.cost(1))
+    assert state.pop("best")["value"] == data("site best a.db")["value"]
     assert state == {
+        "ballots": None,
+        "board": None,
+        "paused": 0,
         "waiting_for": "the broadcast of round 1",
         "stopped": 0,
         "enqueued": 0,
@@ -139,10 +146,11 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_draft(monkeypatch):
     train("a", 2)
     cli("site update a.db 0")
     Path("mine").write_text("notes")
+    before = sorted(os.listdir())
     monkeypatch.setattr(os, "fsync", full)
     assert "mine: the disk is full" in refusal("site update a.db 0 --out mine --force")
     assert Path("mine").read_text() == "notes"
-    assert sorted(os.listdir()) == ["a.db", "mine", "terms.json"]
+    assert sorted(os.listdir()) == before
 
 
 @pytest.mark.parametrize(
