@@ -1,9 +1,12 @@
+import os
 import tempfile
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
+
+from fedbotorch.formats import store
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
@@ -38,6 +41,20 @@ def _no_real_data_folder(tmp_path_factory):
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         # Trials without a store keep their directories among the temporary files.
         patch.setattr(tempfile, "tempdir", str(tmp_path_factory.mktemp("t")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    """Only a power cut could tell. The processes that tests start do wait."""
+    execute = store._execute
+
+    def without_syncing(db, statement):
+        return execute(db, statement.replace("synchronous = EXTRA", "synchronous = 0"))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store, "_execute", without_syncing)
+        patch.setattr(os, "fsync", lambda descriptor: None)
         yield
 
 

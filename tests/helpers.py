@@ -7,7 +7,10 @@ import torch
 import fedbotorch as fb
 
 SAMPLES = Path(__file__).parent / "samples"
-METHODS = ["shared-gp", "shared-prior", "fts", "fts-de", "alone", "alone-ts", "random"]
+METHODS = [
+    *("ballots", "shared-gp", "shared-prior", "fts", "fts-de"),
+    *("alone", "alone-ts", "random"),
+]
 MODEL_BASED = METHODS[:-1]
 # With these neighbours, ε is the accountant's for the noise multiplier as it stands.
 PRIVACY = fb.Privacy(noise_multiplier=1.0, delta=1e-5, neighbours="zero")
@@ -25,6 +28,11 @@ LISTED = fb.SearchSpace(
     SQUARE.parameters,
     candidates=[{"x": (i * 0.618) % 1, "y": (i / 150) ** 2} for i in range(150)],
 )
+
+
+def private(method, privacy=PRIVACY):
+    """`privacy`, or for ballots, which have no noise multiplier, ε = 3."""
+    return fb.Privacy(epsilon=3) if method == "ballots" else privacy
 
 
 def bowl(site, params):

@@ -1,7 +1,7 @@
 """The protocol with real parties, for the tests of tuners and servers."""
 
 import fedbotorch as fb
-from tests.helpers import PRIVACY, SQUARE, bowl
+from tests.helpers import SQUARE, bowl, private
 
 
 def federation(**changes):
@@ -10,7 +10,7 @@ def federation(**changes):
         "space": SQUARE,
         "sites": ["oslo", "lyon"],
         "trials": 8,
-        "privacy": PRIVACY,
+        "privacy": private(changes.get("method")),
         "method": fb.FederatedTS(regions=2, features=6),
     }
     return fb.Federation(**terms | changes)

@@ -1,7 +1,9 @@
 """The host program's torch settings change no result."""
 
+import secrets
 from contextlib import contextmanager
 from functools import partial
+from tempfile import TemporaryDirectory
 
 import networkx as nx
 import pytest
@@ -11,7 +13,7 @@ from matplotlib.figure import Figure
 import fedbotorch as fb
 from fedbotorch.bandits.settings import POLICIES
 from tests import parties
-from tests.helpers import PRIVACY, SQUARE, bowl, sample_data
+from tests.helpers import SQUARE, bowl, private, sample_data
 from tests.integrations.optuna.studies import objective, settings, study_of
 from tests.secure.parties import Parties
 
@@ -44,7 +46,7 @@ SETTINGS = pytest.mark.parametrize("setting", [other_device, deterministic])
 def federation(method="shared-gp"):
     # A new space each time, so that nothing comes from a cache.
     space = fb.SearchSpace({"x": fb.Float(0, 1), "y": fb.Float(0, 1, step=0.01)})
-    return fb.Federation(space, 2, 7, privacy=PRIVACY, method=method)
+    return fb.Federation(space, 2, 7, privacy=private(method), method=method)
 
 
 def simulated(method):
@@ -68,6 +70,15 @@ def real():
     fb.Server(terms).release(0, min_updates=0).to_json()
     mean = tuners[0].model().posterior(terms.space.bounds).mean
     return trials, tuners[0].diagnostics(), mean.tolist()
+
+
+def voted():
+    space = fb.SearchSpace(SQUARE.parameters)
+    terms = fb.Federation(space, 2, 5, privacy=None, name=secrets.token_hex())
+    with TemporaryDirectory() as board:
+        for site in terms.sites:
+            (tuner := fb.Tuner(terms, site, board=board)).optimize(parties.train)
+    return tuner.trials, tuner.diagnostics(), tuner.ballot.choice
 
 
 def studied():
@@ -115,25 +126,27 @@ def sampled():
     ]
 
 
-@SETTINGS
 @pytest.mark.parametrize(
     "work",
     [
         *(
             partial(simulated, method)
-            for method in ("shared-gp", "shared-prior", "fts-de")
+            for method in ("ballots", "shared-gp", "shared-prior", "fts-de")
         ),
         *(partial(bandits, policy) for policy in POLICIES),
         real,
+        voted,
         studied,
         agent,
         sampled,
     ],
 )
-def test_the_result_is_the_same(setting, work):
-    with setting():
-        found = work()
-    assert found == work()
+def test_the_result_is_the_same(work):
+    found = []
+    for setting in (other_device, deterministic):
+        with setting():
+            found.append(work())
+    assert found == [work()] * 2
 
 
 @SETTINGS

@@ -46,7 +46,7 @@ class SimulationResult:
         >>> federation = fb.Federation(space, sites=3, trials=8, privacy=None)
         >>> result = fb.simulate(federation, lambda site, params: params["x"])
         >>> result.best_values.shape, len(result.broadcasts), result.epsilon
-        (torch.Size([3, 8]), 3, inf)
+        (torch.Size([3, 8]), 1, inf)
     """
 
     federation: Federation

@@ -28,7 +28,7 @@ def next_loss(code, result):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.slow
 def test_the_manuals_recipe_leads_ax_to_the_optimum_from_three_far_trials():
-    result = run("shared-gp", loss, SPACE, sites=30, trials=9)
+    result = run("ballots", loss, SPACE, sites=30, trials=9)
     (code,) = blocks("botorch.md", "py")
     for wrong in (code.replace(", negate=True", ""), code.replace("order=order, ", "")):
         assert next_loss(code, result) < 0.03 < next_loss(wrong, result)

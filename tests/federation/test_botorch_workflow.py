@@ -18,8 +18,9 @@ def scores(site, X):
     return X.new_tensor([[-bowl(site, params)] for params in SQUARE.decode(X)])
 
 
-def test_tensors_give_updates_whose_broadcast_leads_to_the_optimum():
-    terms = federation(method="shared-prior", sites=30, privacy=None)
+@pytest.mark.parametrize("method", ["ballots", "shared-prior"])
+def test_tensors_give_updates_whose_broadcast_leads_to_the_optimum(method):
+    terms = federation(method=method, sites=30, privacy=None)
     X, _ = sample_data(30, 8)
     updates = [
         terms.update(site, 0, x, scores(site, x))
@@ -36,6 +37,16 @@ def test_tensors_give_updates_whose_broadcast_leads_to_the_optimum():
     assert scores("0", batch).max() > -0.04
 
 
+def test_a_loop_that_trains_on_its_public_settings_votes_for_their_best():
+    terms = federation(method="ballots", space=MIXED, privacy=None)
+    for site in terms.sites:
+        settings = terms.public_settings(site)
+        Y = torch.tensor([[-bowl(site, params)] for params in settings])
+        ballot = terms.update(site, 0, MIXED.encode(settings).float(), Y)
+        assert (ballot.settings, ballot.choice) == (settings, Y.argmax())
+        assert fb.Tuner(terms, site).seal(ballot) == ballot
+
+
 def test_the_acquisition_function_is_the_one_that_a_tuner_follows():
     terms = federation(space=MIXED, sites=12, trials=6, privacy=None)
     result = fb.simulate(terms, bowl)
@@ -50,7 +61,7 @@ def test_the_acquisition_function_is_the_one_that_a_tuner_follows():
     assert values.min() > acquisition(others[:, None]).quantile(0.98)
 
 
-@pytest.mark.parametrize("method", ["shared-prior", "fts", "random"])
+@pytest.mark.parametrize("method", ["ballots", "shared-prior", "fts", "random"])
 def test_a_tuners_model_is_on_the_warped_scale_with_higher_better(method):
     tuner = fb.Tuner(federation(method=method), "oslo")
     with pytest.raises(fb.FedBoTorchError, match="no model until"):

@@ -13,8 +13,13 @@ def federation(**changes):
 
 
 def test_defaults():
-    made = federation()
+    made = federation(privacy=fb.Privacy(epsilon=3))
     assert (made.sites, made.direction) == (("0", "1", "2"), "minimize")
+    assert (made.method, made.initial, made.schedule) == (fb.Ballots(), 3, (3,))
+    assert federation(privacy=None).method == fb.Ballots()
+    # These terms describe a noised sum.
+    assert federation(privacy=None, schedule=[4]).method == fb.SharedGP()
+    made = federation()
     assert (made.method, made.initial, made.schedule) == (fb.SharedGP(), 3, (3, 5, 8))
     assert made.privacy == dataclasses.replace(PRIVACY, accountant="exact")
     assert federation(trials=2).initial == 2

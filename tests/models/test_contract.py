@@ -139,7 +139,7 @@ def test_a_subset_and_a_list(kind):
 
 @pytest.fixture(scope="module")
 def result():
-    return run("shared-gp", sites=10, trials=6)
+    return run("ballots", sites=10, trials=6)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,8 @@ def test_a_wrong_scale_is_named(result, misuse, message):
         misuse(result.federation.prior(result.broadcasts))
 
 
-def test_a_prior_takes_raw_inputs_in_any_order_and_either_sign():
+@pytest.mark.parametrize("method", ["ballots", "shared-gp"])
+def test_a_prior_takes_raw_inputs_in_any_order_and_either_sign(method):
     space = fb.SearchSpace(
         {
             "x": fb.Float(0.01, 1, log=True),
@@ -176,7 +177,7 @@ def test_a_prior_takes_raw_inputs_in_any_order_and_either_sign():
         }
     )
     result = run(
-        "shared-gp", lambda _, p: p["x"] + p["n"] + (p["act"] == "a"), space, trials=5
+        method, lambda _, p: p["x"] + p["n"] + (p["act"] == "a"), space, trials=5
     )
     prior = result.federation.prior
     raw = X.new_tensor([3, 0.2, 0, 1]).requires_grad_()

@@ -138,6 +138,16 @@ def test_the_model_gets_the_trials_and_the_federations_prior(campaign):
     assert (fitted.mean_module, fitted.training) == (prior, False)
 
 
+def test_ballots_reach_a_model_as_its_mean():
+    voted = run("ballots", sites=12, trials=3)
+    tuner = fb.Tuner(voted.federation, "0", optimizer=fb.BoTorchOptimizer())
+    tuner.receive(voted.broadcasts[0])
+    tuner.optimize(loss)
+    model, X = tuner.model(), sample_data(9)[0]
+    assert isinstance(model, models.SingleTaskGP)
+    assert model.mean_module(X).equal(voted.federation.prior(voted.broadcasts)(X))
+
+
 def test_a_model_is_fitted_unless_it_comes_back_in_eval_mode(campaign):
     def lengthscale(mode):
         def model(X, Y, prior):

@@ -53,8 +53,19 @@ def test_ten_reruns_are_added_up_by_the_server_and_by_the_site(tmp_path, data_ho
     assert fb.Ledger.default("b").spent == 0
 
 
-def test_what_keeps_no_record_touches_no_ledger(data_home):
-    terms = federation()
+def test_a_rerun_keeps_a_sites_ballot_and_a_new_campaign_adds_its_epsilon(tmp_path):
+    campaigns = [federation(method="ballots", name=name) for name in "aab"]
+    first, again, other = (
+        ready(terms, storage=tmp_path / f"{n}.db").update(0)
+        for n, terms in enumerate(campaigns)
+    )
+    assert first == again != other
+    assert fb.Ledger.default("a").spent == pytest.approx(6, abs=1e-3)
+
+
+@pytest.mark.parametrize("method", ["ballots", "shared-gp"])
+def test_what_keeps_no_record_touches_no_ledger(method, data_home):
+    terms = federation(method=method)
     fb.simulate(terms, lambda site, params: train(params))
     fb.Server(terms).release(0, [ready(terms).update(0)])
     assert not list(data_home.rglob("*.db"))
@@ -111,10 +122,10 @@ class TestOptuna:
             assert study.sampler.update(study, 0) == study.sampler.update(study, 0)
         assert fb.Ledger.default("a").spent == gaussian_epsilon(terms, 2)
 
-    @pytest.mark.parametrize("is_secure", [False, True])
-    def test_a_slip_or_a_cap_records_nothing(self, tmp_path, is_secure):
+    @pytest.mark.parametrize("terms", [(False, "ballots"), (False,), (True,)])
+    def test_a_slip_or_a_cap_records_nothing(self, tmp_path, terms):
         ledger = fb.Ledger(tmp_path / "ledger.db", epsilon=1, delta=1e-5)
-        study = self.study(federation(is_secure), tmp_path / "1", ledger=ledger)
+        study = self.study(federation(*terms), tmp_path / "1", ledger=ledger)
         study.optimize(objective, 2)
         running = study.ask()
         with pytest.raises(fb.FedBoTorchError, match="pending trials"):

@@ -55,9 +55,9 @@ def test_the_extremes():
     )
 
 
-def release_all(ledger, epsilon, **terms):
+def release_all(ledger, epsilon, method="shared-gp", **terms):
     privacy = fb.Privacy(epsilon=epsilon, delta=1e-5)
-    federation = fb.Federation(SQUARE, 5, 10, privacy=privacy, **terms)
+    federation = fb.Federation(SQUARE, 5, 10, privacy=privacy, method=method, **terms)
     server = fb.Server(federation, ledger=ledger)
     for round_ in range(len(federation.schedule)):
         server.release(round_, min_updates=0)
@@ -70,7 +70,7 @@ def test_a_ledger_with_the_campaigns_own_budget_allows_its_last_round(tmp_path):
     assert 2.99 < ledger.spent <= 3
 
 
-def test_a_ledger_composes_campaigns_of_both_defaults_exactly(tmp_path):
+def test_a_ledger_composes_campaigns_of_both_shared_methods_exactly(tmp_path):
     ledger = fb.Ledger(tmp_path / "ledger.db", delta=1e-5)
     noises = release_all(ledger, 3, method="shared-prior") + release_all(ledger, 1)
     assert delta_of(ledger.spent, noises) == pytest.approx(1e-5, rel=1e-4)

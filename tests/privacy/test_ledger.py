@@ -125,7 +125,7 @@ class TestLedger:
         [
             ("ledger.db", {"epsilon": 9}, "made with epsilon=4.0"),
             ("ledger.db", {"delta": 1e-6}, "made with delta=1e-05"),
-            ("new.db", {"epsilon": 3}, "delta must be given"),
+            ("new.db", {}, "epsilon or delta must be given"),
             ("new.db", {"epsilon": 0, "delta": 1e-5}, "epsilon must be above 0"),
             ("new.db", {"delta": 1}, "delta must be in"),
         ],

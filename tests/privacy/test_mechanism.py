@@ -164,7 +164,7 @@ def test_drawing_noise_leaves_opendps_flags_as_they_were():
 def test_the_default_doubles_the_noise_and_states_the_cost_of_replacement():
     def federation(**terms):
         privacy = fb.Privacy(epsilon=3.0, delta=1e-5, **terms)
-        return fb.Federation(SQUARE, 2, 12, privacy=privacy)
+        return fb.Federation(SQUARE, 2, 12, privacy=privacy, method="shared-gp")
 
     weak, strict = federation(neighbours="zero"), federation()
     assert federation(neighbours="replace") == strict != weak

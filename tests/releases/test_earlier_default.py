@@ -37,18 +37,26 @@ def message(old, folder):
     return lambda new: new.prior([broadcast])
 
 
-@pytest.mark.parametrize("meeting", [tuner_store, server_store, study, message])
+def update(old, folder):
+    sent = fb.Tuner(old, "0").update(0, early=True)
+    return lambda new: fb.Server(new).submit(sent)
+
+
+@pytest.mark.parametrize("meeting", [tuner_store, server_store, study, message, update])
 @pytest.mark.parametrize(
     ("method", "terms"),
     [
         ("shared-gp", {}),
+        ("shared-gp", {"neighbours": "replace"}),
+        ("shared-gp", {"neighbours": "replace", "steps": 9, "start": [{"x": 0.5}]}),
+        ("shared-gp", {"privacy": None}),
         ("shared-prior", {}),
         ("shared-prior", {"initial": 3, "accountant": "moments"}),
         ("shared-prior", {"privacy": None}),
     ],
 )
 def test_the_error_gives_arguments_that_work(meeting, method, terms, tmp_path):
-    old = federation(method=method, neighbours="zero", **terms)
+    old = federation(**{"method": method, "neighbours": "zero"} | terms)
     meet = meeting(old, tmp_path)
     with pytest.raises(fb.FedBoTorchError, match="another federation") as refusal:
         meet(federation(**terms))

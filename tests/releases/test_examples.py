@@ -17,7 +17,10 @@ EXAMPLES = {
 }
 # The changelog's upgrade steps, for the examples that need one.
 UPGRADES = {
-    "examples-f696092/privacy.md": ("release(round_)", "release(round_, min_updates=0)")
+    "examples-f696092/privacy.md": {
+        "release(round_)": "release(round_, min_updates=0)",
+        "name=name)": 'name=name, method="shared-gp")',
+    }
 }
 
 
@@ -27,4 +30,7 @@ def test_a_released_example_still_runs(name, tmp_path, monkeypatch):
     # Where today's page begins with the same code, tests/docs runs it.
     if page not in PAGES or blocks(page, "python")[: len(code)] != code:
         monkeypatch.chdir(tmp_path)
-        execute("\n".join(code).replace(*UPGRADES.get(name, ("", ""))))
+        program = "\n".join(code)
+        for old, new in UPGRADES.get(name, {}).items():
+            program = program.replace(old, new)
+        execute(program)

@@ -41,7 +41,7 @@ def prior_of(space, vectors, settings):
 
 
 @each_space
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [each for each in METHODS if each != "ballots"])
 def test_the_fingerprint(space, method):
     expected = pinned(space, method)["fingerprints"][method]
     assert federation_over(space, method).fingerprint == expected

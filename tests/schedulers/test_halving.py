@@ -126,7 +126,9 @@ def test_stopped_trials_alone_teach_the_summary():
     ],
 )
 def test_the_simulator_equals_tuners_with_a_server(terms, objective, tmp_path):
-    agreed = federation(trials=4, privacy=PRIVACY, **terms)
+    # No seed reaches a real ballot's draw.
+    privacy = None if terms.get("method", "ballots") == "ballots" else PRIVACY
+    agreed = federation(trials=4, privacy=privacy, **terms)
     assert fb.Federation.from_json(agreed.to_json()) == agreed
     tuners, server = parties.stored_parties(agreed, tmp_path, insecure_seed=5)
     expected = fb.simulate(agreed, objective, seed=5)
@@ -146,11 +148,11 @@ def test_the_simulator_equals_tuners_with_a_server(terms, objective, tmp_path):
     ],
 )
 def test_an_update_has_norm_one_and_one_length_whatever_was_measured(terms, objective):
-    tuner = fb.Tuner(federation(**terms), "oslo")
+    tuner = fb.Tuner(federation(method="shared-gp", **terms), "oslo")
     tuner.optimize(lambda params: objective("oslo", params), until=2)
     vector = tuner.update(0, early=True).vector
     assert vector.norm() == pytest.approx(1)
-    assert len(vector) == federation(steps=None).round(0).shape[1]
+    assert len(vector) == federation(method="shared-gp", steps=None).round(0).shape[1]
 
 
 def test_a_round_that_a_site_might_not_reach_is_refused():

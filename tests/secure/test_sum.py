@@ -256,7 +256,7 @@ class Uneven(fb.SharedGP):
         (lambda: federation_of(secure=secure_sum([*SITES, "bank"])), "got 'bank'"),
         (
             lambda: secure_sum(holders=["bank"]),
-            "holders in a secure sum must be at least 2",
+            "number of holders must be at least 2",
         ),
         (lambda: secure_sum(colluding=3), "colluding must be at most 2"),
         (lambda: stand_in(10_001), "at most 10,000"),
@@ -270,7 +270,7 @@ class Uneven(fb.SharedGP):
             lambda: fb.Tuner(federation_of(secure=None), "oslo", key=KEYS["oslo"]),
             "trusted",
         ),
-        (lambda: fb.Server(federation_of(secure=None)).close_round(0), "no holders"),
+        (lambda: fb.Server(federation_of(secure=None)).close_round(0), "only a secure"),
         (
             lambda: fb.secure.Holder(
                 federation_of(), "bank", KEYS["bank"], storage=None

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import fedbotorch as fb
-from tests.helpers import LISTED, METHODS, MODEL_BASED, PRIVACY, bowl, run, tried
+from tests.helpers import LISTED, METHODS, MODEL_BASED, bowl, private, run, tried
 
 each_method = pytest.mark.parametrize("method", METHODS)
 each_model = pytest.mark.parametrize("method", MODEL_BASED)
@@ -37,7 +37,9 @@ def replacing(numbers, score):
     ],
 )
 def test_a_failed_trial_is_kept_and_the_run_goes_on(method, score, reason):
-    result = run(method, replacing({0, 6}, score), sites=2, trials=8, privacy=PRIVACY)
+    result = run(
+        method, replacing({0, 6}, score), sites=2, trials=8, privacy=private(method)
+    )
     trial = result.trials["1"][6]
     assert (trial.state, trial.value) == ("failed", None)
     assert reason in trial.reason

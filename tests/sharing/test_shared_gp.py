@@ -13,6 +13,7 @@ from fedbotorch import keyed
 from fedbotorch.acquisition import improvement
 from fedbotorch.models.guided import GuidedGP
 from fedbotorch.sharing.features import Features
+from fedbotorch.sharing.posterior import posterior
 from fedbotorch.sharing.shared_gp import decoding
 from fedbotorch.sharing.shared_gp.summary import summary
 from tests.helpers import LISTED, MIXED, SQUARE, bowl, run, sample_data
@@ -107,7 +108,7 @@ def test_the_posterior_is_that_of_a_mixture_of_normal_priors():
     features = Features(cube(1).domain)
     count, noise = len(features.variances), 0.3
     y = keyed.normal(("released",), count) * 0.6
-    _, stds = decoding.drawn_priors(features)
+    _, stds = decoding.HYPERPRIOR.draws(features)
     means = 0.65 * features.humps * stds
     densities = np.array(
         [
@@ -120,9 +121,9 @@ def test_the_posterior_is_that_of_a_mixture_of_normal_priors():
     power = (stds**2).sum(-1).mean() / noise
 
     precision = torch.eye(count, dtype=torch.float64) / noise
-    coefficients, trust, _ = decoding.posterior(features, precision, y / noise)
-    assert_close(coefficients, torch.tensor(densities / densities.sum()) @ each)
-    assert_close(trust, odds / (1 + odds) * (power / (power + 0.3)).sqrt())
+    found = posterior(features, decoding.HYPERPRIOR, precision, y / noise)
+    assert_close(found.coefficients, torch.tensor(densities / densities.sum()) @ each)
+    assert_close(found.trust, odds / (1 + odds) * (power / (power + 0.3)).sqrt())
 
 
 def test_decoding_recovers_the_function_that_the_sites_share():
@@ -210,7 +211,7 @@ def test_the_prior_is_differentiable_and_follows_its_input(related):
 
 @pytest.mark.parametrize("size", [1e-300, 1e3, 1e200])
 def test_a_broadcast_of_any_size_gives_a_finite_prior(size):
-    federation = fb.Federation(MIXED, 30, 10, privacy=BUDGET)
+    federation = fb.Federation(MIXED, 30, 10, privacy=BUDGET, method="shared-gp")
     vectors = size * keyed.normal((0,), *federation.round(0).shape)
     prior = federation.prior([fb.Broadcast(round=0, vectors=vectors)])
     assert prior(sample_data(9, dim=MIXED.dim)[0]).abs().max() < 10

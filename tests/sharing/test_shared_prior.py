@@ -117,7 +117,7 @@ def test_related_sites_give_a_trusted_prior_that_peaks_at_their_optimum(related)
 
 def test_a_wild_fit_stays_bounded_on_the_faces_of_a_continuous_space():
     space = fb.SearchSpace({name: fb.Float(0, 1) for name in "abcdef"})
-    federation = fb.Federation(space, 1000, 10, privacy=None)
+    federation = fb.Federation(space, 1000, 10, privacy=None, method="shared-prior")
     X = (1.5 * sample_data(4000, dim=6)[0] - 0.25).clamp(0, 1)
     for seed in range(5):
         vectors = keyed.normal((seed,), *federation.round(0).shape) / 10

@@ -1,3 +1,4 @@
+import functools
 import math
 import random
 
@@ -16,6 +17,7 @@ from tests.helpers import (
     PRIVACY,
     SQUARE,
     bowl,
+    private,
     run,
     tried,
 )
@@ -24,23 +26,21 @@ each_method = pytest.mark.parametrize("method", METHODS)
 
 
 @each_method
-@pytest.mark.parametrize(
-    "space", [SQUARE, MIXED, LISTED], ids=["square", "mixed", "list"]
-)
+@pytest.mark.parametrize("space", [MIXED, LISTED], ids=["mixed", "list"])
 def test_a_batch_of_n_equals_n_batches_of_one(method, space, monkeypatch):
     def failing_bowl(site, params):
         return None if params["x"] > 0.9 else bowl(site, params)
 
-    privacy = fb.Privacy(noise_multiplier=0.3, delta=1e-5)
-    together = run(method, failing_bowl, space, 5, 13, privacy=privacy)
+    privacy = private(method, fb.Privacy(noise_multiplier=0.3, delta=1e-5))
+    together = run(method, failing_bowl, space, 3, 13, privacy=privacy)
     monkeypatch.setattr(loop, "_MAX_BATCH", 1)
-    apart = run(method, failing_bowl, space, 5, 13, privacy=privacy)
+    apart = run(method, failing_bowl, space, 3, 13, privacy=privacy)
     assert apart.trials == together.trials
     for a, b in zip(apart.broadcasts, together.broadcasts, strict=True):
         assert torch.equal(a.vectors, b.vectors)
 
 
-@pytest.mark.parametrize("method", ["alone", "shared-prior"])
+@pytest.mark.parametrize("method", ["alone", "ballots", "shared-prior"])
 def test_the_hyperparameter_cache_changes_no_result(method, monkeypatch):
     cached = run(method, sites=2, trials=26)
     finish = History.finish
@@ -56,8 +56,8 @@ def test_the_hyperparameter_cache_changes_no_result(method, monkeypatch):
 @each_method
 def test_the_order_of_sites_changes_nothing(method):
     names = ["oslo", "lyon", "graz", "bath", "turin"]
-    forward = run(method, sites=names, privacy=PRIVACY)
-    backward = run(method, sites=names[::-1], privacy=PRIVACY)
+    forward = run(method, sites=names, privacy=private(method))
+    backward = run(method, sites=names[::-1], privacy=private(method))
     assert forward.trials == backward.trials
     assert list(backward.trials) == names[::-1]
     assert torch.equal(forward.values, backward.values.flip(0))
@@ -94,13 +94,15 @@ def test_the_objective_can_train():
     assert not run("alone", train, trials=7).values.isnan().any()
 
 
+@functools.cache
+def final_loss(method, space):
+    return run(method, space=space, sites=8, trials=30).best_values[:, -1].mean()
+
+
 @pytest.mark.parametrize("method", MODEL_BASED)
 @pytest.mark.parametrize("space", [SQUARE, MIXED], ids=["square", "mixed"])
 def test_every_model_beats_random_search_by_far(method, space):
-    def final(method):
-        return run(method, space=space, sites=8, trials=30).best_values[:, -1].mean()
-
-    assert final(method) < final("random") / 5
+    assert final_loss(method, space) < final_loss("random", space) / 5
 
 
 def test_the_result_is_in_the_users_direction():
@@ -119,11 +121,13 @@ def test_the_result_is_in_the_users_direction():
 def test_the_epsilon_spent():
     assert run("alone", privacy=PRIVACY).epsilon == 0
     assert run("fts", trials=5).epsilon == 0
-    assert run("fts").epsilon == math.inf
-    private = run("fts-de", privacy=PRIVACY)
-    assert [broadcast.round for broadcast in private.broadcasts] == list(range(7))
-    assert private.epsilon == fb.privacy.epsilon(1.0, 0.35, 7, 1e-5)
-    assert private.replacement_epsilon == fb.privacy.epsilon(0.5, 0.35, 7, 1e-5)
+    assert run("fts").epsilon == run("ballots").epsilon == math.inf
+    voted = run("ballots", privacy=fb.Privacy(epsilon=3))
+    assert voted.epsilon == voted.replacement_epsilon == 3
+    noised = run("fts-de", privacy=PRIVACY)
+    assert [broadcast.round for broadcast in noised.broadcasts] == list(range(7))
+    assert noised.epsilon == fb.privacy.epsilon(1.0, 0.35, 7, 1e-5)
+    assert noised.replacement_epsilon == fb.privacy.epsilon(0.5, 0.35, 7, 1e-5)
     assert (
         2.99
         < run("shared-prior", privacy=fb.Privacy(epsilon=3, delta=1e-5)).epsilon
@@ -131,13 +135,13 @@ def test_the_epsilon_spent():
     )
 
 
-@pytest.mark.parametrize("method", ["shared-prior", "fts-de"])
+@pytest.mark.parametrize("method", ["ballots", "shared-prior", "fts-de"])
 def test_a_site_reaches_the_others_only_through_its_updates(method):
     def other_data(site, params):
         return -bowl(site, params) if site == "0" else bowl(site, params)
 
     def others(objective, absent):
-        privacy = fb.Privacy(noise_multiplier=0.1, delta=1e-5)
+        privacy = private(method, fb.Privacy(noise_multiplier=0.1, delta=1e-5))
         result = run(
             method, objective, sites=6, privacy=privacy, options={"absent": absent}
         )

@@ -29,8 +29,9 @@ def test_a_parameter_is_given_exactly_where_its_conditions_hold(method):
     assert {len(params) for params in settings} == {2, 3, 4}
 
 
-def test_a_nested_parameter_is_tuned():
-    result = run("shared-gp", optimiser_loss, OPTIMISERS, sites=8, trials=16)
+@pytest.mark.parametrize("method", ["ballots", "shared-gp"])
+def test_a_nested_parameter_is_tuned(method):
+    result = run(method, optimiser_loss, OPTIMISERS, sites=8, trials=16)
     assert result.best_values[:, -1].median() < 2e-3
 
 
@@ -98,7 +99,7 @@ def test_an_enqueued_part_is_stored_and_the_rest_suits_it(tmp_path):
     first = fb.Tuner(agreed, "oslo", storage=path)
     first.optimize(valley, until=20)
     for _ in range(6):
-        first.enqueue({"x": 0.8})
+        first.enqueue({"x": 0.8}, repeat=True)
     (second := fb.Tuner(agreed, "oslo", storage=path)).optimize(valley, until=27)
     *enqueued, free = (trial.params for trial in second.trials[20:])
     assert {params["x"] for params in enqueued} == {0.8} != {free["x"]}
@@ -162,11 +163,12 @@ def test_the_expected_volume_is_botorchs(count):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-def test_diagnostics_tell_a_site_like_the_others_from_their_opposite(sign):
+@pytest.mark.parametrize(("method", "due"), [("ballots", []), ("shared-gp", [2])])
+def test_diagnostics_tell_a_site_like_the_others_from_their_opposite(method, due, sign):
     def loss(site, params):
         return (params["x"] - 0.3) ** 2 + 0.001 * params["y"]
 
-    result = run("shared-gp", loss, sites=12, trials=9)
+    result = run(method, loss, sites=12, trials=9)
     tuner = fb.Tuner(result.federation, "0")
     assert not any(tuner.diagnostics().values())
     tuner.optimize(lambda params: sign * loss("0", params), until=8)
@@ -175,4 +177,4 @@ def test_diagnostics_tell_a_site_like_the_others_from_their_opposite(sign):
     found = tuner.diagnostics()
     assert min(found["trust"], sign * found["agreement"]) > 0.5
     assert found["importance"]["x"] > 0.8
-    assert found["due"] == [2]
+    assert found["due"] == due

@@ -11,7 +11,9 @@ from tests.parties import federation
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_new_host_suggests_what_the_simulator_does(method):
-    terms = federation(space=MIXED, method=method)
+    # No seed reaches a real ballot's draw.
+    changes = {"privacy": None} if method == "ballots" else {}
+    terms = federation(space=MIXED, method=method, **changes)
     engine, server = SiteEngine(terms), fb.Server(terms, insecure_seed=2)
     histories = [History(name, 1, 0) for name in terms.sites]
     broadcasts, settings = {}, {name: [] for name in terms.sites}

@@ -23,7 +23,11 @@ def fragile(site, params):
 @pytest.mark.parametrize(
     ("method", "changes", "objective"),
     [
-        *[(method, {"space": MIXED}, bowl) for method in METHODS],
+        *[(method, {"space": MIXED}, bowl) for method in METHODS[1:]],
+        # No seed reaches a real ballot's draw.
+        ("ballots", {"space": MIXED, "privacy": None}, bowl),
+        ("ballots", {"space": LISTED, "privacy": None}, bowl),
+        ("ballots", {"privacy": None, "direction": "maximize"}, fragile),
         ("shared-prior", {"space": LISTED, "privacy": None}, bowl),
         ("shared-prior", {"space": SQUARE, "direction": "maximize"}, fragile),
         ("fts-de", {"sites": ["10", "9", "b"], "initial": 2, "trials": 5}, bowl),
@@ -95,8 +99,9 @@ def test_a_site_catches_up_in_any_order_and_twice():
     assert suggestion(broadcasts[::2])[0] != suggestion([])[0]
 
 
-def test_an_old_prior_guides_a_new_campaign_at_no_cost():
-    old = federation(method="shared-prior", sites=40, trials=6, privacy=None)
+@pytest.mark.parametrize("method", ["ballots", "shared-prior"])
+def test_an_old_prior_guides_a_new_campaign_at_no_cost(method):
+    old = federation(method=method, sites=40, trials=6, privacy=None)
     prior = old.prior(fb.simulate(old, bowl).broadcasts)
     new = federation(method="alone", sites=8, trials=3, initial=2)
 
@@ -109,6 +114,21 @@ def test_an_old_prior_guides_a_new_campaign_at_no_cost():
     assert first_choices(prior) < first_choices(None) / 2
     with pytest.raises(fb.FedBoTorchError, match="prior does not fit"):
         fb.Tuner(federation(space=MIXED), "oslo", prior=prior)
+
+
+def test_an_old_prior_and_new_ballots_guide_a_site_together():
+    terms = federation(method="ballots", sites=12, trials=4)
+    broadcasts = fb.simulate(terms, bowl).broadcasts
+
+    def suggestion(prior, received):
+        tuner = fb.Tuner(terms, "0", prior=prior)
+        tuner.optimize(train, until=3)
+        for broadcast in received:
+            tuner.receive(broadcast)
+        return tuple(tuner.ask().params.values())
+
+    old = terms.prior(broadcasts, negate=True)
+    assert len({suggestion(p, b) for p in (None, old) for b in ([], broadcasts)}) == 4
 
 
 def test_an_unregistered_method_of_your_own_runs_and_resumes(tmp_path):

@@ -18,7 +18,7 @@ NETWORK = fb.SearchSpace(
     }
 )
 TOML = """
-version = 2
+version = 3
 sites = 2
 trials = 9
 privacy = "none"

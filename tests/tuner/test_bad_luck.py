@@ -24,7 +24,7 @@ def tuner_of(seed=0, method=None, **options):
     return fb.Tuner(federation_of(trials=30, seed=seed, method=method), "0", **options)
 
 
-@pytest.mark.parametrize("method", ["shared-gp", "alone"])
+@pytest.mark.parametrize("method", ["ballots", "alone"])
 def test_one_failure_rules_out_no_region(method):
     def best(seed):
         tuner, has_failed = tuner_of(seed, method), False
@@ -55,7 +55,7 @@ def test_an_interrupted_study_loses_one_trial():
     assert median(map(best, SEEDS)) < 1e-5
 
 
-@pytest.mark.parametrize("method", ["shared-gp", "alone", "alone-ts"])
+@pytest.mark.parametrize("method", ["ballots", "shared-gp", "alone", "alone-ts"])
 def test_parallel_asks_spread_out(method):
     (tuner := tuner_of(method=method)).optimize(bowl, until=10)
     X = SQUARE.encode([tuner.ask().params for _ in range(20)])

@@ -29,8 +29,9 @@ def working_for(successes):
 
 
 @pytest.mark.parametrize("until", [1, 3, None])
-def test_one_that_never_works_is_named_before_an_update_is_due(until):
-    tuner = fb.Tuner(federation(12, "shared-gp"), "0")
+@pytest.mark.parametrize("method", ["ballots", "shared-gp"])
+def test_one_that_never_works_is_named_before_an_update_is_due(method, until):
+    tuner = fb.Tuner(federation(12, method), "0")
     with pytest.raises(fb.FedBoTorchError, match="first OSError: no file") as stop:
         tuner.optimize(working_for(0), until=until)
     assert stop.value.__cause__.args == ("no file for call 0",)
@@ -38,7 +39,10 @@ def test_one_that_never_works_is_named_before_an_update_is_due(until):
     with pytest.raises(fb.FedBoTorchError, match="has finished 0"):
         tuner.update(0)
     tuner.optimize(train, until=3)
-    assert tuner.update(0).vector.norm() == pytest.approx(1)
+    if method == "ballots":
+        assert (ballot := tuner.update(0)).settings[ballot.choice] == tuner.best.params
+    else:
+        assert tuner.update(0).vector.norm() == pytest.approx(1)
 
 
 @pytest.mark.parametrize("successes", [1, 3, 40])
@@ -104,7 +108,7 @@ def test_a_failed_trials_model_is_freed():
 
 @pytest.mark.parametrize("setting", [{"x": 0.25, "y": 0.75}, {"x": 0.25}])
 def test_an_enqueued_setting_outlives_an_abandoned_trial(setting):
-    tuner = fb.Tuner(federation(12, "shared-gp"), "0")
+    tuner = fb.Tuner(federation(12, "ballots"), "0")
     tuner.enqueue(setting)
     tuner.enqueue({"x": 0.5})
     tuner.abandon(first := tuner.ask())

@@ -16,18 +16,20 @@ PRIVACY = fb.Privacy(epsilon=3, delta=1e-5)
 KEYS = {name: Key.generate() for name in "ab"}
 
 
-def federation(is_secure=False, **terms):
+def federation(is_secure=False, method="shared-gp", **terms):
     public = {name: key.public for name, key in KEYS.items()}
     secure = SecureSum(sites=public, holders=public) if is_secure else None
     return fb.Federation(
-        SQUARE, list(KEYS), 12, privacy=PRIVACY, secure=secure, **terms
+        SQUARE, list(KEYS), 12, privacy=PRIVACY, method=method, secure=secure, **terms
     )
 
 
-@pytest.fixture(params=[False, True], ids=["trusted", "secure"])
+@pytest.fixture(params=["ballots", "trusted", "secure"])
 def tuner(request, tmp_path):
-    key = KEYS["a"] if request.param else None
-    return fb.Tuner(federation(request.param), "a", storage=tmp_path / "a.db", key=key)
+    method = "ballots" if request.param == "ballots" else "shared-gp"
+    terms = federation(request.param == "secure", method)
+    key = terms.secure and KEYS["a"]
+    return fb.Tuner(terms, "a", storage=tmp_path / "a.db", key=key)
 
 
 def assert_refused(tuner, round_, message, **options):
@@ -44,13 +46,15 @@ def test_an_update_before_the_initial_trials_is_refused(tuner, finished):
     )
     tuner.optimize(train, until=3)
     assert tuner.update(0) == tuner.update(0)
-    assert tuner.ledger().spent == pytest.approx(1.62, abs=0.01)
+    cost = 3 if tuner.federation.has_ballots else 1.62
+    assert tuner.ledger().spent == pytest.approx(cost, abs=0.01)
 
 
 def test_it_can_be_asked_for(tuner):
     assert tuner.update(0, early=True).round == 0
 
 
+@pytest.mark.parametrize("tuner", ["trusted", "secure"], indirect=True)
 def test_a_mistyped_round_is_refused(tuner):
     tuner.optimize(train, until=3)
     assert_refused(tuner, 2, "has not sent round 0")
@@ -73,6 +77,8 @@ def test_a_site_whose_trials_all_failed_still_sends(tuner):
 def test_a_site_whose_own_budget_ends_before_the_round_still_sends():
     (tuner := fb.Tuner(federation(), "a", trials=2)).optimize(train)
     assert tuner.update(2).vector.norm() == pytest.approx(1)
+    (tuner := fb.Tuner(federation(method="ballots"), "a", trials=2)).optimize(train)
+    assert fb.Server(tuner.federation).submit(tuner.update(0))
 
 
 @pytest.mark.parametrize("early", [False, True])
@@ -88,11 +94,15 @@ def test_a_loop_of_your_own_cannot_summarise_no_trials():
         federation().update("a", 0, torch.empty(0, 2), torch.empty(0, 1))
 
 
-@pytest.mark.parametrize("is_stored", [False, True])
-def test_a_spare_workers_update_waits_for_the_others_trials(tmp_path, is_stored):
-    first = fb.Tuner(
-        federation(), "a", storage=tmp_path / "a.db" if is_stored else None
-    )
+@pytest.mark.parametrize(
+    ("is_stored", "method", "trials"),
+    [(False, "shared-gp", 3), (True, "shared-gp", 3), (True, "ballots", None)],
+)
+def test_a_spare_workers_update_waits_for_the_others_trials(
+    tmp_path, is_stored, method, trials
+):
+    storage = tmp_path / "a.db" if is_stored else None
+    first = fb.Tuner(federation(method=method), "a", storage=storage)
     spare = fb.Tuner.open(tmp_path / "a.db") if is_stored else first
     started, may_finish = threading.Barrier(4), threading.Event()
 
@@ -113,7 +123,7 @@ def test_a_spare_workers_update_waits_for_the_others_trials(tmp_path, is_stored)
         with pytest.raises(TimeoutError):
             update.result(0.5)
         may_finish.set()
-    assert [(s.update, s.trials) for s in first.sent()] == [(update.result(), 3)]
+    assert [(s.update, s.trials) for s in first.sent()] == [(update.result(), trials)]
 
 
 def test_the_status_says_what_the_site_waits_for():
