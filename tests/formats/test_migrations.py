@@ -27,9 +27,21 @@ LAYOUTS = {m.LAYOUT.kind: m.LAYOUT for m in (rows, server, ledger, storage, hold
 STORES = [str(path.relative_to(SAMPLES)) for path in sorted(SAMPLES.rglob("*.db"))]
 
 
-@pytest.fixture(params=STORES)
+def one_of_each_version():
+    found = {}
+    for name in STORES:
+        # SQLite's header holds the format version and the kind of store.
+        header = (SAMPLES / name).read_bytes()
+        found[header[60:64], header[68:72]] = name
+    return list(found.values())
+
+
+@pytest.fixture(params=one_of_each_version())
 def path(request, tmp_path):
     return shutil.copy(SAMPLES / request.param, tmp_path / "store.db")
+
+
+each_store = pytest.mark.parametrize("path", STORES, indirect=True)
 
 
 def layout_of(path, *more):
@@ -67,6 +79,7 @@ def test_every_version_of_every_kind_has_a_sample():
         assert {(kind, n + 1) for n in range(layout.version)} <= found
 
 
+@each_store
 @pytest.mark.parametrize("more", [(), STEPS], ids=["today", "later"])
 def test_a_released_store_ends_with_the_tables_of_a_new_one(path, more):
     layout = layout_of(path, *more)
@@ -76,6 +89,7 @@ def test_a_released_store_ends_with_the_tables_of_a_new_one(path, more):
     assert version(path) == layout.version
 
 
+@each_store
 def test_the_steps_run_once_and_in_order_and_keep_every_row(path):
     opened(path, layout_of(path))
     before = tables(path)

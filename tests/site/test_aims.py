@@ -163,12 +163,13 @@ def test_the_expected_volume_is_botorchs(count):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize(("method", "due"), [("ballots", []), ("shared-gp", [2])])
+@pytest.mark.parametrize(("method", "due"), [("ballots", [0]), ("shared-gp", [2])])
 def test_diagnostics_tell_a_site_like_the_others_from_their_opposite(method, due, sign):
     def loss(site, params):
         return (params["x"] - 0.3) ** 2 + 0.001 * params["y"]
 
-    result = run(method, loss, sites=12, trials=9)
+    # A ballot says less than an unprotected update.
+    result = run(method, loss, sites=40 if method == "ballots" else 12, trials=9)
     tuner = fb.Tuner(result.federation, "0")
     assert not any(tuner.diagnostics().values())
     tuner.optimize(lambda params: sign * loss("0", params), until=8)

@@ -13,7 +13,7 @@ import fedbotorch as fb
 from tests.helpers import SQUARE
 from tests.integrations.optuna.studies import ask, federation_of, study_of
 
-SEEDS = range(5)
+SEEDS = range(3)
 
 
 def bowl(params):

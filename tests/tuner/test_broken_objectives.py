@@ -97,7 +97,8 @@ def test_a_failed_trials_model_is_freed():
     models = []
 
     def objective(params):
-        gc.collect()
+        if any(model() for model in models):
+            gc.collect()
         assert not any(model() for model in models)
         models.append(weakref.ref(model := Model()))  # noqa: F841
         return 1 / (len(models) - 2)
