@@ -38,8 +38,9 @@ PROBES = [
 
 
 def new_federation(kind, folder):
-    """It names no method, so it has the release's default."""
+    """A noised sum. `ballot_campaign.py` writes a campaign with ballots."""
     terms = {"trials": 10, "privacy": fb.Privacy(epsilon=8, delta=1e-5), "name": kind}
+    terms["method"] = "shared-gp"
     if kind == "stopping":
         terms |= {
             "trials": 8,
