@@ -1,16 +1,18 @@
 """An empirical lower bound on ε, from attacking the real parties.
 
 python benchmarks/audit.py
-python benchmarks/audit.py --methods shared-gp secure
+python benchmarks/audit.py --methods ballots secure
 
 One site has one of two data sets, which differ in a label and give opposite updates,
 and an attacker guesses which. Its error rates bound ε from below. The bound must stay
 under the promised ε, and pass it for each weakened case, which shows that the audit
-can fail. The noise is the operating system's, so the figures vary from run to run.
+can fail. For ballots it must also come within 10% of the promise. The noise is the
+operating system's, so the figures vary from run to run.
 """
 
 import argparse
 import atexit
+import json
 import math
 import secrets
 import sys
@@ -27,9 +29,11 @@ from scipy.stats import beta, norm
 from torch import Tensor
 
 import fedbotorch as fb
-from fedbotorch.privacy import discrete, mechanism
+from fedbotorch.privacy import discrete, mechanism, response
 
 EPSILON, DELTA, CONFIDENCE = 3.0, 1e-5, 0.95
+# The bound for ballots is tight, so at 95% it would too often pass ε by chance.
+BALLOT_CONFIDENCE, BALLOT_RUNS = 0.999, 15_000
 SPACE = fb.SearchSpace({"x": fb.Float(0, 1)})
 # FTS has a round for each trial. A few rounds, each with more of the budget, are
 # quicker to run and easier to attack. So are a few features.
@@ -222,22 +226,97 @@ def audit(method: str, case: Case, runs: int) -> float:
     return by_definition(*error_rates(*both_sides(runs), threshold))
 
 
+def squared_error(label: int, params: dict[str, Any]) -> float:
+    """The loss on one labelled example. Each label has another winner on the ballot."""
+    return (params["x"] - label) ** 2
+
+
+def published(federation: fb.Federation, label: int, runs: int) -> list[int]:
+    """Run so many whole sites, and read each one's choice from its ballot's text."""
+    choices = []
+    for _ in range(runs):
+        site = fb.Tuner(federation, "target")
+        site.optimize(partial(squared_error, label), until=federation.initial)
+        choices.append(json.loads(site.update(0).to_json())["choice"])
+    return choices
+
+
+def two_option_chance() -> Any:
+    """Tell the truth as often as is right for two options, which costs ln 2 more."""
+    real = response.respond
+    return patch.object(
+        response, "respond", lambda a, k, e: real(a, k, e + math.log(2))
+    )
+
+
+def one_false_answer() -> Any:
+    """Tell the truth as often as is right, but otherwise always name the next one."""
+    real = response.respond
+    return patch.object(
+        response, "respond", lambda a, k, e: (a + (real(a, k, e) != a)) % k
+    )
+
+
+BALLOT_CASES = {
+    "one label changed": nullcontext,
+    "the chance for two options": two_option_chance,
+    "always the same false answer": one_false_answer,
+}
+
+
+def audit_ballots(
+    fault: Callable[[], Any],
+    runs: int,
+    confidence: float = BALLOT_CONFIDENCE,
+    draw: Callable[[fb.Federation, int, int], list[int]] = published,
+) -> float:
+    """Bound how much likelier a label makes its own winner than the other label does.
+
+    The four intervals are Clopper and Pearson's, and share the chance of an error.
+    """
+    federation = fb.Federation(SPACE, SITES, 30, privacy=fb.Privacy(epsilon=EPSILON))
+    xs = [each["x"] for each in federation.public_settings("target")]
+    with fault():
+        seen = [draw(federation, label, runs) for label in (0, 1)]
+    tail, bounds = (1 - confidence) / 4, [0.0]
+    for label, winner in enumerate([np.argmin(xs), np.argmax(xs)]):
+        own, other = seen[label].count(winner), seen[1 - label].count(winner)
+        if own and other < runs:
+            least = beta.ppf(tail, own, runs - own + 1)
+            bounds.append(math.log(least / beta.isf(tail, other + 1, runs - other)))
+    return max(bounds)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=[*METHODS])
+    known = ["ballots", *METHODS]
+    parser.add_argument("--methods", nargs="+", choices=known, default=known)
     parser.add_argument(
-        "--runs", type=int, default=2000, help="for each side; FTS needs about 2,000"
+        "--runs", type=int, help="for each side; by default 2,000, or 15,000 ballots"
     )
     options = parser.parse_args()
     torch.set_num_threads(1)
     failed = False
-    for method in options.methods:
+    for label, fault in BALLOT_CASES.items() if "ballots" in options.methods else ():
+        is_real = fault is nullcontext
+        # A fault shows in fewer runs than it takes to come close to the promise.
+        bound = audit_ballots(
+            fault, options.runs or BALLOT_RUNS // (1 if is_real else 5)
+        )
+        print(f"| ballots | {label} | {bound:.2f} |", flush=True)
+        failed |= not (
+            0.9 * EPSILON <= bound <= EPSILON if is_real else bound > EPSILON
+        )
+    for method in (each for each in options.methods if each in METHODS):
         for label, case in cases(method).items():
-            bound = audit(method, case, options.runs)
+            bound = audit(method, case, options.runs or 2000)
             print(f"| {method} | {label} | {bound:.2f} |", flush=True)
             failed |= (bound > EPSILON) != case.is_weakened
     if failed:
-        sys.exit("the real parties' bound must be under 3, and the weakened ones' over")
+        sys.exit(
+            "the real parties' bound must be under 3, and for ballots over 2.7; the "
+            "weakened ones' must be over 3"
+        )
 
 
 if __name__ == "__main__":

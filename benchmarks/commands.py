@@ -26,7 +26,9 @@ def seconds(*words: object) -> float:
 
 def main() -> None:
     privacy = fb.Privacy(epsilon=3.0, delta=1e-5)
-    federation = fb.Federation(unit_space(2), 12, 40, privacy=privacy, steps=27)
+    federation = fb.Federation(
+        unit_space(2), 12, 40, privacy=privacy, method="shared-gp", steps=27
+    )
     times = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         store, ledger = (

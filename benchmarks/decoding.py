@@ -28,7 +28,8 @@ def main() -> None:
     if options.candidates:
         listed = space.decode(keyed.uniform((0,), options.candidates, space.dim))
         space = fb.SearchSpace(space.parameters, candidates=listed)
-    federation = fb.Federation(space, 30, 30, privacy=fb.Privacy(epsilon=3, delta=1e-5))
+    privacy = fb.Privacy(epsilon=3, delta=1e-5)
+    federation = fb.Federation(space, 30, 30, privacy=privacy, method="shared-gp")
     server, broadcasts = fb.Server(federation), []
     print("| round | s | peak MB of the process |\n|---|---|---|")
     for round_ in range(len(federation.schedule)):

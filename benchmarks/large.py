@@ -18,7 +18,8 @@ DIM, TRIALS = 50, 2000
 def main() -> None:
     torch.set_num_threads(1)
     space = unit_space(DIM)
-    tuner = fb.Tuner(fb.Federation(space, 12, 2, privacy=None), "0")
+    federation = fb.Federation(space, 12, 2, privacy=None, method="shared-gp")
+    tuner = fb.Tuner(federation, "0")
     X = keyed.uniform(("large",), TRIALS - 2, DIM)
     for params, x in zip(space.decode(X), X, strict=True):
         tuner.add(params, (x[:8] - 0.3).square().sum())

@@ -2,7 +2,7 @@
 
 python benchmarks/own_model.py TABLE.npz ...
 
-For each seed, 30 sites run the default method at ε = 3 for zeroed updates. One of them
+For each seed, 30 sites run the shared GP at ε = 3 for zeroed updates. One of them
 then tunes again with each optimizer, once alone and once with the broadcasts.
 """
 

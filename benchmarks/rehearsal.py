@@ -24,6 +24,7 @@ def correlation(regrets: np.ndarray) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--method", default="shared-gp")
     parser.add_argument("--sites", type=int, default=30)
     parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--neighbours", choices=MEANINGS, default="replace")
@@ -34,7 +35,9 @@ def main() -> None:
     for name, table in load_tables(options.folder).items():
         regrets = table.curves[..., -1]
         sites = min(options.sites, len(regrets))
-        federation = fb.Federation(table.space, sites, 30, privacy=privacy)
+        federation = fb.Federation(
+            table.space, sites, 30, privacy=privacy, method=options.method
+        )
         gains = rehearse(federation, options.seeds).values()
         cells = " | ".join(f"{1 - gain:.2f} ± {error:.2f}" for gain, error in gains)
         print(f"| `{name}` | {correlation(regrets):.2f} | {cells} |", flush=True)

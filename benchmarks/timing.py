@@ -15,7 +15,7 @@ from fedbotorch.federation import Federation
 from fedbotorch.simulation import SimulationResult, simulate
 
 INITIAL, TRIALS = 10, 70
-METHODS = ("alone", "alone-ts", "fts-de", "shared-prior", "shared-gp")
+METHODS = ("alone", "alone-ts", "fts-de", "shared-prior", "shared-gp", "ballots")
 SPACE = functions.unit_space(2)
 
 

@@ -40,7 +40,8 @@ def compare(
     """Return each tuner's validation and test losses, `2 x seeds x trials`.
 
     They are means over the sites, for the best setting after each training's cost.
-    Only "federated" shares anything, under `privacy`.
+    Under `privacy`, "federated" shares ballots, and "secure" the shared GP's updates
+    in a secure sum.
     """
     known = tuners(privacy)
     jobs = [(partial(_run, known[name], people, trials), seeds) for name in names]
@@ -60,11 +61,13 @@ def _default(trainer: Trainer, trials: int) -> None:
         list(trainer(site, DEFAULT))
 
 
-def _ours(privacy: fb.Privacy | None, trainer: Trainer, trials: int) -> None:
+def _ours(
+    method: str, privacy: fb.Privacy | None, trainer: Trainer, trials: int
+) -> None:
     size = len(trainer.sites)
-    sharing: dict[str, Any] = {"method": "alone", "privacy": None}
-    if privacy is not None:
-        sharing = {"privacy": privacy, "secure": stand_in(size)}
+    sharing: dict[str, Any] = {"method": method, "privacy": privacy}
+    if method == "shared-gp":
+        sharing["secure"] = stand_in(size)
     federation = fb.Federation(
         SPACE, size, trials, steps=EPOCHS, start=[DEFAULT], seed=trainer.seed, **sharing
     )
@@ -122,6 +125,7 @@ def tuners(privacy: fb.Privacy) -> dict[str, Tune]:
         "default": _default,
         "optuna": _optuna,
         "botorch": _botorch,
-        "alone": partial(_ours, None),
-        "federated": partial(_ours, privacy),
+        "alone": partial(_ours, "alone", None),
+        "federated": partial(_ours, "ballots", privacy),
+        "secure": partial(_ours, "shared-gp", privacy),
     }

@@ -1,6 +1,6 @@
 """Runs several tuners on one problem over seeds, and compares their losses."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -21,6 +21,14 @@ MEANINGS = {
     "replace": "for replacing a site's data",
     "zero": "only for zeroing a site's updates",
 }
+
+
+def caption(neighbours: str, labels: Iterable[str]) -> str:
+    """Say what each ε of a comparison stands for. That of ballots has one meaning."""
+    has_ballots = any(label.startswith("ballots") for label in labels)
+    is_mixed = has_ballots and neighbours != "replace"
+    exception = f", but that of ballots is {MEANINGS['replace']}" if is_mixed else ""
+    return f"Each ε is {MEANINGS[neighbours]}{exception}."
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from fedbotorch.bench.comparison import MEANINGS, Curves
+from fedbotorch.bench.comparison import MEANINGS, Curves, caption
 from fedbotorch.bench.problems import synthetic
 from fedbotorch.formats.export import save_figure
 from fedbotorch.plots import drawing
@@ -26,7 +26,8 @@ _CAMPAIGN_STYLES = {
     "optuna": ("C1", "Optuna, TPE and Hyperband"),
     "botorch": ("C4", "stock BoTorch"),
     "alone": ("C2", "fedbotorch, alone"),
-    "federated": ("C0", "fedbotorch, secure sum"),
+    "federated": ("C0", "fedbotorch, ballots"),
+    "secure": ("C9", "fedbotorch, secure sum"),
 }
 
 
@@ -45,7 +46,7 @@ def save(path: Path, metric: str, results: Results, neighbours: str) -> None:
         title = f"{drawing.literal(name)}: progress"
         left.set(title=title, xlabel=_ROUNDS, ylabel=f"{metric}, best so far")
         right.set(**_TRADE_OFF)
-    figure.supxlabel(f"Each ε is {MEANINGS[neighbours]}.", fontsize=9)
+    figure.supxlabel(caption(neighbours, (each.name for each in series)), fontsize=9)
     save_figure(figure, path, dpi=130)
 
 
@@ -72,7 +73,7 @@ def save_sweeps(path: Path, metric: str, results: Results, neighbours: str) -> N
     last.set(**_TRADE_OFF)
     for ax in figure.axes:
         ax.legend(fontsize=8)
-    figure.supxlabel(f"Each ε is {MEANINGS[neighbours]}.", fontsize=9)
+    figure.supxlabel(caption(neighbours, (each.name for each in series)), fontsize=9)
     save_figure(figure, path, dpi=110)
 
 
@@ -85,8 +86,9 @@ def save_campaign(
     titles = ("on the rows that tuning saw", "on rows that it never saw")
     for name, losses in results.items():
         colour, label = _CAMPAIGN_STYLES[name]
-        if name == "federated":
-            label += f" at ε = {privacy.epsilon:g}\n{MEANINGS[privacy.neighbours]}"
+        if name in ("federated", "secure"):
+            meaning = MEANINGS[privacy.neighbours if name == "secure" else "replace"]
+            label += f" at ε = {privacy.epsilon:g}\n{meaning}"
         x = epochs * np.arange(1, losses.shape[-1] + 1)
         for ax, each, title in zip(axes, losses.numpy(), titles, strict=True):
             drawing.line_with_band(ax, x, each, color=colour, label=label)

@@ -2,16 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+
+from torch import Tensor
 
 from fedbotorch import checks as check
 from fedbotorch.bench.comparison import Contender, Entry
 from fedbotorch.bench.peers import PEERS
 from fedbotorch.bench.pooled import Pooled
+from fedbotorch.optimizers import SiteBatch
 from fedbotorch.privacy.guarantee import DELTA, Privacy
+from fedbotorch.sharing import Ballots
 from fedbotorch.sharing.registry import METHODS
 
 _PRUNERS = ("optuna-halving", "optuna-hyperband")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandomVotes(Ballots):
+    """The control for ballots. All settings tie, so each vote is drawn at random."""
+
+    def summarise(self, sites: SiteBatch, round_: int) -> Tensor:
+        return sites.Y.new_zeros(len(sites), self.options(sites.campaign))
 
 
 def lineup(
@@ -20,8 +33,8 @@ def lineup(
     """Return a contender for each name, and for a method that shares, for each ε.
 
     An infinite ε is no privacy. "NAME-noise" is NAME with a server that releases only
-    noise, and "NAME-secure" has the noise of a secure sum. "pooled" shares the trials
-    themselves, whatever the ε.
+    noise, or with ballots, with uniformly random votes. "NAME-secure" has the noise of
+    a secure sum. "pooled" shares the trials themselves, whatever the ε.
     """
     budgets = [
         None
@@ -39,7 +52,10 @@ def lineup(
     for name, method in METHODS.items():
         if method.defines("summarise"):
             label = f"{name}-noise"
-            controls = [Entry(label, method, b, noise_only=True) for b in budgets if b]
+            control = partial(Entry, label, method, noise_only=True)
+            if name == "ballots":
+                control = partial(Entry, label, RandomVotes())
+            controls = [control(budget) for budget in budgets if budget]
             known.setdefault(label, controls)
     for name in ("shared-gp", "shared-prior"):
         label = f"{name}-secure"

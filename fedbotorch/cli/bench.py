@@ -41,16 +41,13 @@ Neighbours = Annotated[
 ]
 
 _TABLE_METHODS = (
-    "alone,shared-prior,shared-prior-noise,botorch,optuna-tpe,optuna-gp,"
-    "shared-gp,shared-gp-noise,pooled"
+    "alone,ballots,ballots-noise,shared-gp,botorch,optuna-tpe,optuna-gp,pooled"
 )
 _STOPPING_METHODS = (
-    "alone,shared-gp,alone+stop,shared-gp+stop,shared-gp-noise+stop,alone+resume,"
-    "shared-gp+resume,optuna-halving,optuna-hyperband"
+    "alone,ballots,alone+stop,ballots+stop,ballots-noise+stop,alone+resume,"
+    "ballots+resume,optuna-halving,optuna-hyperband"
 )
-_PEOPLE_METHODS = (
-    "alone,alone-ts,fts-de,shared-prior,shared-prior-noise,shared-gp,shared-gp-noise"
-)
+_PEOPLE_METHODS = "alone,alone-ts,fts-de,shared-prior,shared-gp,ballots,ballots-noise"
 
 
 @app.command()
@@ -60,7 +57,7 @@ def landmine(
         str,
         typer.Option(
             help="Also: random, alone, dp-fts, dp-fts-de-noise, shared-prior, "
-            "shared-gp."
+            "shared-gp, ballots."
         ),
     ] = "alone-ts,fts,fts-de,dp-fts-de",
     seeds: Seeds = 5,
@@ -225,7 +222,8 @@ def campaign(
         Path | None, typer.Option(metavar="FILE", help="har.npz; by default, digits.")
     ] = None,
     methods: Annotated[
-        str, typer.Option(help="Names, with commas.")
+        str,
+        typer.Option(help='Names, with commas. "federated" is ballots; also: secure.'),
     ] = "default,optuna,botorch,alone,federated",
     trials: Annotated[
         int, typer.Option(min=2, max=200, help="The budget, in trainings of 27 epochs.")

@@ -25,7 +25,7 @@ def run_and_show(
     sweeps_around: int | None = None,
 ) -> None:
     """Compare the contenders with the first one, or with number `sweeps_around`."""
-    from fedbotorch.bench.comparison import MEANINGS, compare
+    from fedbotorch.bench.comparison import caption, compare
 
     # Bad input is refused before the long runs begin.
     check_plot(plot)
@@ -41,7 +41,7 @@ def run_and_show(
     else:
         for name, curves in results.items():
             _print_curves(f"{name}, {metric}", curves, curves[sweeps_around or 0])
-        typer.echo(f"Each ε is {MEANINGS[neighbours]}.")
+        typer.echo(caption(neighbours, (each.label for each, _ in contenders)))
     if plot:
         from fedbotorch.bench import figures
 
@@ -132,5 +132,7 @@ def print_campaign(
         title = f"Brier score on {rows}: mean{output.spread(seeds, 'seed')}"
         output.print_table(title, header, table)
     if "federated" in results:
+        typer.echo(f"The ballots have ε = {privacy.epsilon:g} {MEANINGS['replace']}.")
+    if "secure" in results:
         meaning = MEANINGS[privacy.neighbours]
-        typer.echo(f"The federation has ε = {privacy.epsilon:g} {meaning}.")
+        typer.echo(f"The secure sum has ε = {privacy.epsilon:g} {meaning}.")

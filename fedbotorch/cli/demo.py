@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from fedbotorch.cli import bench_output, output
-from fedbotorch.privacy.guarantee import DELTA, EPSILON, Privacy, upper_bound
+from fedbotorch.privacy.guarantee import EPSILON, Privacy, upper_bound
 
 
 def demo(
@@ -21,8 +21,8 @@ def demo(
 
     entries = [
         Entry("alone", "alone"),
-        Entry("federated", "shared-gp"),
-        Entry("private", "shared-gp", Privacy(epsilon=epsilon, delta=DELTA)),
+        Entry("federated", "ballots"),
+        Entry("private", "ballots", Privacy(epsilon=epsilon)),
     ]
     task = digits(sites)
     problem = task.problem(0, trials=trials)
@@ -47,4 +47,4 @@ def demo(
             for each in results
         ],
     )
-    typer.echo(f"ε covers all of a site's data and trials, with δ = {DELTA:g}.")
+    typer.echo("Each site shares one ballot. ε covers all of its data and trials.")

@@ -80,8 +80,9 @@ def demo(
 
 def _print(server: "Server", tuners: list["Tuner"], as_json: bool) -> None:
     best = {tuner.site: trial for tuner in tuners if (trial := tuner.best)}
+    delta = 0.0 if server.federation.has_ballots else DELTA
     if as_json:
-        cost = {"epsilon": server.epsilon, "delta": DELTA}
+        cost = {"epsilon": server.epsilon, "delta": delta}
         results = {s: {"value": t.value, "params": t.params} for s, t in best.items()}
         output.print_data({**cost, "rounds": len(server.broadcasts), "best": results})
         return
@@ -94,8 +95,11 @@ def _print(server: "Server", tuners: list["Tuner"], as_json: bool) -> None:
             for site, trial in best.items()
         ],
     )
+    epsilon = upper_bound(server.epsilon)
     typer.echo(
-        f"The rounds cost ε = {upper_bound(server.epsilon)}, "
-        f"with δ = {DELTA:g}. With so few sites the noise hides\nmost of what they "
-        "share; `fedbotorch demo` shows what many sites gain."
+        f"The rounds cost ε = {epsilon}, with δ = {delta:g}. With so few sites the "
+        "noise hides most of what they share."
+        if delta
+        else f"Each site sent one ballot, which cost it ε = {epsilon}."
     )
+    typer.echo("`fedbotorch demo` shows what more sites gain.")

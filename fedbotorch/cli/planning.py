@@ -1,6 +1,8 @@
 """`fedbotorch init`, `budget` and `rehearse`: write a federation file and assess it."""
 
+import json
 import re
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +13,7 @@ from fedbotorch.cli import files, output
 from fedbotorch.cli.options import Workers, split
 from fedbotorch.errors import ArgumentError
 from fedbotorch.formats import writing
+from fedbotorch.formats.export import cell
 from fedbotorch.privacy.guarantee import DELTA, EPSILON, upper_bound
 
 Sites = Annotated[int | None, typer.Option(help="The number of sites.")]
@@ -20,14 +23,35 @@ Epsilon = Annotated[
 ]
 Secure = Annotated[
     bool,
-    typer.Option("--secure", help="Count the noise of a secure sum, with 5 holders."),
+    typer.Option("--secure", help="Plan a secure sum, by default with 5 holders."),
+]
+Method = Annotated[
+    str | None, typer.Option(help="The method; by default the file's, or ballots.")
 ]
 _TOML = Path("federation.toml")
+_NEXT_STEPS = """
+Give each site a copy, and agree on a BOARD: a folder or a URL that all can write to.
+Each site then runs one script, with its NAME and its own `train`:
+
+    import fedbotorch as fb
+    federation = fb.Federation.load({literal})
+    tuner = fb.Tuner(federation, NAME, storage="site.db", board=BOARD{key})
+    tuner.optimize(train)
+
+From a shell, it runs `fedbotorch site init site.db {quoted} NAME{key_option}`,
+and `fedbotorch site sync site.db BOARD` after each trial."""
 _OUTLOOKS = {
     "clear-gain": "Expect a clear gain over tuning alone, if the sites are related.",
     "gain": "Expect a modest gain over tuning alone, if the sites are related.",
     "above-noise": "The noise is smaller than an update. Simulate to see the gain.",
+    "common": "All sites vote on the same settings. ε covers their votes, and not the "
+    "joint training.",
     "nothing-shared": "Nothing is shared, so no privacy is spent.",
+}
+_BEST = {
+    "ballots": "ballots, for this many sites at this ε",
+    "shared-gp": "shared-gp, for this many sites at this ε. It needs a delta, rounds, "
+    "and a trusted server or a secure sum",
 }
 _WARNINGS = {
     "drowned": "the noise will drown the signal: expect little or no gain over "
@@ -48,6 +72,15 @@ def init(
     ] = None,
     epsilon: Annotated[
         float | None, typer.Option(help="The budget.", show_default=f"{EPSILON:g}")
+    ] = None,
+    method: Annotated[
+        str | None, typer.Option(help="By default ballots, or shared-gp with --secure.")
+    ] = None,
+    keys: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="To sign ballots: the folder with each site's NAME.pub."
+        ),
     ] = None,
     flower: Annotated[
         bool,
@@ -79,23 +112,45 @@ def init(
             "fails if two of them collude, so name about five that would not, such as "
             "outside bodies"
         )
-    if flower and file.exists() and {sites, trials, epsilon, secure} == {None}:
+    is_stated = {sites, trials, epsilon, method, keys, secure} != {None}
+    if flower and file.exists() and not is_stated:
         fb.Federation.load(file)
     else:
         if file.suffix.lower() == ".json":
             raise ArgumentError(f"init writes TOML, so call it {file.stem}.toml")
-        roster, keys = None if sites is None else _roster(sites), None
+        roster, table = None if sites is None else _roster(sites), None
+        listed = None if keys is None else template.public_keys(keys, roster)
         if secure is not None and holders:
-            keys = template.secure_table(secure, roster, split(holders))
-            roster = list(keys["sites"]) if roster is None else roster
-        text = template.filled(roster, trials, epsilon, keys)
+            table = {
+                "colluding": 1,
+                "sites": (senders := template.public_keys(secure, roster)),
+                "holders": template.public_keys(secure, split(holders)),
+            }
+            roster = list(senders) if roster is None else roster
+        roster = list(listed) if listed and roster is None else roster
+        text = template.filled(
+            roster, trials, epsilon, table, keys=listed, method=method
+        )
         file.parent.mkdir(parents=True, exist_ok=True)
         writing.write(file, text, force=force)
         output.note(f"Wrote {file}. Edit it, then run: fedbotorch budget {file}")
-        _assess(fb.Federation.load(file))
+        federation = fb.Federation.load(file)
+        if federation.has_ballots and federation.rounds and not flower:
+            output.note(_next_steps(file, is_signed=keys is not None))
+        _assess(federation)
     if flower:
         for path in write_app(file.parent, file):
             output.note(f"Wrote {path}.")
+
+
+def _next_steps(file: Path, *, is_signed: bool) -> str:
+    key = ', key=fb.secure.Key.load("NAME.key")' if is_signed else ""
+    return _NEXT_STEPS.format(
+        literal=json.dumps(str(file), ensure_ascii=False),
+        quoted=shlex.quote(str(file)),
+        key=key,
+        key_option=" --key NAME.key" if is_signed else "",
+    )
 
 
 def _assess(federation: "fb.Federation") -> None:
@@ -132,9 +187,16 @@ def budget(
         float | None, typer.Option(help=f"δ; by default the file's, or {DELTA}.")
     ] = None,
     secure: Secure = False,
+    method: Method = None,
+    site: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Show this site's public settings too."),
+    ] = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Find the noise for a budget, and whether to expect a gain from sharing."""
+    """Check a plan: what its privacy means, what it gains, and which method is best."""
+    if file is None and site is not None:
+        raise ArgumentError("--site needs a federation file")
     if file is None and sites is None:
         raise ArgumentError("give a federation file, or --sites")
     if epsilon is not None and noise_multiplier is not None:
@@ -144,7 +206,7 @@ def budget(
     changes: dict[str, Any] = {} if delta is None else {"delta": delta}
     if epsilon is not None or noise_multiplier is not None:
         changes |= {"epsilon": epsilon, "noise_multiplier": noise_multiplier}
-    plan = outlook(proposed(file, sites, changes, secure))
+    plan = outlook(proposed(file, sites, changes, secure, method), site)
     output.show(plan, as_json, _print_outlook)
     if warning := _WARNINGS.get(plan["verdict"]):
         output.warn(warning)
@@ -152,10 +214,23 @@ def budget(
 
 def _print_outlook(plan: dict[str, Any]) -> None:
     """Print the lines that apply. Each is a template over the keys of `plan`."""
+    from fedbotorch.planning.outlook import as_chance
+
     epsilons = [key for key in plan if "epsilon" in key and plan[key] is not None]
     shown = plan | {key: upper_bound(plan[key]) for key in epsilons}
     facts = {"method": "{method}", "sites": "{sites:,}", "rounds": "{rounds}"}
     facts["ε"] = "{epsilon}"
+    if plan["options"] is not None:
+        del facts["rounds"]
+        facts["settings on a ballot"] = "{options}"
+    if plan["best_guess"] is not None:
+        shown |= {key: as_chance(plan[key]) for key in ("truth_chance", "best_guess")}
+        facts |= {
+            "ε": "{epsilon}, with no δ, against everyone else together",
+            "a vote is true": "{truth_chance} of the time",
+            "the best guess": "is right {best_guess} of the time, for someone who "
+            "knows all of a site's data but one record that decides its vote",
+        }
     if plan["relative_noise"] is not None:
         facts |= {
             "ε": "{epsilon} at δ = {delta:g} ({accountant})",
@@ -176,17 +251,27 @@ def _print_outlook(plan: dict[str, Any]) -> None:
             facts["noise in the mean"] = (
                 "{relative_noise:.3g}; a gain needs at most {relative_noise_limit:.3g}"
             )
-    if plan["epsilon_for_clear_gain"] is not None:
+    if plan["sites_for_gain"] is None:
+        if plan["epsilon_for_gain"] is not None:
+            facts["the two are equal at"] = "ε = {epsilon_for_gain}"
+    elif plan["epsilon_for_gain"] is not None:
         facts["a gain appears"] = (
             "from ε = {epsilon_for_gain} with these sites, or from "
             "{sites_for_gain:,g} sites at this ε"
         )
+    if plan["epsilon_for_clear_gain"] is not None:
         facts["a gain is clear"] = "from ε = {epsilon_for_clear_gain}"
-    elif plan["epsilon_for_gain"] is not None:
-        facts["the two are equal at"] = "ε = {epsilon_for_gain}"
+    facts["best method"] = _BEST.get(plan["best_method"], "")
     output.print_facts({k: v.format_map(shown) for k, v in facts.items()})
+    if settings := plan["public_settings"]:
+        names = list(dict.fromkeys(name for each in settings for name in each))
+        rows = [
+            [number, *(cell(each[n], 4) if n in each else "" for n in names)]
+            for number, each in enumerate(settings)
+        ]
+        output.print_table("\nThe public settings", ["choice", *names], rows)
     if advice := _OUTLOOKS.get(plan["verdict"]):
-        typer.echo(f"\n{advice}")
+        typer.echo(advice if settings else f"\n{advice}")
 
 
 def rehearse(
@@ -194,6 +279,7 @@ def rehearse(
     sites: Sites = None,
     epsilon: Epsilon = None,
     secure: Secure = False,
+    method: Method = None,
     seeds: Annotated[int, typer.Option(min=2, help="Runs of each kind.")] = 12,
     workers: Workers = 1,
     as_json: output.AsJson = False,
@@ -202,7 +288,7 @@ def rehearse(
     from fedbotorch.planning import outlook, rehearsal
 
     changes = {} if epsilon is None else {"epsilon": epsilon, "noise_multiplier": None}
-    federation = outlook.proposed(file, sites, changes, secure)
+    federation = outlook.proposed(file, sites, changes, secure, method)
     rehearsal.check_rehearsable(federation)
     if len(federation.objective.required) > 1:
         output.note("The made-up sites have one objective and no limits.")

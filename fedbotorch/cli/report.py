@@ -35,7 +35,7 @@ def report(
     writing.write(out, page.html(), force=force, secret=page.is_confidential)
     caution = " It holds the site's updates, so keep it confidential."
     output.note(f"Wrote {out}.{caution if page.is_confidential else ''}")
-    if is_file and page.federation:
+    if is_file and page.federation and not page.federation.has_ballots:
         output.ask_to_compare(page.federation.fingerprint)
     for alarm in page.alarms:
         output.warn(alarm)

@@ -1,4 +1,4 @@
-"""Plots the prior that a federation's broadcasts give, along one parameter."""
+"""Plots the prior that ballots or broadcasts give, along one parameter."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,7 +8,7 @@ import torch
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
 from fedbotorch.federation import Federation
-from fedbotorch.messages import Broadcast
+from fedbotorch.messages import Ballot, Broadcast
 from fedbotorch.plots import drawing
 from fedbotorch.space import Choice, Int, SearchSpace
 from fedbotorch.space.encoded import reference_points
@@ -24,7 +24,7 @@ _FEW = 16
 @on_cpu
 def prior(
     federation: Federation,
-    broadcasts: Sequence[Broadcast],
+    broadcasts: Sequence[Broadcast | Ballot],
     parameter: str,
     *,
     ax: "Axes | None" = None,
@@ -36,8 +36,9 @@ def prior(
     means that the broadcasts say little. To compare parameters, share the y axis.
 
     Args:
-        federation: A federation whose method gives a prior, such as the shared GP.
-        broadcasts: Its broadcasts so far, from a result, a server or a tuner.
+        federation: A federation whose method gives a prior, as ballots do.
+        broadcasts: Its broadcasts so far, from a result, a server or a tuner, or the
+            ballots on its board.
         parameter: A name in the federation's space.
         ax: Where to draw. The default is a new figure.
     """

@@ -1,7 +1,7 @@
 """Collects what a report says, and fills its template.
 
 The template sees a `Page` and never a store, so it cannot show who took part, what was
-clipped or left out, or any trial.
+clipped or left out, or any score.
 """
 
 import math
@@ -17,8 +17,9 @@ from fedbotorch import __version__, keyed
 from fedbotorch.errors import printable
 from fedbotorch.federation import Federation
 from fedbotorch.formats.store import now
-from fedbotorch.messages import Message, Update, digest_of
-from fedbotorch.privacy import guarantee
+from fedbotorch.messages import Ballot, Message, Update, digest_of
+from fedbotorch.planning.outlook import as_chance
+from fedbotorch.privacy import guarantee, response
 from fedbotorch.privacy.entries import Entry, campaign_label
 from fedbotorch.privacy.ledger import Ledger, ledger_status
 from fedbotorch.secure.keys import Key, fingerprint
@@ -27,6 +28,7 @@ from fedbotorch.tuner import Tuner
 from fedbotorch.tuner.mailbox import Sent
 
 _NO_NOISE = "No privacy: the terms ask for no noise, so broadcasts expose the updates."
+_TRUE_VOTES = "No privacy: the terms ask for no noise, so every vote is the true one."
 _TOO_LITTLE_NOISE = "No privacy: the noise is too small for any bound."
 _SEEDED = (
     "No privacy: noise came from an insecure seed, which is for tests. Anyone who "
@@ -61,6 +63,8 @@ class Page:
         epsilon: For a server or a ledger, the cost so far. For a plan, and for a site,
             which may lack broadcasts, the cost of all rounds.
         replaces: Whether `epsilon` is for replacing a site's data.
+        delta: It is 0 if only ballots are counted.
+        voters: With ballots, how many a server or a site holds.
         example: A made-up message of a site.
         ledger: What `server ledger --json` prints.
     """
@@ -76,11 +80,13 @@ class Page:
     federation: Federation | None = None
     ledger: dict[str, Any] | None = None
     sent: list[Sent] = field(default_factory=list)
+    voters: int | None = None
     example: Message | None = None
 
     @property
     def is_confidential(self) -> bool:
-        return any(isinstance(each.update, Update) for each in self.sent)
+        plain = [each.update for each in self.sent if isinstance(each.update, Update)]
+        return not all(isinstance(each, Ballot) for each in plain)
 
     def html(self) -> str:
         templates = jinja2.Environment(
@@ -104,7 +110,11 @@ class Page:
             federation.replacement_cost() if federation else self.replacement_epsilon
         )
         sites = len(federation.sites) if federation else 1
+        is_ballot = [each.charge.epsilon is not None for each in self.releases]
         return templates.get_template("page.html").render(
+            **_of_ballots(federation),
+            has_ballots=any(is_ballot),
+            is_pure=any(is_ballot) and all(is_ballot),
             page=self,
             terms=federation and federation.to_document(),
             planned=planned,
@@ -117,6 +127,19 @@ class Page:
             version=__version__,
             now=now(),
         )
+
+
+def _of_ballots(federation: Federation | None) -> dict[str, Any]:
+    """Return the template's variables for a campaign with ballots."""
+    if federation is None or not (federation.has_ballots and federation.rounds):
+        return {"ballots": None}
+    round_ = federation.ballot_round
+    return {
+        "ballots": round_,
+        "truth": as_chance(response.truth_chance(round_.epsilon, round_.options)),
+        "guess": as_chance(response.best_guess(round_.epsilon)),
+        "bits": math.ceil(10 * math.log2(round_.options)) / 10,
+    }
 
 
 def _shown(value: object) -> object:
@@ -140,7 +163,8 @@ def _campaign_page(
     book = None if ledger is None else ledger_status(ledger)
     alarms = [_SEEDED] if is_seeded else []
     if not math.isfinite(epsilon):
-        alarms.insert(0, _TOO_LITTLE_NOISE if privacy else _NO_NOISE)
+        unprotected = _TRUE_VOTES if federation.has_ballots else _NO_NOISE
+        alarms.insert(0, _TOO_LITTLE_NOISE if privacy else unprotected)
     return Page(
         kind=kind,
         subject=federation.name or "unnamed campaign",
@@ -148,7 +172,7 @@ def _campaign_page(
         epsilon=epsilon,
         replacement_epsilon=federation.replacement_cost(),
         replaces=privacy is not None and privacy.neighbours == "replace",
-        delta=None if privacy is None else privacy.delta,
+        delta=privacy and (0.0 if federation.has_ballots else privacy.delta),
         federation=federation,
         ledger=book,
     )
@@ -168,6 +192,15 @@ def _plan_page(path: Path) -> Page:
 
 def _example(federation: Federation) -> Message:
     round_, site = federation.round(0), federation.sites[0]
+    if federation.has_ballots:
+        return Ballot(
+            site=site,
+            settings=federation.public_settings(site),
+            choice=0,
+            epsilon=federation.ballot_round.epsilon,
+            signature=Key.generate().sign(b"") if federation.keys else b"",
+            fingerprint=federation.fingerprint,
+        )
     vector = keyed.normal(("example",), round_.shape[1])
     if federation.secure is None:
         return round_.update(site, vector / vector.norm())
@@ -177,11 +210,15 @@ def _example(federation: Federation) -> Message:
 def _server_page(path: Path) -> Page:
     server = reconciled(path)
     federation, entries = server.federation, server.entries()
+    page = _campaign_page("server", federation, server.ledger, server.insecure)
+    if federation.has_ballots and federation.rounds:
+        # Each site spends its ε when it votes, whatever the server has passed on.
+        return replace(page, voters=len(server.submitted(0)))
     digests = {each.round: "lost" for each in entries if server.is_lost(each.round)}
     digests |= {each.round: digest_of(each) for each in server.broadcasts}
     sensitivity = guarantee.replacement_sensitivity(federation.privacy)
     return replace(
-        _campaign_page("server", federation, server.ledger, server.insecure),
+        page,
         epsilon=server.cost(entries),
         replacement_epsilon=server.cost(entries, sensitivity=sensitivity),
         releases=_releases(entries, server.cost, digests),
@@ -198,7 +235,7 @@ def _ledger_page(path: Path) -> Page:
         epsilon=ledger.cost(entries),
         replacement_epsilon=ledger.cost(entries, replacement=True),
         replaces=all(entry.neighbours == "replace" for entry in entries),
-        delta=ledger.delta,
+        delta=0.0 if entries and all(e.epsilon for e in entries) else ledger.delta,
         releases=_releases(entries, ledger.cost, {}),
         ledger=book,
     )
@@ -218,6 +255,7 @@ def _site_page(path: Path) -> Page:
             for b, total in zip(received, totals, strict=True)
         ],
         sent=tuner.sent(),
+        voters=sum(len(b.voters) for b in received) if federation.has_ballots else None,
     )
 
 

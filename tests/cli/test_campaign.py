@@ -75,14 +75,28 @@ def shell(script):
 @pytest.mark.processes
 @pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
 def test_the_manuals_script_runs_a_campaign():
-    (script,) = blocks("cli.md", "sh")
-    done = shell(script)
+    done = shell(blocks("cli.md", "sh")[0])
     assert done.returncode == 0, done.stderr
-    for site in ("oslo", "lyon"):
+    for site, ballots in [("oslo", 1), ("lyon", 2)]:
         trials = data(f"site trials {site}.db")["trials"]
-        assert [trial["state"] for trial in trials] == ["complete"] * 7
-    assert fb.Ledger("ledger.db").spent == pytest.approx(3, abs=1e-3)
+        assert [trial["state"] for trial in trials] == ["complete"] * 4
+        assert data(f"site status {site}.db")["ballots"] == ballots
+        assert fb.Ledger.default(site).spent == 3
     assert Path("report.html").exists()
+
+
+def test_the_manuals_round_through_a_server_runs():
+    _, script = blocks("cli.md", "sh")
+    for line in script.splitlines():
+        if line.startswith("#"):
+            said = ""
+            while "is due" not in said:
+                said = cli(
+                    f"site tell site.db {data('site ask site.db')['id']} 1"
+                ).stderr
+        else:
+            cli(line.removeprefix("fedbotorch "))
+    assert data("site status site.db")["rounds"][0]["received"]
 
 
 @pytest.mark.processes

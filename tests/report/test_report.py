@@ -295,3 +295,92 @@ def test_a_verdict_gives_the_epsilon_for_changed_data_under_older_terms():
 def test_weak_terms_get_no_approving_verdict(privacy, words):
     agree(privacy=privacy)
     assert verdict("terms.json").startswith(f"Verdict: {words}.")
+
+
+def agree_on_ballots(epsilon=3, **terms):
+    privacy = epsilon and fb.Privacy(epsilon=epsilon)
+    terms = {"method": "ballots", "initial": None, "schedule": None} | terms
+    return agree(privacy=privacy, **terms)
+
+
+def vote(federation, site="a", **options):
+    tuner = fb.Tuner(federation, site, storage=f"{site}.db", **options)
+    tuner.optimize(lambda params: 0.987654 + params["x"], until=4)
+    return tuner, tuner.update(0)
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "initial", "truth", "guess"),
+    [(3, 3, "91%", "95%"), (1, 4, "48%", "73%"), (9, 2, "over 99%", "over 99%")],
+)
+def test_every_report_of_ballots_gives_the_promise_and_the_best_guess(
+    epsilon, initial, truth, guess
+):
+    federation = agree_on_ballots(epsilon, initial=initial)
+    fb.Server(federation, storage="s.db").submit(vote(federation)[1])
+    for store in ("terms.json", "s.db", "a.db"):
+        page = Report(store)
+        assert f"ε = {epsilon} and δ = 0, for any change" in page.top
+        assert f"right up to {guess} of the time" in page.top
+        assert f"is the true one {truth} of the time" in page.text
+        assert f"first trains with {initial} public settings" in page.text
+        assert "Who voted, and when" in page.text
+        assert ["The board or the server", "no"] in [row[::2] for row in page.rows]
+        assert not re.search("Gaussian|multiplier|broadcast|joint|confid", page.text)
+    assert "holds the ballots of 1 of the 2 sites" in Report("s.db").text
+
+
+def test_a_sites_report_holds_its_ballot_and_nothing_of_its_later_trials():
+    federation = agree_on_ballots()
+    fb.Tuner(federation, "a", storage="a.db")
+    assert "has not voted" in Report("a.db").text
+    tuner, ballot = vote(federation)
+    tuner.receive(vote(federation, "b")[1])
+    cli("site update a.db 0 --out ballot.json")
+    page = Report("a.db")
+    assert ballot.to_json() in page.text
+    assert digest("ballot.json") in page.text
+    assert "holds the ballots of 1 of the 2 sites" in page.text
+    assert "together spent ε = 3 " in page.top
+    assert str(tuner.trials[3].params["x"]) not in page.text
+    assert not any(str(trial.value)[:8] in page.text for trial in tuner.trials)
+
+
+def test_a_report_says_that_epsilon_does_not_cover_joint_training():
+    agree_on_ballots(method=fb.Ballots(common=True))
+    page = Report("terms.json")
+    assert "ε covers the vote, and not the joint training" in page.top
+    assert "and nothing else" not in page.text
+
+
+def test_a_report_says_whether_ballots_are_signed():
+    agree_on_ballots()
+    assert "Ballots are not signed" in Report("terms.json").text
+    agree_on_ballots(keys={name: cli(f"keys {name}.key").stdout for name in "ab"})
+    text = Report("terms.json").text
+    assert "Ballots are signed" in text
+    assert digest("b.pub")[:20] in text
+
+
+def test_ballots_without_privacy_get_an_alarm():
+    vote(agree_on_ballots(None))
+    for store in ("terms.json", "a.db", fb.Ledger.default("a").path):
+        page = Report(store)
+        assert "No privacy" in page.top
+        assert "differentially private" not in page.text
+
+
+def test_a_ledgers_report_adds_ballots_to_noised_sums():
+    book = ledger("l.db")
+    for site, epsilon in [("a", 1), ("b", 2)]:
+        vote(agree_on_ballots(epsilon), site, ledger=book)
+    page = Report("l.db")
+    assert "ε = 3 and δ = 0," in page.top
+    assert [row[3].split()[-1] + row[4] for row in page.rows[1:3]] == ["11", "23"]
+    assert "must be trusted" not in page.text
+    agree()
+    serve(rounds=1)
+    page = Report("l.db")
+    total = 3 + fb.privacy.epsilon(1.0, 1.0, 1, 1e-5, accountant="exact")
+    assert f"private with ε = {upper_bound(total)} and δ = 1e-05" in page.text
+    assert "must be trusted" in page.text

@@ -69,6 +69,7 @@ class Landmine:
             Entry("dp-fts-de-noise", fts_de, privacy, noise_only=True),
             Entry("shared-prior", "shared-prior", budget),
             Entry("shared-gp", "shared-gp", budget),
+            Entry("ballots", "ballots", budget),
         ]
         return {entry.label: entry for entry in entries}
 

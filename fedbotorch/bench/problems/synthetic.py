@@ -64,7 +64,7 @@ def entries(sites: int, neighbours: str) -> list[Entry]:
         *(private(f" z={z}", base, z) for z in (1.5, 3)),
         *(
             Entry(name, name, budget(epsilon=epsilon))
-            for name in ("shared-prior", "shared-gp")
+            for name in ("shared-prior", "shared-gp", "ballots")
             for epsilon in (1, 3, 10)
         ),
     ]

@@ -28,8 +28,8 @@ client_app = ClientApp()
 """The Flower app of a site or a holder. Only the node config can configure it.
 
 A site's keys are `site`, `federation`, `storage`, `train` and optionally `ledger` and
-`plugin`. In a secure sum a site adds `key`, and a holder needs `federation` and
-`holder-storage`.
+`plugin`. Where the federation lists keys a site adds `key`. A holder of a secure sum
+needs `federation` and `holder-storage`.
 """
 
 
@@ -68,17 +68,30 @@ def _reply_as_site(
         key=None if config.key is None else secure.Key.load(config.key),
         ledger=None if config.ledger is None else Ledger(config.ledger),
     )
-    for text in request.broadcasts:
-        tuner.receive(Broadcast.from_json(text))
+    broadcasts = [Broadcast.from_json(text) for text in request.broadcasts]
+    for broadcast in broadcasts:
+        tuner.receive(broadcast)
     if request.round is None:
+        voters = {voter.site for each in broadcasts for voter in each.voters}
+        if federation.has_ballots and broadcasts and tuner.site not in voters:
+            late = _update(tuner, config, 0)
+            if not isinstance(late, Error):
+                return late
         _run_trials(tuner, config, until=None)
         _log_total(tuner)
         return RecordDict()
     round_ = check.integer("round", request.round, 0, len(federation.schedule) - 1)
-    # A server that has lost its storage would release the round a second time.
-    if any(broadcast.round >= round_ for broadcast in tuner.broadcasts):
+    # A server that has lost its storage would release the round a second time. A
+    # ballot can be sent again, since it never changes.
+    is_released = any(broadcast.round >= round_ for broadcast in tuner.broadcasts)
+    if is_released and not federation.has_ballots:
         return records.RELEASED
-    if not _run_trials(tuner, config, until=federation.schedule[round_]):
+    return _update(tuner, config, round_)
+
+
+def _update(tuner: Tuner, config: SiteConfig, round_: int) -> RecordDict | Error:
+    """Run the trials that a round waits for, and return the site's update for it."""
+    if not _run_trials(tuner, config, until=tuner.federation.schedule[round_]):
         return records.FAILED
     try:
         update = tuner.update(round_)

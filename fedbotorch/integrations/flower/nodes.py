@@ -46,7 +46,7 @@ class NodeGroup:
     def send_and_receive(
         self,
         request: Callable[[str | None], Request],
-        accept: Callable[[Node, RecordDict], str],
+        accept: Callable[[Node, RecordDict], str | None],
         hours: float,
         answered: Iterable[str] = (),
     ) -> set[str]:
@@ -54,8 +54,8 @@ class NodeGroup:
 
         Args:
             request: Builds the request for a node, from its `site`.
-            accept: Processes a reply and returns its sender's name. It rejects the
-                reply by raising an `ArgumentError`.
+            accept: Processes a reply and returns its sender's name, or None to have
+                the node asked again. It rejects a reply by raising an `ArgumentError`.
             hours: The time until the deadline.
             answered: The parties that need not be asked.
         """
@@ -74,12 +74,16 @@ class NodeGroup:
                         failed.add(node)
                     continue
                 try:
-                    answered.add(accept(node, reply.content))
+                    name = accept(node, reply.content)
                 except ArgumentError as cause:
                     logger.warning("The answer of %s is left out: %s", node, cause)
                     failed.add(node)
+                    continue
+                logger.info("Heard from %s.", node)
+                if name is None:
+                    del attempts[node]
                 else:
-                    logger.info("Heard from %s.", node)
+                    answered.add(name)
                     done.add(node)
             # A restarted node has lost its message, and Flower does not always say so.
             pending = {id_: node for id_, node in pending.items() if node in nodes}

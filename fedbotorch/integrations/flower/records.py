@@ -10,7 +10,7 @@ from flwr.common.constant import ErrorCode
 from fedbotorch.errors import FormatError, escape_record
 from fedbotorch.formats import check_format, prefix_errors
 from fedbotorch.formats.schema import ListOf, Schema
-from fedbotorch.messages import Envelope, Message, Update
+from fedbotorch.messages import Ballot, Envelope, Message, Update
 
 # A child of Flower's logger shows in `flwr log` and in a node's output.
 logger = logging.getLogger("flwr.fedbotorch")
@@ -31,6 +31,9 @@ FAILED = Error(_CODE, "it could not start or go on; its own log has the cause")
 
 class Request(Schema):
     """Asks a site for its update in `round`, or without a round to finish its trials.
+
+    A site that is to finish, and whose vote is not in `broadcasts`, first replies with
+    its ballot, and is then asked again.
 
     Attributes:
         site: The owner of the node's key, or None if the server checks no keys.
@@ -61,7 +64,8 @@ def pack(**fields: Any) -> RecordDict:
 
 def pack_update(update: Update | Envelope) -> RecordDict:
     """Pad an update to a fixed length, since TLS hides no sizes and zeros are short."""
-    if isinstance(update, Envelope):
+    # An envelope's length is fixed, and all of a ballot is public.
+    if isinstance(update, Ballot | Envelope):
         return pack(update=update.to_json())
     empty = replace(update, vector=update.vector[:0]).to_json()
     length = len(empty) + (_WIDEST_NUMBER + 1) * len(update.vector)

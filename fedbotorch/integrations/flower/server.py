@@ -1,6 +1,6 @@
 """The server app. It runs the remaining rounds, and then the sites' last trials."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from flwr.app import Context, RecordDict
@@ -75,7 +75,9 @@ class _Run:
             ledger=None if config.ledger is None else Ledger(config.ledger),
             insecure_seed=config.seed,
         )
-        if config.seed is not None:
+        if config.seed is not None and federation.has_ballots:
+            logger.warning("insecure-seed has no effect: each site draws its own vote.")
+        elif config.seed is not None:
             logger.warning("insecure-seed is set, so this run has no privacy.")
 
     def run_round(self, round_: int) -> None:
@@ -95,38 +97,55 @@ class _Run:
 
     def finish(self) -> None:
         """Send the last broadcasts, and wait while the sites run their last trials."""
-        schedule = self.federation.schedule
-        done = max((schedule[b.round] for b in self.server.broadcasts), default=0)
-        hours = self.config.trial_hours * max(1, self.federation.trials - done)
+        federation, total = self.federation, len(self.federation.sites)
+        released = [each.round for each in self.server.broadcasts]
+        done = max((federation.schedule[each] for each in released), default=0)
+        takes_ballots = federation.has_ballots and bool(released)
+        if takes_ballots and len(self.server.submitted(0)) < total:
+            done = 0
+        hours = self.config.trial_hours * max(1, federation.trials - done)
         logger.info("The sites have up to %.3g hours for their last trials.", hours)
-        finished = self.sites.send_and_receive(
-            self._site_request(None), lambda node, _: node.site or str(node), hours
-        )
-        total = len(self.federation.sites)
+
+        def accept(node: Node, content: RecordDict) -> str | None:
+            if not takes_ballots or records.unpack_text(content, "update") is None:
+                return node.site or str(node)
+            earlier = self.server.submitted(0)
+            if (site := self._keep_update(0, node, content)) in earlier:
+                raise ArgumentError("its ballot is in the broadcast already")
+            logger.info("The late ballot of site %s counts.", site)
+            return None
+
+        request = partial(self._site_request, None)
+        finished = self.sites.send_and_receive(request, accept, hours)
         logger.info("%d of %d sites have finished.", len(finished), total)
 
-    def _site_request(self, round_: int | None) -> Callable[[str | None], Request]:
-        fingerprint = self.federation.fingerprint
-        texts = [broadcast.to_json() for broadcast in self.server.broadcasts]
-        return lambda site: Request(
-            fingerprint=fingerprint, round=round_, site=site, broadcasts=texts
+    def _site_request(self, round_: int | None, site: str | None) -> Request:
+        return Request(
+            fingerprint=self.federation.fingerprint,
+            round=round_,
+            site=site,
+            broadcasts=[broadcast.to_json() for broadcast in self.server.broadcasts],
         )
 
-    def _collect_updates(self, round_: int) -> None:
-        def accept(node: Node, content: RecordDict) -> str:
-            update: Any = records.unpack_message(content, "update", self.server.takes)
-            if node.site not in (None, update.site):
-                check.refuse("its site", repr(node.site), update.site)
-            if reason := self.server.collect(round_, [update])[0]:
-                raise ArgumentError(reason)
-            return update.site
+    def _keep_update(self, round_: int, node: Node, content: RecordDict) -> str:
+        update: Any = records.unpack_message(content, "update", self.server.takes)
+        if node.site not in (None, update.site):
+            check.refuse("its site", repr(node.site), update.site)
+        if reason := self.server.collect(round_, [update])[0]:
+            raise ArgumentError(reason)
+        return update.site
 
+    def _collect_updates(self, round_: int) -> None:
         counts = (0, *self.federation.schedule)
         # With steps, a site's last trial may run up to a full training past the round.
         trials = counts[round_ + 1] - counts[round_] + bool(self.federation.steps)
         hours, needed = self.config.trial_hours * trials, self.config.min_updates
         logger.info("Round %d is open for up to %.3g hours.", round_, hours)
-        request, submitted = self._site_request(round_), self.server.submitted(round_)
+        request = partial(self._site_request, round_)
+        accept, submitted = (
+            partial(self._keep_update, round_),
+            self.server.submitted(round_),
+        )
         count = len(self.sites.send_and_receive(request, accept, hours, submitted))
         if count < needed:
             who = f"only {count} of the {needed} sites needed" if count else "no site"

@@ -26,7 +26,7 @@ def assert_as_simulated(federation, root, objective=objective, **options):
     for made, simulated in zip(server.broadcasts, expected.broadcasts, strict=True):
         assert made.vectors.allclose(simulated.vectors, rtol=0, atol=1e-9)
     assert server.epsilon == expected.epsilon
-    assert server.insecure or not federation.schedule
+    assert server.insecure or federation.has_ballots or not federation.schedule
     for site in SITES:
         tuner = fb.Tuner(federation, site, storage=root / site / "site.db")
         assert tuner.trials == expected.trials[site]

@@ -340,3 +340,93 @@ def test_training_runs_without_flowers_signal_handlers(connect, training):
     finally:
         assert signal.signal(signal.SIGTERM, before) is print
     assert seen == {signal.SIG_DFL}
+
+
+@pytest.fixture
+def voting(connect, training):
+    """Each site votes for the lowest x among its public settings."""
+    vars(training).update(dict.fromkeys(SITES, lambda params: params["x"]))
+    return partial(connect, trials=4, schedule=None, privacy=fb.Privacy(epsilon=3))
+
+
+def voters(party):
+    return {voter.site for each in party.broadcasts for voter in each.voters}
+
+
+def test_ballots_without_noise_give_what_the_simulator_gives(voting, tmp_path):
+    network = voting(privacy=None)
+    network.run()
+    assert_as_simulated(network.federation, tmp_path, lambda _, params: params["x"])
+
+
+def test_signed_ballots_count_and_a_forged_one_does_not(voting, tmp_path, caplog):
+    keys = {site: fb.secure.Key.generate() for site in SITES}
+    network = voting(keys={site: key.public for site, key in keys.items()})
+    for site, key in keys.items():
+        key.save(path := tmp_path / f"{site}.key")
+        network.nodes[site].config["key"] = str(path)
+    X = torch.rand(3, 2)
+    forged = records.pack_update(network.federation.update("graz", 0, X, X[:, :1]))
+    graz = network.nodes["graz"]
+    graz.script = dict.fromkeys((0, 1), lambda m: Message(forged, reply_to=m))
+    network.run()
+    assert voters(network.tuner("oslo")) == voters(network.server) == {"oslo", "lyon"}
+    assert caplog.text.count("answer of site graz is left out: its site has not") == 2
+    assert "insecure-seed has no effect" in caplog.text
+    assert network.tuner("oslo").ledger().spent == 3
+
+
+@pytest.mark.parametrize("keys", [{}, {"keys": "none"}], ids=["keys", "no keys"])
+def test_a_late_ballot_counts_and_reaches_the_sites_after_it(voting, keys):
+    network = voting()
+    _, lyon, graz = network.nodes.values()
+    lyon.online = graz.online = False
+    network.events[20] = lambda: setattr(lyon, "online", True)
+    network.events[30] = lambda: setattr(graz, "online", True)
+    network.run(**keys)
+    heard = [voters(network.tuner(site)) for site in SITES]
+    assert heard == [set(SITES[:1]), set(SITES[:2]), set(SITES)]
+    assert [len(network.tuner(site).trials) for site in SITES] == [4, 4, 4]
+    network.run()
+    assert network.tuner("oslo").broadcasts == network.server.broadcasts
+    assert [fb.Ledger.default(party).spent for party in (None, *SITES)] == [3] * 4
+
+
+def test_a_site_that_joins_the_roster_votes_in_the_next_run(voting, training, tmp_path):
+    network = voting()
+    network.run()
+    network.federation = fb.Federation(
+        **network.federation.arguments | {"sites": [*SITES, "bern"]}
+    )
+    agree(network.federation, network.operator)
+    network.add_node("bern", "bern").rename(network.operator / "keys" / "bern.pub")
+    training.bern = training.oslo
+    network.run()
+    assert voters(network.tuner("bern")) == {*SITES, "bern"}
+
+
+def test_a_server_that_lost_its_storage_gets_the_same_ballots(voting):
+    network = voting(privacy=fb.Privacy(epsilon=0.01))
+    network.run()
+    released = network.server.broadcasts
+    (network.operator / "server.db").unlink()
+    network.run()
+    assert network.server.broadcasts == released
+    assert [len(fb.Ledger.default(site).entries()) for site in SITES] == [1, 1, 1]
+
+
+def test_a_site_that_cannot_afford_its_ballot_still_finishes(voting, tmp_path):
+    network = voting()
+    ledger = fb.Ledger(tmp_path / "ledger.db", epsilon=1)
+    network.nodes["graz"].config["ledger"] = str(ledger.path)
+    network.run()
+    assert voters(graz := network.tuner("graz")) == {"oslo", "lyon"}
+    assert (len(graz.trials), ledger.spent) == (4, 0)
+
+
+def test_a_node_that_keeps_sending_its_ballot_is_not_asked_for_ever(voting):
+    network = voting()
+    graz = network.nodes["graz"]
+    graz.script[1] = lambda message: Message(graz.replies[0].content, reply_to=message)
+    network.run()
+    assert len(graz.requests) == 2

@@ -60,14 +60,14 @@ def watched(command, folder):
             popen.terminate()
 
 
-@pytest.mark.parametrize("mode", [[], ["--secure"]], ids=["trusted", "secure"])
+@pytest.mark.parametrize("mode", [[], ["--secure"]], ids=["ballots", "secure"])
 def test_the_demo_tunes_a_model_and_leaves_no_process(tmp_path, mode):
     command = [*DEMO, *mode, "--json", "--folder", tmp_path / "kept"]
     with watched(command, tmp_path) as demo:
         demo.watch()
         assert demo.popen.returncode == 0
         report = json.loads(demo.popen.stdout.read())
-    assert report["rounds"] == 2
+    assert report["rounds"] == 1 + len(mode)
     assert 2.9 < report["epsilon"] <= 3
     # Guessing among ten digits would give 2.3.
     assert [best["value"] < 1 for best in report["best"].values()] == [True, True]
@@ -77,7 +77,8 @@ def test_the_demo_tunes_a_model_and_leaves_no_process(tmp_path, mode):
     assert (tmp_path / "kept" / "site-1" / "site.db").exists()
     assert not (tmp_path / ".flwr").exists()
     server = fb.Server.open(tmp_path / "kept" / "operator" / "server.db")
-    assert [len(each.answers) for each in server.broadcasts] == [2 * len(mode)] * 2
+    parties = [(len(each.answers), len(each.voters)) for each in server.broadcasts]
+    assert parties == ([(2, 0), (2, 0)] if mode else [(0, 2)])
 
 
 def test_ctrl_c_leaves_no_process_and_no_folder(tmp_path):
