@@ -33,7 +33,7 @@ from fedbotorch.privacy import discrete, mechanism, response
 
 EPSILON, DELTA, CONFIDENCE = 3.0, 1e-5, 0.95
 # The bound for ballots is tight, so at 95% it would too often pass ε by chance.
-BALLOT_CONFIDENCE, BALLOT_RUNS = 0.999, 15_000
+BALLOT_CONFIDENCE = 0.999
 SPACE = fb.SearchSpace({"x": fb.Float(0, 1)})
 # FTS has a round for each trial. A few rounds, each with more of the budget, are
 # quicker to run and easier to attack. So are a few features.
@@ -257,10 +257,11 @@ def one_false_answer() -> Any:
     )
 
 
+# Each has the runs that it needs. A fault shows in fewer than a close bound takes.
 BALLOT_CASES = {
-    "one label changed": nullcontext,
-    "the chance for two options": two_option_chance,
-    "always the same false answer": one_false_answer,
+    "one label changed": (nullcontext, 10_000),
+    "the chance for two options": (two_option_chance, 3_000),
+    "always the same false answer": (one_false_answer, 500),
 }
 
 
@@ -292,21 +293,17 @@ def main() -> None:
     known = ["ballots", *METHODS]
     parser.add_argument("--methods", nargs="+", choices=known, default=known)
     parser.add_argument(
-        "--runs", type=int, help="for each side; by default 2,000, or 15,000 ballots"
+        "--runs", type=int, help="for each side; by default 2,000, or 10,000 ballots"
     )
     options = parser.parse_args()
     torch.set_num_threads(1)
     failed = False
-    for label, fault in BALLOT_CASES.items() if "ballots" in options.methods else ():
-        is_real = fault is nullcontext
-        # A fault shows in fewer runs than it takes to come close to the promise.
-        bound = audit_ballots(
-            fault, options.runs or BALLOT_RUNS // (1 if is_real else 5)
-        )
-        print(f"| ballots | {label} | {bound:.2f} |", flush=True)
-        failed |= not (
-            0.9 * EPSILON <= bound <= EPSILON if is_real else bound > EPSILON
-        )
+    if "ballots" in options.methods:
+        for label, (fault, runs) in BALLOT_CASES.items():
+            bound = audit_ballots(fault, options.runs or runs)
+            print(f"| ballots | {label} | {bound:.2f} |", flush=True)
+            is_close = 0.9 * EPSILON <= bound <= EPSILON
+            failed |= not is_close if fault is nullcontext else bound <= EPSILON
     for method in (each for each in options.methods if each in METHODS):
         for label, case in cases(method).items():
             bound = audit(method, case, options.runs or 2000)

@@ -1,4 +1,4 @@
-"""From how many sites the shared GP beats ballots. `fedbotorch budget` rests on this.
+"""Where the shared GP beats ballots, by sites and ε. `fedbotorch budget` rests on this.
 
 python benchmarks/crossover.py TABLE.npz... --seeds 4
 
@@ -32,11 +32,12 @@ def scores(
     federation = fb.Federation(
         table.space, sites, TRIALS, privacy=privacy, method=method, seed=seed
     )
+    last_round = max(federation.schedule, default=TRIALS)
     result = fb.simulate(
         federation,
         lambda site, params: problem.objective(str(int(site) % problem.sites), params),
         seed=seed,
-        trials=dict.fromkeys(federation.sites[SCORED:], federation.schedule[-1]),
+        trials=dict.fromkeys(federation.sites[SCORED:], last_round),
     )
     return result.best_values[:SCORED, UNSCORED:].mean(-1).numpy()
 

@@ -12,7 +12,7 @@ from fedbotorch.errors import ArgumentError
 from fedbotorch.federation import document
 from fedbotorch.federation.arguments import checked_sites, default_method
 from fedbotorch.formats import prefix_errors
-from fedbotorch.privacy.guarantee import DELTA, EPSILON
+from fedbotorch.privacy.guarantee import DELTA, EPSILON, REPLACEMENT
 from fedbotorch.privacy.response import best_guess, truth_chance
 from fedbotorch.secure.terms import stand_in
 from fedbotorch.sharing import registry
@@ -21,10 +21,8 @@ from fedbotorch.sharing import registry
 # limit, and gains clearly below the second. docs/choosing.md has the measurements.
 GAIN_LIMIT, CLEAR_GAIN_LIMIT = 0.25, 0.1
 MEASURED_RELEASES = 3
-# The same two limits for ballots, in votes without noise that they are worth.
+# Ballots meet the same two limits once they are worth this many votes without noise.
 VOTES_FOR_GAIN, VOTES_FOR_CLEAR_GAIN = 1.5, 6.0
-# The shared GP beats ballots from this product of the number of sites and ε.
-SHARED_GP_FROM = 1000
 
 
 def proposed(
@@ -134,8 +132,24 @@ def outlook(federation: fb.Federation, site: str | None = None) -> dict[str, Any
 
 
 def best_method(sites: int, epsilon: float) -> str:
-    """Name the method that was measured to gain most, at an ε for replaced data."""
-    return "shared-gp" if sites * epsilon >= SHARED_GP_FROM else "ballots"
+    """Name the better method at an ε for replaced data.
+
+    Ballots were measured to gain more, unless only the shared GP meets one of the
+    limits. That takes hundreds of sites and a small ε.
+    """
+    worth = sites * _signal(epsilon, fb.Ballots.default_initial) ** 2
+    for votes, noise in [
+        (VOTES_FOR_CLEAR_GAIN, CLEAR_GAIN_LIMIT),
+        (VOTES_FOR_GAIN, GAIN_LIMIT),
+    ]:
+        if worth >= votes:
+            break
+        multiplier = noise * sites / REPLACEMENT
+        if epsilon >= fb.privacy.epsilon(
+            multiplier, 1.0, MEASURED_RELEASES, DELTA, accountant="exact"
+        ):
+            return "shared-gp"
+    return "ballots"
 
 
 def as_chance(chance: float) -> str:
@@ -143,13 +157,16 @@ def as_chance(chance: float) -> str:
     return "over 99%" if chance > 0.99 else f"{chance:.0%}"
 
 
+def _signal(epsilon: float, options: int) -> float:
+    """Return the chance that a vote is kept, and not replaced by a uniform draw."""
+    return (options * truth_chance(epsilon, options) - 1) / (options - 1)
+
+
 def _by_worth_of_votes(federation: fb.Federation) -> dict[str, Any]:
     """Compare the votes, discounted for their noise, with the measured limits."""
     round_, sites = federation.ballot_round, len(federation.sites)
     epsilon, options = round_.epsilon, round_.options
-    truth = truth_chance(epsilon, options)
-    # A vote is the true one with this chance, and otherwise uniformly random.
-    signal = (options * truth - 1) / (options - 1)
+    signal = _signal(epsilon, options)
     worth = sites * signal**2
 
     def epsilon_for(votes: float) -> float | None:
@@ -160,7 +177,7 @@ def _by_worth_of_votes(federation: fb.Federation) -> dict[str, Any]:
     verdict = "gain" if worth < VOTES_FOR_CLEAR_GAIN else "clear-gain"
     return {
         "verdict": "drowned" if worth < VOTES_FOR_GAIN else verdict,
-        "truth_chance": truth,
+        "truth_chance": truth_chance(epsilon, options),
         "best_guess": best_guess(epsilon),
         "epsilon_for_gain": epsilon_for(VOTES_FOR_GAIN),
         "epsilon_for_clear_gain": epsilon_for(VOTES_FOR_CLEAR_GAIN),

@@ -33,7 +33,8 @@ def prior(
 
     A number is a line, in its own units and scale. A `Choice` has a dot for each
     option. Higher is better whatever the federation's direction, and a flat picture
-    means that the broadcasts say little. To compare parameters, share the y axis.
+    means that the broadcasts say little. Before any vote, ballots slightly favour the
+    middle of a range. To compare parameters, share the y axis.
 
     Args:
         federation: A federation whose method gives a prior, as ballots do.

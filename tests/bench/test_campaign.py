@@ -62,7 +62,9 @@ def test_the_federation_says_what_its_epsilon_is_for(people, monkeypatch):
         return simulate(federation, *others, **options)
 
     monkeypatch.setattr(fb, "simulate", watched)
-    line = "bench campaign --data people.npz --methods federated --trials 4 --seeds 1"
+    line = "bench campaign --data people.npz --trials 3 --seeds 1 --methods secure"
     assert "ε = 3 for replacing a site's data" in cli(line).stdout
-    assert data(f"{line} --neighbours zero")["neighbours"] == "zero"
-    assert noises[0] == 2 * noises[1] > 0
+    said = cli(f"{line},federated --neighbours zero").stdout
+    assert "The ballots have ε = 3 for replacing a site's data" in said
+    assert "The secure sum has ε = 3 only for zeroing" in said
+    assert noises[0] == 2 * noises[1] > noises[2] == 0

@@ -11,6 +11,7 @@ from sklearn.svm import SVC
 
 import fedbotorch as fb
 from fedbotorch.bench.comparison import Entry, Problem, compare
+from fedbotorch.bench.lineup import lineup
 from fedbotorch.bench.peers import PEERS
 from fedbotorch.bench.pooled import Pooled
 from fedbotorch.bench.problems import people, synthetic
@@ -225,3 +226,17 @@ def test_the_pooled_reference_learns_what_the_sites_share():
     assert prior.lengthscale_shifts.argmax() == 2
     with pytest.raises(fb.FedBoTorchError, match="a table"):
         fb.Federation(SQUARE, 2, 6, privacy=None, method=Pooled())
+
+
+def test_the_control_for_ballots_votes_at_random_whatever_the_objective():
+    real, control = lineup(["ballots", "ballots-noise"], [50.0], "replace")
+
+    def votes(entry, sign):
+        space = fb.SearchSpace({"x": fb.Float(0, 1)})
+        terms = {"space": space, "sites": 90, "trials": 3}
+        problem = Problem(objective=lambda _, params: sign * params["x"], **terms)
+        return entry.simulate(problem, 0).broadcasts[0].vectors[0].long()
+
+    assert (votes(real, 1) != votes(real, -1)).all()
+    assert votes(control, 1).equal(votes(control, -1))
+    assert votes(control, 1).bincount(minlength=3).min() > 20

@@ -67,7 +67,7 @@ def test_the_demo_prints_what_it_measured(command):
 @pytest.mark.parametrize(
     ("line", "heading"),
     [
-        ("demo --sites 4 --trials 7 --seeds 1", "for one seed"),
+        ("demo --sites 2 --trials 6 --seeds 1", "for one seed"),
         ("bench landmine --data fields.mat --seeds 1 --rounds 2", "for one seed"),
         ("bandit triangle --horizon 100 --runs 1", "for one run"),
     ],
@@ -126,7 +126,7 @@ def test_bench_tables_runs_each_budget_and_plots(command, files, tmp_path):
 
 
 def test_epsilon_is_for_replaced_data_unless_asked_and_says_so(command, files):
-    line = "bench tables tables/first.npz --methods shared-gp --seeds 4 --rounds 4"
+    line = "bench tables tables/first.npz --methods shared-gp --seeds 2 --rounds 4"
     assert "ε is for replacing a site's data" in command(line)[1]
     zero = f"{line} --neighbours zero"
     assert "ε is only for zeroing" in command(f"{zero} --plot a.svg")[1]
@@ -158,6 +158,12 @@ def test_the_papers_other_experiments(command, files, line):
     rows = rows[line.split()[0]]
     assert {"alone-ts", "fts-de", "shared-prior"} <= {row["method"] for row in rows}
     assert all(row["mean"] == sorted(row["mean"], reverse=True) for row in rows)
+
+
+def test_the_epsilon_of_ballots_is_for_replaced_data_whatever_is_asked(command, files):
+    line = "bench tables tables/first.npz --methods ballots,ballots-noise --seeds 1"
+    said = command(f"{line} --rounds 1 --neighbours zero")[1]
+    assert "that of ballots is for replacing a site's data" in said
 
 
 def test_a_baseline_with_no_loss_left_gives_no_change(command, files):

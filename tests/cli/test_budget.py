@@ -92,10 +92,20 @@ def test_each_init_is_a_new_campaign():
 
 
 def test_a_rehearsal_and_the_demo_charge_no_ledger(data_home):
-    cli("init --sites 3 --trials 4")
-    cli("rehearse federation.toml --seeds 2")
+    agree(sites=2, trials=3, privacy=fb.Privacy(epsilon=3), schedule=None)
+    cli("rehearse terms.json --seeds 2")
     cli("demo --sites 2 --trials 6 --seeds 1")
     assert not list(data_home.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("terms", [{"steps": 4}, {"method": fb.Ballots(common=True)}])
+def test_a_rehearsal_takes_signed_ballots_of_any_kind(terms):
+    keys = {name: fb.secure.Key.generate().public for name in "ab"}
+    usual = {"privacy": fb.Privacy(epsilon=3), "initial": None, "schedule": None}
+    agree(trials=4, keys=keys, **usual, **terms)
+    gains = data("rehearse terms.json --seeds 2")["relations"].values()
+    assert [math.isfinite(each["gain"]) for each in gains] == [True] * 3
 
 
 def test_the_budget_of_ballots_is_that_of_randomised_response():
@@ -126,11 +136,19 @@ def test_the_verdict_on_ballots_turns_where_the_plan_says():
     assert "drown" in cli("budget --sites 12 --epsilon 1e-300").stderr
 
 
-@pytest.mark.parametrize("method", ["ballots", "shared-gp", "fts"])
-def test_the_best_method_depends_on_the_sites_and_epsilon_alone(method):
-    agree(method=method, schedule=[2], privacy=fb.Privacy(epsilon=3, delta=1e-5))
-    for sites, best in [(12, "ballots"), (1000, "shared-gp")]:
-        line = f"budget terms.json --sites {sites}"
+@pytest.mark.parametrize(
+    ("sites", "epsilon", "best"),
+    [
+        (12, 0.15, "ballots"),
+        (12, 3, "ballots"),
+        (50, 3, "ballots"),
+        (1000, 1, "ballots"),
+        (1000, 0.15, "shared-gp"),
+    ],
+)
+def test_the_best_method_is_the_one_that_was_measured(sites, epsilon, best):
+    for method in ("ballots", "shared-gp"):
+        line = f"budget --sites {sites} --epsilon {epsilon} --method {method}"
         assert data(line)["best_method"] == best
         assert re.search(f"best method +{best}", cli(line).stdout)
 

@@ -1,6 +1,7 @@
 import io
 import math
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -200,7 +201,30 @@ def test_the_prior_of_a_candidate_list_shows_its_values_only(ax):
     listed = [{"x": 0.7}, {"x": 0.1}, {"x": 0.25}]
     space = fb.SearchSpace({"x": fb.Float(0, 1)}, candidates=listed)
     fb.plots.prior(fb.Federation(space, 2, 6, privacy=None), [], "x", ax=ax)
-    assert ax.lines[0].get_xydata().tolist() == [[0.1, 0], [0.25, 0], [0.7, 0]]
+    assert ax.lines[0].get_xdata().tolist() == [0.1, 0.25, 0.7]
+
+
+def test_ballots_are_drawn_from_a_result_or_from_a_board(ax, tmp_path):
+    federation = fb.Federation(SPACE, 12, 3, privacy=None)
+    result = fb.simulate(federation, loss)
+    for site in federation.sites:
+        fb.Tuner(federation, site, board=tmp_path).optimize(partial(loss, site))
+    for heard in (result.broadcasts, fb.Board(tmp_path).read(federation)):
+        fb.plots.prior(federation, heard, "lr", ax=ax)
+    (x, y), (_, from_board) = (line.get_data() for line in ax.lines)
+    assert from_board == pytest.approx(y)
+    assert 0.003 < x[y.argmax()] < 0.03
+
+
+def test_runs_with_ballots_are_named_by_their_epsilon(ax):
+    budgets = [fb.Privacy(epsilon=epsilon) for epsilon in (1, 3)]
+    results = [
+        fb.simulate(fb.Federation(SPACE, 2, 4, privacy=b), loss) for b in budgets
+    ]
+    fb.plots.convergence(results, ax=ax)
+    assert legend(ax) == ["ballots, ε = 1", "ballots, ε = 3"]
+    ax = fb.plots.privacy_utility(results, ax=Figure().subplots())
+    assert list(ax.lines[0].get_xdata()) == [1, 3]
 
 
 def test_bad_arguments_are_named(ax, shared):

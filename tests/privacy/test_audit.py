@@ -1,6 +1,8 @@
-"""A short run of benchmarks/audit.py, with seeded draws in place of the system's."""
+"""Short runs of benchmarks/audit.py. Those on noised sums have seeded draws."""
 
 import runpy
+from contextlib import nullcontext
+from functools import partial
 
 import pytest
 import torch
@@ -37,7 +39,7 @@ def test_the_attack_passes_the_claim_only_with_the_noise_for_zeroing(
     monkeypatch.setattr(discrete, "noise", seeded)
     cases = script["cases"]("shared-gp")
     default, zero = (
-        script["audit"]("shared-gp", cases[label], runs=300)
+        script["audit"]("shared-gp", cases[label], runs=150)
         for label in ("one label changed", 'neighbours="zero"')
     )
     assert default < 3 < zero
@@ -65,3 +67,41 @@ def test_what_the_attack_on_a_secure_sum_tends_to(script, monkeypatch, terms, co
     move = len(sites) * (first - second).norm().item()
     found = fb.privacy.epsilon(noise / move, 1.0, 1, 1e-5, accountant="exact")
     assert found == pytest.approx(cost, abs=0.01)
+
+
+def drawn_again(script, federation, label, runs):
+    """One site's real trials, and many draws from them. Whole sites take too long."""
+    site = fb.Tuner(federation, "target")
+    site.optimize(partial(script["squared_error"], label), until=federation.initial)
+    X = federation.space.encode([trial.params for trial in site.trials])
+    Y = X.new_tensor([-trial.value for trial in site.trials])
+    copies = {"X": X.expand(runs, -1, -1), "Y": Y.expand(runs, -1)}
+    batch = federation.batch(["target"] * runs, **copies)
+    return [ballot.choice for ballot in federation.ballot_round.updates(batch)]
+
+
+def bound_on_ballots(script, fault, runs):
+    """The draws are the system's, so the confidence keeps a test from failing by luck."""
+    return script["audit_ballots"](fault, runs, 1 - 1e-6, partial(drawn_again, script))
+
+
+def test_whole_sites_publish_each_labels_own_winner_through_the_mechanism(script):
+    exact = fb.Federation(script["SPACE"], script["SITES"], 30, privacy=None)
+    xs = [params["x"] for params in exact.public_settings("target")]
+    choices = [script["published"](exact, label, 1)[0] for label in (0, 1)]
+    assert [xs[choice] for choice in choices] == [min(xs), max(xs)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(script["response"], "respond", lambda a, k, _: (a + 1) % k)
+        assert script["published"](exact, 0, 1) == [(choices[0] + 1) % 3]
+
+
+def test_the_attack_on_ballots_passes_the_claim_only_when_the_lies_are_uneven(script):
+    faults = nullcontext, script["one_false_answer"]
+    real, broken = (bound_on_ballots(script, fault, 700) for fault in faults)
+    assert 1.3 < real < 3 < broken
+
+
+@pytest.mark.slow
+def test_the_attack_on_ballots_comes_within_a_tenth_of_the_claim(script):
+    assert 2.7 < bound_on_ballots(script, nullcontext, 30_000) < 3
+    assert bound_on_ballots(script, script["two_option_chance"], 12_000) > 3

@@ -1,4 +1,5 @@
 import hashlib
+import json
 import os
 import re
 from html.parser import HTMLParser
@@ -11,6 +12,7 @@ import fedbotorch as fb
 from fedbotorch.privacy.guarantee import upper_bound
 from fedbotorch.secure.terms import stand_in
 from tests.cli.commands import agree, cli, in_an_empty_folder, refusal, send, train  # noqa: F401
+from tests.helpers import bowl
 
 
 class Report(HTMLParser):
@@ -175,11 +177,8 @@ def test_nothing_shared_and_nothing_released_raise_no_alarm():
 
 
 def test_each_total_in_a_long_list_is_an_upper_bound():
-    federation = agree(trials=60, schedule=range(1, 54))
-    server = fb.Server(federation, storage="s.db")
-    for round_ in range(53):
-        server.release(round_, min_updates=0)
-    totals = [row[4] for row in Report("s.db").releases]
+    agree(trials=60, schedule=range(1, 54))
+    totals = [row[3] for row in Report("terms.json").releases]
     assert totals[:3] + totals[-1:] == [cost(2), cost(2), cost(4), cost(53)]
 
 
@@ -305,7 +304,7 @@ def agree_on_ballots(epsilon=3, **terms):
 
 def vote(federation, site="a", **options):
     tuner = fb.Tuner(federation, site, storage=f"{site}.db", **options)
-    tuner.optimize(lambda params: 0.987654 + params["x"], until=4)
+    tuner.optimize(lambda params: 0.987654 + bowl(site, params), until=4)
     return tuner, tuner.update(0)
 
 
@@ -342,7 +341,7 @@ def test_a_sites_report_holds_its_ballot_and_nothing_of_its_later_trials():
     assert digest("ballot.json") in page.text
     assert "holds the ballots of 1 of the 2 sites" in page.text
     assert "together spent ε = 3 " in page.top
-    assert str(tuner.trials[3].params["x"]) not in page.text
+    assert json.dumps(tuner.trials[3].params, separators=",:") not in page.text
     assert not any(str(trial.value)[:8] in page.text for trial in tuner.trials)
 
 

@@ -63,7 +63,7 @@ def senders(network):
 
 @pytest.mark.parametrize("method", ["shared-prior", "fts-de", "random"])
 def test_a_run_gives_what_the_simulator_gives(connect, tmp_path, method):
-    network = connect(method=method)
+    network = connect(method=method, trials=4, initial=2, schedule=(2, 3))
     network.run(**({"keys": "none"} if method == "fts-de" else {}))
     assert_as_simulated(network.federation, tmp_path)
 
