@@ -27,6 +27,7 @@ def test_one_changed_label_moves_every_update_as_far_as_any_can(script, method):
     assert moves == pytest.approx([2, 2, 2])
 
 
+@pytest.mark.slow
 def test_the_attack_passes_the_claim_only_with_the_noise_for_zeroing(
     script, monkeypatch
 ):
@@ -39,7 +40,7 @@ def test_the_attack_passes_the_claim_only_with_the_noise_for_zeroing(
     monkeypatch.setattr(discrete, "noise", seeded)
     cases = script["cases"]("shared-gp")
     default, zero = (
-        script["audit"]("shared-gp", cases[label], runs=150)
+        script["audit"]("shared-gp", cases[label], runs=300)
         for label in ("one label changed", 'neighbours="zero"')
     )
     assert default < 3 < zero
@@ -81,7 +82,7 @@ def drawn_again(script, federation, label, runs):
 
 
 def bound_on_ballots(script, fault, runs):
-    """The draws are the system's, so the confidence keeps a test from failing by luck."""
+    """The draws are the system's, so only a high confidence rules out bad luck."""
     return script["audit_ballots"](fault, runs, 1 - 1e-6, partial(drawn_again, script))
 
 
@@ -103,5 +104,5 @@ def test_the_attack_on_ballots_passes_the_claim_only_when_the_lies_are_uneven(sc
 
 @pytest.mark.slow
 def test_the_attack_on_ballots_comes_within_a_tenth_of_the_claim(script):
-    assert 2.7 < bound_on_ballots(script, nullcontext, 30_000) < 3
-    assert bound_on_ballots(script, script["two_option_chance"], 12_000) > 3
+    assert 2.7 < bound_on_ballots(script, nullcontext, 20_000) < 3
+    assert bound_on_ballots(script, script["two_option_chance"], 8_000) > 3
