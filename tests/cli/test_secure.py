@@ -107,12 +107,13 @@ def test_a_site_is_left_out_of_one_round_only(agreed):
 
 
 def test_the_planner_and_the_rehearsal_count_the_holders_noise(agreed):
-    trusted, five = (data(f"budget --sites 12 {flag}") for flag in ("", "--secure"))
+    flags = ("--method shared-gp", "--secure")
+    trusted, five = (data(f"budget --sites 12 {flag}") for flag in flags)
     assert five["relative_noise"] == pytest.approx(
         trusted["relative_noise"] * 1.25**0.5
     )
     assert five["noise_multiplier"] == trusted["noise_multiplier"]
     assert data("budget federation.toml --sites 12")["noise_factor"] == 2**0.5
     cli("init plain.toml --sites 6 --trials 5")
-    gains = [data(f"rehearse plain.toml --seeds 2 {flag}") for flag in ("", "--secure")]
+    gains = [data(f"rehearse plain.toml --seeds 2 {flag}") for flag in flags]
     assert gains[0] != gains[1]

@@ -250,7 +250,7 @@ def test_the_template_holds_any_roster(load, sites, trials):
         trials,
         min(3, trials),
     )
-    assert made.privacy == fb.Privacy(epsilon=0.5, delta=1e-5, accountant="exact")
+    assert made.privacy == fb.Privacy(epsilon=0.5)
 
 
 @pytest.mark.parametrize("kind", KINDS)
