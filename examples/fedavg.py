@@ -40,7 +40,8 @@ from torch.nn.functional import cross_entropy
 
 import fedbotorch as fb
 
-server_app, client_app = ServerApp(), ClientApp()
+server_app = ServerApp()
+client_app = ClientApp()
 
 
 def agreed(config: Mapping[str, Any]) -> "fb.Federation":
