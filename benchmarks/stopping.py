@@ -8,17 +8,22 @@ take turns, one step each, so a run is repeatable.
 
 import argparse
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 
 import fedbotorch as fb
-from fedbotorch.bench.comparison import Problem
+from fedbotorch.bench.comparison import Contender, Problem
 from fedbotorch.bench.lineup import stopping_lineup
 from fedbotorch.bench.problems.tables import Table
 from fedbotorch.estimate import Estimate
-from fedbotorch.planning.runs import NO_RESULT, quiet_federation, use_one_thread
+from fedbotorch.planning.runs import (
+    NO_RESULT,
+    UNSCORED_COST,
+    quiet_federation,
+    use_one_thread,
+)
 
 ALONE = {
     "lcbench_surrogate": 0.349,
@@ -27,6 +32,8 @@ ALONE = {
     "arlbench_dqn": 0.467,
 }
 COSTS = range(3, 13)
+# For each table, a problem for each seed.
+Problems = Sequence[dict[int, Problem]]
 
 
 def worker(
@@ -50,7 +57,7 @@ def with_workers(problem: Problem, seed: int, resume: bool, count: int) -> list[
     """Return the regret with runs paid in the order of starting, and by the clock."""
     terms = {"privacy": None, "method": "alone", "steps": problem.steps, "seed": seed}
     federation = quiet_federation(problem.space, problem.sites, problem.trials, **terms)
-    regrets = []
+    found = []
     for site in federation.sites:
         tuner, runs = fb.Tuner(federation, site), []
         busy = [worker(tuner, problem, resume, runs) for _ in range(count)]
@@ -66,53 +73,87 @@ def with_workers(problem: Problem, seed: int, resume: bool, count: int) -> list[
                 )
                 for by in ("turn", "clock")
             )
-            regrets.append([NO_RESULT if best == math.inf else best for best in bests])
-    return torch.tensor(regrets).mean(0).tolist()
+            found.append([NO_RESULT if best == math.inf else best for best in bests])
+    return torch.tensor(found).mean(0).tolist()
 
 
-def print_row(label: str, scores: torch.Tensor) -> None:
-    """Print `tables x seeds` scores, and their geometric mean over the tables."""
-    means = scores.mean(1, keepdim=True)
-    overall = means.log().mean().exp() * (scores / means).mean(0)
-    cells = (Estimate.of(each) for each in (*scores, overall))
+def print_row(label: str, scores: torch.Tensor, first: torch.Tensor) -> None:
+    """Print `tables x seeds` scores, their geometric mean, and its ratio to `first`."""
+
+    def overall(scores: torch.Tensor) -> torch.Tensor:
+        means = scores.mean(1, keepdim=True)
+        return means.log().mean().exp() * (scores / means).mean(0)
+
+    own, base = overall(scores), overall(first)
+    # Pairing by seed removes the luck of which sites were drawn.
+    ratio = own.mean() / base.mean() * (1 + own / own.mean() - base / base.mean())
+    cells = (Estimate.of(each) for each in (*scores, own, ratio))
     print(
         f"| {label} |", *(f"{e.mean:.2f} ± {e.error:.2f} |" for e in cells), flush=True
     )
 
 
+def regrets(
+    problems: Problems, entries: Sequence[Contender]
+) -> Iterator[tuple[str, torch.Tensor]]:
+    for entry in entries:
+        losses = [[entry.run(p, n).losses for n, p in own.items()] for own in problems]
+        yield entry.label, torch.tensor(losses)[..., UNSCORED_COST:].mean(-1)
+
+
+def regrets_with_workers(
+    problems: Problems, resume: bool, counts: Sequence[int]
+) -> Iterator[tuple[str, torch.Tensor]]:
+    for count in counts:
+        both = torch.tensor(
+            [
+                [with_workers(p, n, resume, count) for n, p in own.items()]
+                for own in problems
+            ]
+        )
+        yield f"workers: {count}", both[..., 0]
+        if count > 1:
+            yield "the same by the clock", both[..., 1]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--methods", default="alone+stop,alone+resume,shared-gp+resume")
-    parser.add_argument("--workers", type=int, nargs="+", help="for the method alone")
+    parser.add_argument(
+        "--methods",
+        default="alone,alone+stop,alone+resume",
+        help="any method's NAME, NAME+stop or NAME+resume, with commas",
+    )
+    parser.add_argument("--epsilon", type=float, default=3.0)
+    parser.add_argument("--workers", type=int, nargs="+", help="counts to compare")
     parser.add_argument("--misleading", action="store_true")
     parser.add_argument("--sites", type=int, default=12)
     parser.add_argument("--seeds", type=int, default=16)
+    parser.add_argument("--first-seed", type=int, default=0)
     arguments = parser.parse_args()
+    if arguments.workers and arguments.methods not in ("alone+stop", "alone+resume"):
+        parser.error("--workers needs --methods alone+stop or alone+resume")
     use_one_thread()
-    seeds, problems = range(arguments.seeds), []
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+    problems = []
     for name in ALONE:
         path = arguments.folder / f"{name}.npz"
         table = Table.load(path, curves=True, conditions=True)
         table = table.misleading() if arguments.misleading else table
         problems.append(
-            [table.problem(n, trials=12, sites=arguments.sites) for n in seeds]
+            {n: table.problem(n, trials=12, sites=arguments.sites) for n in seeds}
         )
-    fixed = torch.tensor(list(ALONE.values()))[:, None]
-    print("| |", *(f"{name} |" for name in ALONE), "geometric mean |")
-    for entry in stopping_lineup(arguments.methods.split(","), [3.0], "replace"):
-        if not arguments.workers:
-            losses = [[entry.run(own[n], n).losses for n in seeds] for own in problems]
-            print_row(entry.label, torch.tensor(losses)[..., 2:].mean(-1) / fixed)
-        for count in arguments.workers or ():
-            both = torch.tensor(
-                [
-                    [with_workers(own[n], n, entry.resumes, count) for n in seeds]
-                    for own in problems
-                ]
-            )
-            print_row(f"{entry.label}, {count} workers", both[..., 0] / fixed)
-            print_row("the same by the clock", both[..., 1] / fixed)
+    if arguments.workers:
+        resume = arguments.methods == "alone+resume"
+        rows = regrets_with_workers(problems, resume, arguments.workers)
+    else:
+        names = arguments.methods.split(",")
+        rows = regrets(problems, stopping_lineup(names, [arguments.epsilon], "replace"))
+    print("| |", *(f"{n} |" for n in ALONE), "geometric mean | of the first row |")
+    fixed, first = torch.tensor(list(ALONE.values()))[:, None], None
+    for label, regret in rows:
+        first = regret / fixed if first is None else first
+        print_row(label, regret / fixed, first)
 
 
 if __name__ == "__main__":

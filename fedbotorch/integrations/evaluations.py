@@ -206,10 +206,8 @@ class Evaluations:
         return goes_on and not latest.is_last
 
     def _keep_as_best(self, checkpoint: Path) -> None:
-        draft, best = (
-            self._folder / "draft",
-            self._folder.parent / f"best{self._suffix}",
-        )
+        draft = self._folder / "draft"
+        best = self._folder.parent / f"best{self._suffix}"
         if checkpoint.is_dir():
             ignore = shutil.ignore_patterns(*self._left_out)
             shutil.copytree(checkpoint, draft, ignore=ignore)

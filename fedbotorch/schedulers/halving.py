@@ -31,7 +31,8 @@ class SuccessiveHalving(Scheduler):
     Fewer trials are stopped where the site's early scores have predicted its final ones
     badly. The initial trials all stop at the first rung, and a stopped trial that
     looks best of all runs again in full. With `resume=True`, a trial is paused unless
-    it is in the best fifth at its rung, and resumes once it is. See [the rule](training.md#early-stopping).
+    it is in the best fifth at its rung, and resumes once it is. See
+    [the rule](training.md#early-stopping).
 
     Examples:
         >>> fb.SuccessiveHalving().rungs(27)
@@ -71,20 +72,16 @@ class SuccessiveHalving(Scheduler):
     def resume(
         self, history: History, scores: Sequence[float], steps: int
     ) -> int | None:
-        rungs, score = (
-            self.rungs(steps),
-            dict(zip(history.measurements, scores, strict=True)),
-        )
+        rungs = self.rungs(steps)
+        score = dict(zip(history.measurements, scores, strict=True))
         stops = {key: max(history.measurements[key].curve) for key in history.stopped}
         # Trials that have got further come first.
         paused = sorted(history.paused, key=lambda t: (-stops[t], -score[t]))
         if any(each.final for each in history.measurements.values()):
             otherwise = super().resume(history, scores, steps)
         else:
-            otherwise, running = (
-                None,
-                {key: t.step for key, t in history.running.items()},
-            )
+            otherwise = None
+            running = {key: t.step for key, t in history.running.items()}
             is_due = sum((stops | running).values()) >= _FIRST_RESULT_COST * steps
             if is_due and max(running.values(), default=0) < max(rungs, default=1):
                 return paused[0]

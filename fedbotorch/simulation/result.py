@@ -3,24 +3,26 @@
 import math
 import os
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
+from fedbotorch.estimate import Estimate
 from fedbotorch.federation import Federation
 from fedbotorch.formats import export
 from fedbotorch.formats.export import counted
 from fedbotorch.messages import Broadcast
 from fedbotorch.privacy.guarantee import upper_bound
 from fedbotorch.simulation.tables import best_trials, every_trial
-from fedbotorch.trials import Trial
+from fedbotorch.site import SiteEngine
+from fedbotorch.trials import History, Trial, TrialRecord
 from fedbotorch.trials.objective import setting_of
 
 if TYPE_CHECKING:
@@ -84,6 +86,22 @@ class SimulationResult:
             rows.append([bests[bisect_right(ends, cost + 1e-9)] for cost in costs])
         return self.values.new_tensor(rows)
 
+    def estimate(
+        self, site: str, params: Mapping[str, Any]
+    ) -> Estimate | dict[str, Estimate]:
+        """Do `Tuner.estimate` with a site's trials."""
+        federation, objective = self.federation, self.federation.objective
+        federation.checked_site(site)
+        engine, trials = SiteEngine(federation), self.trials[site]
+        history = History(site, *objective.widths)
+        points = federation.space.encode([each.params for each in trials]).tolist()
+        for trial, x in zip(trials, points, strict=True):
+            record = TrialRecord.of(objective, trial, x)
+            history.finish(trial.id, x, record.measurement(engine.rungs))
+        found = engine.estimates(history, {}, params, objective.signs.values())
+        named = dict(zip(objective.signs, found, strict=True))
+        return named[objective.name] if objective.name else named
+
     @cached_property
     def best(self) -> dict[str, Trial | None]:
         """Each site's best complete trial that meets the limits, or None."""
@@ -143,10 +161,8 @@ class SimulationResult:
                 seen.add(setting_of(trial))
                 if has_repeats:
                     best = getattr(objective.best(trials[:count]), "value", math.nan)
-                elif not sign * trial.value <= sign * best and objective.is_feasible(
-                    trial
-                ):
-                    best = trial.value
+                elif math.isnan(best) or sign * trial.value > sign * best:
+                    best = trial.value if objective.is_feasible(trial) else best
             bests.append(best)
         return bests
 

@@ -141,8 +141,8 @@ class History:
         for trial, x in self.stopped.items():
             correlation = self.correlation(max(self.measurements[trial].curve))
             noise_var = _curves().noise_var(correlation)
-            estimate = self.estimates()[trial]
-            self._finished[trial] = pack_floats(*x, *estimate, noise_var, 0.0)
+            estimate, sem = self.estimates()[trial], self.measurements[trial].sem
+            self._finished[trial] = pack_floats(*x, *estimate, noise_var, sem)
         return b"".join(self._finished.values())
 
     def pending_rows(self) -> bytes:

@@ -28,7 +28,7 @@ class Measurement(NamedTuple):
     Attributes:
         final: Those at the end, or None unless the trial is complete.
         curve: Those after some of its steps, by step.
-        sem: The standard error of the final score, or 0 if none was stated.
+        sem: The standard error of its last score, or 0 if none was stated.
         is_paused: Whether it was stopped and can resume.
     """
 

@@ -60,6 +60,22 @@ class TrialRecord(NamedTuple):
     resumed_at: int = 0
     directory: str | None = None
 
+    @classmethod
+    def of(cls, objective: ObjectiveSpec, trial: Trial, x: Point) -> "TrialRecord":
+        """Rebuild a finished trial's scores and state from the user's view of it."""
+        record = cls(objective, trial.id, x, trial.params, trial.metadata)
+        # A trial that an earlier release pickled has no `curve_steps`.
+        steps = trial.curve_steps or range(1, len(trial.curve) + 1)
+        for step, score in zip(steps, trial.curve, strict=True):
+            metrics = trial.metrics | objective.as_metrics(score)
+            record = record.with_report(step, metrics)
+        is_paused = trial.state == "paused"
+        return record._replace(
+            state="stopped" if is_paused else trial.state,
+            resumable=is_paused,
+            result=objective.metrics_of(trial),
+        )
+
     @property
     def source(self) -> str:
         """What chose its setting, as in `Trial.metadata`."""
@@ -119,14 +135,14 @@ class TrialRecord(NamedTuple):
         if self.state == "failed":
             return Measurement()
         reached = list(takewhile(lambda rung: rung <= self.step, rungs))
-        if self.state == "stopped":
-            curve = {step: self.vector_at(step) for step in reached or [self.step]}
-            return Measurement(None, curve, is_paused=self.resumable)
         metrics = self._metrics()
         sem = metrics.get(SEM, 0.0) if self.objective.has_sem else 0.0
+        sem = sem if math.isfinite(sem) else 0.0
+        if self.state == "stopped":
+            curve = {step: self.vector_at(step) for step in reached or [self.step]}
+            return Measurement(None, curve, sem, is_paused=self.resumable)
         curve = {step: self.vector_at(step) for step in reached}
-        final = self.objective.vector(metrics)
-        return Measurement(final, curve, sem if math.isfinite(sem) else 0.0)
+        return Measurement(self.objective.vector(metrics), curve, sem)
 
     def told(self, value: Any, reason: str | None = None) -> "TrialRecord":
         """Take a caller's result of the whole training. A repeat changes nothing.

@@ -15,6 +15,7 @@ from fedbotorch.space import Choice, SearchSpace
 from fedbotorch.space.parameters import Option
 from fedbotorch.space.search_space import Params
 from fedbotorch.trials import ObjectiveSpec
+from fedbotorch.trials.objective import SEM
 from fedbotorch.tuner.csv_marks import MISSING, Marks
 
 logger = logging.getLogger("fedbotorch.tuner")
@@ -51,8 +52,11 @@ def read_trials(
         if objective.name is None and name in objective.signs:
             spellings[columns[name]].append(f"values_{number}")
     marks = Marks(federation, site, spellings)
+    optional = dict(marks.columns)
+    if has_sem := objective.has_sem and SEM not in spellings:
+        optional[SEM] = [prefix + SEM for prefix in _METRIC_PREFIXES]
     rows = list(
-        read_table(path, spellings, optional=marks.columns, max_rows=check.MAX_TRIALS)
+        read_table(path, spellings, optional=optional, max_rows=check.MAX_TRIALS)
     )
     trials, skipped = [], Counter[str]()
     for row, fault, early_end in zip(
@@ -64,7 +68,9 @@ def read_trials(
             skipped[fault or marks.state(row)] += 1
             continue
         with row.prefix_errors():
-            result = None if has_failed else _result(row, objective, columns)
+            is_stated = has_sem and folded(row.cells.get(SEM, "")) not in MISSING
+            own = columns | {SEM: SEM} if is_stated else columns
+            result = None if has_failed else _result(row, objective, own)
             if early_end and result is not None:
                 skipped[early_end] += 1
             else:

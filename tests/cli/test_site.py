@@ -39,6 +39,9 @@ def test_trials_are_told_failed_abandoned_or_left_pending(federation):
         "metrics": {},
         "curve": [],
         "cost": 1.0,
+        "curve_steps": [],
+        "step": 0,
+        "directory": asked[0]["directory"],
     }
     x, y = asked[0]["params"].values()
     assert cli("site best a.db").stdout == f"trial 0: -0.001\nx = {x}\ny = {y}\n"
@@ -74,6 +77,12 @@ def test_a_csv_file_is_imported_once():
     assert (state["imported"], state["finished"], state["remaining"]) == (2, 0, 6)
 
 
+def test_another_sites_rows_are_not_imported():
+    Path("all.csv").write_text("site,x,y,value\na,0.1,0.5,0.4\nb,0.9,0.5,0.3\n")
+    cli("site add a.db all.csv")
+    assert [each["value"] for each in data("site trials a.db")["trials"]] == [0.4]
+
+
 def test_status_follows_the_rounds(federation):
     train("a", 4)
     cli("site ask a.db")
@@ -85,7 +94,9 @@ def test_status_follows_the_rounds(federation):
     state = data("site status a.db")
     assert state.pop("diagnostics") == fb.Tuner.open("a.db").diagnostics()
     assert state.pop("ledger")["epsilon"] == pytest.approx(federation.cost(1))
+    assert state.pop("best")["id"] == data("site best a.db")["id"]
     assert state == {
+        "paused": 0,
         "waiting_for": "the broadcast of round 1",
         "stopped": 0,
         "enqueued": 0,
@@ -139,10 +150,11 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_draft(monkeypatch):
     train("a", 2)
     cli("site update a.db 0")
     Path("mine").write_text("notes")
+    before = sorted(os.listdir())
     monkeypatch.setattr(os, "fsync", full)
     assert "mine: the disk is full" in refusal("site update a.db 0 --out mine --force")
     assert Path("mine").read_text() == "notes"
-    assert sorted(os.listdir()) == ["a.db", "mine", "terms.json"]
+    assert sorted(os.listdir()) == before
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def test_an_enqueued_part_is_stored_and_the_rest_suits_it(tmp_path):
     first = fb.Tuner(agreed, "oslo", storage=path)
     first.optimize(valley, until=20)
     for _ in range(6):
-        first.enqueue({"x": 0.8})
+        first.enqueue({"x": 0.8}, repeat=True)
     (second := fb.Tuner(agreed, "oslo", storage=path)).optimize(valley, until=27)
     *enqueued, free = (trial.params for trial in second.trials[20:])
     assert {params["x"] for params in enqueued} == {0.8} != {free["x"]}

@@ -101,6 +101,21 @@ def test_each_objective_has_its_estimate():
     assert [each.mean for each in found.values()] == pytest.approx([4, 40], rel=0.05)
 
 
+def test_stopped_trials_errors_count_too():
+    def train(params):
+        return ({"value": params["x"] + 1 / e, "sem": 0.1} for e in range(1, 10))
+
+    (tuner := fb.Tuner(terms(steps=9), "0")).optimize(train)
+    # The mean of all the trials, had they had one setting, would be this sure.
+    assert tuner.status()["best"]["error"] > 0.5 * 0.1 / len(tuner.trials) ** 0.5
+
+
+def test_a_file_can_state_errors(tmp_path):
+    (path := tmp_path / "old.csv").write_text("x,value,SEM\n0.2,0.4,0.1\n0.9,0.3,\n")
+    stated, bare = fb.Tuner(terms(), "0").add_csv(path)
+    assert (stated.metrics["sem"], stated.value, bare.metrics) == (0.1, 0.4, {})
+
+
 def test_too_little_to_estimate_from_is_said():
     with pytest.raises(fb.FedBoTorchError, match="until a trial is complete"):
         tuner_with([(0.5, None)]).estimate({"x": 0.5})

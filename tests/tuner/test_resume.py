@@ -41,6 +41,8 @@ def test_every_host_pauses_alike(calm, tmp_path):
             federation(), resumable, resume=True, executor=pool, directory=tmp_path
         )
     assert result.trials["oslo"] == calm.trials
+    estimate = result.estimate("oslo", calm.best.params)
+    assert estimate == pytest.approx(calm.estimate(calm.best.params), rel=1e-3)
     assert tmp_path in result.best["oslo"].directory.parents
     fb.Tuner(federation(), "oslo", storage=(path := tmp_path / "oslo.db"))
     # Each run has a new tuner, which knows only what is stored.
