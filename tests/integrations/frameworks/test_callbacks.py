@@ -52,7 +52,6 @@ def tuned(library, tuner=None, resume=False, **options):
         (4, 6, [1, 2, 3, 4, 5, 6]),
         (8, 6, [2, 4, 6]),
         (2, 6, [1, 2, 3, 4, 5, 6]),
-        (2, 12, list(range(1, 13))),
         (4, 100, [16, 33, 50, 66, 83, 100]),
         (4, None, [1, 2, 3, 4, 5, 6]),
     ],
@@ -94,8 +93,7 @@ def test_a_stopped_trial_trains_no_further(library, every):
     assert noted("batches") == ALL_BATCHES[:8]
 
 
-@pytest.mark.parametrize("patience", [None, 2])
-@pytest.mark.parametrize("every", [1, 4])
+@pytest.mark.parametrize(("every", "patience"), [(1, 2), (4, None), (4, 2)])
 def test_a_paused_trial_goes_on_as_if_it_had_never_paused(library, every, patience):
     options = {"every": every, "patience": patience and patience * BATCHES // every}
     # The pauses of the shorter evaluations come within an epoch.

@@ -83,7 +83,7 @@ def test_the_ranks_pause_and_resume_together(library, launcher):
     (trial,) = tuner_of().trials
     assert (trial.state, trial.cost) == ("complete", 1), printed
     assert noted("batches", 0) == noted("batches", 1) == list(range(EPOCHS * BATCHES))
-    assert len(noted("own", 1)) == 2
+    assert len(noted("own")) == 2
     assert trial.curve == pytest.approx(noted("scores"), abs=1e-6)
     assert trial.value == min(trial.curve) < trial.curve[-1]
     assert load(library).best_score(trial.directory) == pytest.approx(

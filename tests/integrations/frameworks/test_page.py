@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
+from torch.utils.data import TensorDataset
 
 import fedbotorch as fb
 from tests.integrations.frameworks.tuning import load, noted
@@ -52,7 +54,8 @@ def test_lightning():
             super().__init__(lr / 0.02)
             self.save_hyperparameters()
 
-    data = library.L.LightningDataModule.from_datasets(range(2), range(1))
+    rows = (TensorDataset(torch.zeros(count)) for count in (2, 1))
+    data = library.L.LightningDataModule.from_datasets(*rows)
     names = execute(SITE + LIGHTNING, Model=Model, data=data)
     tuner = names["tuner"]
     assert names["model"].loss(0.5).item() == pytest.approx(tuner.best.value)
