@@ -288,14 +288,15 @@ class Tuner:
         """Import every row of a CSV file as `add` does, or none if one is wrong.
 
         It reads the exports of `to_csv`, Optuna, Ray Tune, MLflow and scikit-learn too.
-        Rows whose state says that they did not finish are skipped, and that is logged.
+        Rows that did not finish, ended early or name another site are skipped, and that
+        is logged.
 
         Args:
             path: It has a column for each parameter, and for each metric that is an
-                objective or has a limit. Other columns are ignored.
+                objective or has a limit. It may have one for `sem`.
             value: The column of scores. An empty cell is a failed trial.
         """
-        return self._add(read_trials(path, self.federation, value))
+        return self._add(read_trials(path, self.federation, value, self.site))
 
     def optimize(
         self,
