@@ -100,17 +100,15 @@ def test_the_manuals_round_through_a_server_runs():
 
 
 @pytest.mark.processes
-def test_the_first_campaign_of_the_manual_runs(data_home):
+def test_the_first_campaign_of_the_manual_runs():
     Path("tune.py").write_text(*blocks("start.md", "py"))
     done = shell("".join(blocks("start.md", "sh")))
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("Waiting for the broadcast of round 0") == 2
-    assert not list(data_home.glob("*/ledgers/*"))
-    for site in ("oslo", "lyon"):
-        tuner = fb.Tuner.open(f"{site}.db")
-        assert (tuner.remaining, len(tuner.broadcasts[0].answers)) == (0, 2)
-        assert len(tuner.best.curve) == 27
-        assert fb.Ledger(f"{site}-ledger.db").spent == pytest.approx(3, abs=1e-3)
+    assert "4 read; this site has voted" in done.stdout
+    tuners = [fb.Tuner.open(f"{site}.db") for site in ("bern", "graz", "lyon", "oslo")]
+    ballots = fb.Board("board").read(fb.Federation.load("federation.toml"))
+    assert ballots == [tuner.ballot for tuner in tuners]
+    assert [(t.remaining, t.ledger().spent) for t in tuners] == [(0, 3)] * 4
 
 
 @pytest.mark.processes

@@ -131,6 +131,7 @@ def test_the_example_files_open(tmp_path):
     assert federation.method == fb.FederatedTS(regions=8)
     assert federation.space.parameters["activation"].options == ("relu", "gelu", None)
     assert list(Network.load("gossip.toml").graph().edges) == [("oslo", "lyon")]
-    update, broadcast = blocks("sites.md", "json")[0].splitlines()
+    update, broadcast, ballot = blocks("sites.md", "json")[0].splitlines()
     assert fb.Update.from_json(update).vector.shape == (2,)
     assert fb.Broadcast.from_json(broadcast).vectors.shape == (1, 2)
+    assert fb.Ballot.from_json(ballot).settings[0] == {"lr": 0.02}
