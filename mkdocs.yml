@@ -12,7 +12,7 @@ nav:
       - Tuning real training runs: training.md
       - Lightning, Transformers and clusters: frameworks.md
       - Real sites: sites.md
-      - With no trusted server: secure.md
+      - A secure sum: secure.md
       - BoTorch: botorch.md
       - Optuna: optuna.md
       - Extending: extending.md
