@@ -115,7 +115,8 @@ class _Ranks:
 
     def meet(self, number: int, reason: str, seconds: float = float("inf")) -> str:
         """Wait until all ranks have ended a trial, and return why one failed."""
-        self._store.set(f"{number}/{self._rank}", reason.encode(errors="replace"))
+        text = reason.encode(errors="replace").decode()
+        self._store.set(f"{number}/{self._rank}", text)
         keys = [f"{number}/{r}" for r in range(int(self._store.get(_SIZE)))]
         if not self._wait(keys, seconds):
             self._store.set(_BROKEN, "")

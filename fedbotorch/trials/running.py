@@ -105,10 +105,8 @@ class Run:
             return trial
         if self._is_stopped:
             return trial._replace(state="stopped")
-        scores = [
-            each for each in (as_value(returned), trial.result) if each is not None
-        ]
-        scores += self._redone
+        given = as_value(returned), trial.result
+        scores = [*(each for each in given if each is not None), *self._redone]
         if trial.reports and not scores:
             return trial.completed()
         score = scores[0] if scores else None
