@@ -159,11 +159,8 @@ class _Reader:
     def _sem(self, trial: FrozenTrial) -> float:
         sem: Any = trial.user_attrs.get(SEM)
         is_stated = self._objective.has_sem and len(self._signs) == 1
-        return (
-            float(sem)
-            if is_stated and isinstance(sem, Real) and 0 < sem < math.inf
-            else 0.0
-        )
+        error = float(sem) if is_stated and isinstance(sem, Real) else 0.0
+        return error if 0 < error < math.inf else 0.0
 
     def _scores(self, values: Sequence[float]) -> Vector:
         return tuple(sign * v for sign, v in zip(self._signs, values, strict=True))
