@@ -239,10 +239,10 @@ def test_thompson_sampling_still_follows_its_broadcasts():
 @pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 def test_a_hypervolume_acquisition_gets_each_objective():
     kind = qLogNoisyExpectedHypervolumeImprovement
-    tuner = tuner_of(trials=6, terms={"direction": TWO}, acquisition=kind)
+    tuner = tuner_of(trials=9, terms={"direction": TWO}, acquisition=kind)
     tuner.optimize(lambda params: {"error": loss(params), "speed": params["x"]})
     assert tuner.model().num_outputs == 2
-    assert len([trial for trial in tuner.front if trial.id >= 3]) >= 2
+    assert len([trial for trial in tuner.front if trial.id >= 3]) >= 3
     with pytest.raises(fb.FedBoTorchError, match="needs several objectives"):
         tuner_of(acquisition=kind).optimize(loss)
 
