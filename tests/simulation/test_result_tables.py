@@ -91,10 +91,10 @@ def test_the_csv_and_the_data_frame_hold_every_trial_exactly(result, tmp_path):
     assert frame["value"].isna().sum() == sum(t.state == "failed" for _, t in trials)
 
 
-def test_a_tuner_reads_the_csv(result, tmp_path):
+def test_a_tuner_reads_its_own_rows_of_the_csv(result, tmp_path):
     result.to_csv(tmp_path / "trials.csv")
     added = fb.Tuner(result.federation, "oslo").add_csv(tmp_path / "trials.csv")
-    trials = [trial for own in result.trials.values() for trial in own]
+    trials = result.trials["oslo"]
     assert [(t.params, t.value) for t in added] == [(t.params, t.value) for t in trials]
 
 
