@@ -53,6 +53,10 @@ _BEST = {
     "shared-gp": "shared-gp, for this many sites at this ε. It needs a delta, rounds, "
     "and a trusted server or a secure sum",
 }
+_FEW_VOTES = (
+    "the votes are too few, or too noisy, to teach much: expect little or no gain from "
+    "sharing. Add sites or raise epsilon."
+)
 _WARNINGS = {
     "drowned": "the noise will drown the signal: expect little or no gain over "
     "tuning alone. Add sites or raise epsilon.",
@@ -163,7 +167,13 @@ def _assess(federation: "fb.Federation") -> None:
             f"The promise holds only while at most {secure.colluding} of these holders "
             f"colludes against a site: {', '.join(named)}."
         )
-    if warning := _WARNINGS.get(outlook(federation)["verdict"]):
+    _warn_of(outlook(federation))
+
+
+def _warn_of(plan: dict[str, Any]) -> None:
+    if plan["verdict"] == "drowned" and plan["options"] is not None:
+        output.warn(_FEW_VOTES)
+    elif warning := _WARNINGS.get(plan["verdict"]):
         output.warn(warning)
 
 
@@ -208,8 +218,7 @@ def budget(
         changes |= {"epsilon": epsilon, "noise_multiplier": noise_multiplier}
     plan = outlook(proposed(file, sites, changes, secure, method), site)
     output.show(plan, as_json, _print_outlook)
-    if warning := _WARNINGS.get(plan["verdict"]):
-        output.warn(warning)
+    _warn_of(plan)
 
 
 def _print_outlook(plan: dict[str, Any]) -> None:

@@ -80,7 +80,7 @@ def test_a_bare_init_can_gain_and_terms_that_cannot_are_warned_of():
     assert data("budget federation.toml")["verdict"] == "clear-gain"
     assert data("budget federation.toml --secure")["verdict"] == "gain"
     assert "Warning" not in cli("init four.toml --sites 4").stderr
-    assert "drown" in cli("init few.toml --sites a,b --epsilon 1").stderr
+    assert "too few" in cli("init few.toml --sites a,b --epsilon 1").stderr
 
 
 def test_each_init_is_a_new_campaign():
@@ -133,7 +133,7 @@ def test_the_verdict_on_ballots_turns_where_the_plan_says():
     enough = plan["sites_for_gain"]
     lines = [f"budget --epsilon 0.3 --sites {n}" for n in (enough - 1, enough)]
     assert [data(line)["verdict"] for line in lines] == ["drowned", "gain"]
-    assert "drown" in cli("budget --sites 12 --epsilon 1e-300").stderr
+    assert "too noisy" in cli("budget --sites 12 --epsilon 1e-300").stderr
 
 
 @pytest.mark.parametrize(
