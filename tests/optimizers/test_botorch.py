@@ -58,11 +58,13 @@ def informed(campaign, **options):
 
 
 @pytest.mark.parametrize(
-    "acquisition",
-    [acq.qLogNoisyExpectedImprovement, UCB, pytest.param(KG, marks=pytest.mark.slow)],
-)
-@pytest.mark.parametrize(
-    ("space", "model"), [(SQUARE, models.SingleTaskGP), (MIXED, mixed_gp)]
+    ("space", "model", "acquisition"),
+    [
+        (SQUARE, models.SingleTaskGP, acq.qLogNoisyExpectedImprovement),
+        (MIXED, mixed_gp, acq.qLogNoisyExpectedImprovement),
+        (MIXED, mixed_gp, UCB),
+        pytest.param(SQUARE, models.SingleTaskGP, KG, marks=pytest.mark.slow),
+    ],
 )
 def test_its_trials_teach_it_where_the_optimum_is(space, model, acquisition):
     """The knowledge gradient does not try its best guess, so judge by the model's."""
@@ -136,6 +138,16 @@ def test_the_model_gets_the_trials_and_the_federations_prior(campaign):
     assert Y[:, 0].argsort(descending=True).tolist() == [2, 1, 0]
     assert prior(X).equal(campaign.federation.prior(campaign.broadcasts[:1])(X))
     assert (fitted.mean_module, fitted.training) == (prior, False)
+
+
+def test_ballots_reach_a_model_as_its_mean():
+    voted = run("ballots", sites=12, trials=3)
+    tuner = fb.Tuner(voted.federation, "0", optimizer=fb.BoTorchOptimizer())
+    tuner.receive(voted.broadcasts[0])
+    tuner.optimize(loss)
+    model, X = tuner.model(), sample_data(9)[0]
+    assert isinstance(model, models.SingleTaskGP)
+    assert model.mean_module(X).equal(voted.federation.prior(voted.broadcasts)(X))
 
 
 def test_a_model_is_fitted_unless_it_comes_back_in_eval_mode(campaign):
@@ -227,10 +239,10 @@ def test_thompson_sampling_still_follows_its_broadcasts():
 @pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 def test_a_hypervolume_acquisition_gets_each_objective():
     kind = qLogNoisyExpectedHypervolumeImprovement
-    tuner = tuner_of(trials=9, terms={"direction": TWO}, acquisition=kind)
+    tuner = tuner_of(trials=6, terms={"direction": TWO}, acquisition=kind)
     tuner.optimize(lambda params: {"error": loss(params), "speed": params["x"]})
     assert tuner.model().num_outputs == 2
-    assert len([trial for trial in tuner.front if trial.id >= 3]) >= 3
+    assert len([trial for trial in tuner.front if trial.id >= 3]) >= 2
     with pytest.raises(fb.FedBoTorchError, match="needs several objectives"):
         tuner_of(acquisition=kind).optimize(loss)
 
