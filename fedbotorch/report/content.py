@@ -63,7 +63,7 @@ class Page:
         epsilon: For a server or a ledger, the cost so far. For a plan, and for a site,
             which may lack broadcasts, the cost of all rounds.
         replaces: Whether `epsilon` is for replacing a site's data.
-        delta: It is 0 if only ballots are counted.
+        delta: It is None without privacy, and if only ballots are counted.
         voters: With ballots, how many a server or a site holds.
         example: A made-up message of a site.
         ledger: What `server ledger --json` prints.
@@ -172,7 +172,7 @@ def _campaign_page(
         epsilon=epsilon,
         replacement_epsilon=federation.replacement_cost(),
         replaces=privacy is not None and privacy.neighbours == "replace",
-        delta=privacy and (0.0 if federation.has_ballots else privacy.delta),
+        delta=None if privacy is None or federation.has_ballots else privacy.delta,
         federation=federation,
         ledger=book,
     )
@@ -235,7 +235,7 @@ def _ledger_page(path: Path) -> Page:
         epsilon=ledger.cost(entries),
         replacement_epsilon=ledger.cost(entries, replacement=True),
         replaces=all(entry.neighbours == "replace" for entry in entries),
-        delta=0.0 if entries and all(e.epsilon for e in entries) else ledger.delta,
+        delta=None if entries and all(e.epsilon for e in entries) else ledger.delta,
         releases=_releases(entries, ledger.cost, {}),
         ledger=book,
     )
