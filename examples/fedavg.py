@@ -47,7 +47,7 @@ client_app = ClientApp()
 def agreed(config: Mapping[str, Any]) -> "fb.Federation":
     """Return the terms. Real sites would each load their own copy of a file."""
     space = fb.SearchSpace(
-        {"lr": fb.Float(1e-3, 1.0, log=True), "epochs": fb.Int(1, 8)}
+        {"lr": fb.Float(0.01, 1.0, log=True), "epochs": fb.Int(1, 8)}
     )
     return fb.Federation(
         space,
