@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import functions
-import hartmann
 import numpy as np
 import torch
 
@@ -37,7 +36,8 @@ ALONE = {
 CONTINUOUS = {
     "branin": (2, functions.branin),
     "hills": (2, functions.hills),
-    "hartmann": (12, hartmann.regret),
+    "hartmann 6": (6, partial(functions.hartmann, dim=6)),
+    "hartmann 3 of 12": (12, functions.hartmann),
 }
 TRIALS = 30
 # The constants were chosen on lower seeds.

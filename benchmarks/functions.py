@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
+import torch
+from botorch.test_functions import Hartmann
 from scipy.optimize import minimize
 
 import fedbotorch as fb
@@ -30,9 +32,20 @@ def hills(site: str, params: dict[str, float]) -> float:
     return max(float(surface(np.array([params["x0"], params["x1"]]))) - lowest, 0.0)
 
 
+def hartmann(site: str, params: dict[str, float], dim: int = 3) -> float:
+    """Hartmann's function of the first parameters, shifted as `branin` is."""
+    x = torch.tensor(_shift(site, dim)) + torch.tensor(list(params.values())[:dim])
+    return _hartmann(dim)(x).item() - _hartmann(dim)._optimal_value
+
+
 @cache
-def _shift(site: str) -> list[float]:
-    return np.random.default_rng(int(site)).uniform(-0.05, 0.05, 2).tolist()
+def _hartmann(dim: int) -> Hartmann:
+    return Hartmann(dim, bounds=[(-1, 2)] * dim)
+
+
+@cache
+def _shift(site: str, dim: int = 2) -> list[float]:
+    return np.random.default_rng(int(site)).uniform(-0.05, 0.05, dim).tolist()
 
 
 @cache

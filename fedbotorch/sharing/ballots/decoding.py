@@ -32,6 +32,7 @@ class Prior:
 
     Attributes:
         trust: From 0 to 1, how surely the sites have something in common.
+        spread: Its standard deviation over the space.
         lengthscale_shifts: What to add to a GP's expected log lengthscales, `d`.
     """
 
@@ -40,7 +41,11 @@ class Prior:
         coefficients = found.related.sqrt() * found.coefficients
         self.trust = found.trust
         self._features, self._terms = features, features.terms_of(coefficients)
-        self._offset = self._terms(features.reference).sum(-1).mean().item()
+        heights = self._terms(features.reference).sum(-1)
+        self._offset, self.spread = (
+            heights.mean().item(),
+            heights.std(correction=0).item(),
+        )
         relevance = found.relevance - found.relevance.mean()
         self.lengthscale_shifts = -relevance[features.domain.owner]
 

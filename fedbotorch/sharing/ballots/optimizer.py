@@ -17,13 +17,14 @@ from fedbotorch.optimizers.outputs import OutputModels
 from fedbotorch.optimizers.search import best_point
 from fedbotorch.optimizers.surrogates import score_model
 from fedbotorch.sharing.ballots.decoding import Prior, decoded
-from fedbotorch.space.encoded import graded_columns
+from fedbotorch.space.encoded import graded_columns, reference_points
 
-# The gain in log improvement for each unit of the prior, times the root of the trials.
-_BONUS = 2.8
+# The gain in log improvement for each unit of the prior, up to so many of its standard
+# deviations. Its noise adds up in corners, and a search would find those peaks.
+_BONUS, _CEILING = 2.8, 1.5
 # The loss for each range at its bound, times the root of their number. With no more
 # than a few ranges, a search covers the corners anyway.
-_CORNER_COST, _FEW = 0.7, 2
+_CORNER_COST, _FEW = 2.0, 2
 # The prior and that loss both narrow the search, so the GP's spread is widened.
 _EXPLORATION = 1.25
 
@@ -73,16 +74,28 @@ class BallotOptimizer(Optimizer):
 
 
 def _acquisition(sites: SiteBatch, model: BallotGP) -> Surface:
-    prior, graded = model.prior, graded_columns(sites.campaign.domain)
+    """Return the log improvement, with guidance that fades as the trials add up."""
+    prior, domain = model.prior, sites.campaign.domain
     assert prior is not None
-    bonus = _BONUS / math.sqrt(sites.finished) * model.agreement
-    if sites.objectives is not None:
-        gain = OutputModels(sites).improvement()
-        return lambda X: gain(X) + bonus * prior(X)
-    improvement = expected_improvement(model, sites.incumbent_mask, _EXPLORATION)
+    fading = 1 / math.sqrt(sites.finished)
+    weight = _BONUS * fading * model.agreement
+    spread = getattr(prior, "spread", None)
+    if spread is None:
+        spread = prior(reference_points(domain)).std(correction=0).item()
+    graded = graded_columns(domain)
     ranges = graded.sum().item()
-    costs = graded * (_CORNER_COST / math.sqrt(ranges) if ranges > _FEW else 0)
-    return lambda X: improvement(X) + bonus * prior(X) - (2 * X - 1).square() @ costs
+    costs = graded * (_CORNER_COST * fading / math.sqrt(ranges) if ranges > _FEW else 0)
+    if sites.objectives is None:
+        improvement = expected_improvement(model, sites.incumbent_mask, _EXPLORATION)
+    else:
+        # A front, or the edge of a limit, often reaches into the corners.
+        improvement, costs = OutputModels(sites).improvement(), 0 * costs
+
+    def surface(X: Tensor) -> Tensor:
+        bonus = weight * prior(X).clamp_max(_CEILING * spread)
+        return improvement(X) + bonus - (2 * X - 1).square() @ costs
+
+    return surface
 
 
 @lru_cache(maxsize=8)
