@@ -41,7 +41,7 @@ CONTINUOUS = {
 }
 TRIALS = 30
 # The constants were chosen on lower seeds.
-FIRST_SEED = 1000
+FIRST_SEED = 2000
 
 Scores = dict[str, torch.Tensor]
 """For each problem, the relative score on each seed."""
