@@ -6,6 +6,7 @@ from . import plots as plots
 from . import privacy as privacy
 from . import secure as secure
 from .board import Board as Board
+from .board import SyncStatus as SyncStatus
 from .errors import BudgetError as BudgetError
 from .errors import FedBoTorchError as FedBoTorchError
 from .errors import PrivacyWarning as PrivacyWarning

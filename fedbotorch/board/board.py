@@ -103,7 +103,7 @@ class Board:
         """Write a file. Without `replace`, the first of two writers wins."""
         with self._connected() as (system, root):
             # An object store needs no folder, and asking for one would make its bucket.
-            if not system.exists(root) and _has_parent(system, root):
+            if root.startswith("/") and _can_make(system, root):
                 system.makedirs(root, exist_ok=True)
             path = posixpath.join(root, name)
             if replace:
@@ -134,12 +134,7 @@ class Board:
         try:
             entries = system.ls(root, detail=True)
         except FileNotFoundError:
-            if "file" in system.protocol:
-                # Then nobody has voted yet, or else a drive is not mounted.
-                is_new = not self._was_there and _has_parent(system, root)
-            else:
-                is_new = system.exists(root.lstrip("/").partition("/")[0])
-            if is_new:
+            if _can_make(system, root) and not (self._was_there and _is_local(system)):
                 return {}
             raise FileNotFoundError("it does not exist") from None
         if [(each["name"], each["type"]) for each in entries] == [(root, "file")]:
@@ -168,9 +163,15 @@ def as_board(board: Board | str | os.PathLike[str], federation: Federation) -> B
     return board if isinstance(board, Board) else Board(board)
 
 
-def _has_parent(system: Any, root: str) -> bool:
-    parent = posixpath.dirname(root.rstrip("/"))
-    return bool(parent) and system.isdir(parent)
+def _is_local(system: Any) -> bool:
+    return "file" in system.protocol
+
+
+def _can_make(system: Any, root: str) -> bool:
+    """Tell whether a missing board is new, and not on a missing drive or bucket."""
+    if _is_local(system):
+        return system.isdir(posixpath.dirname(root.rstrip("/")))
+    return root.startswith("/") or system.exists(root.partition("/")[0])
 
 
 def _refusal(entry: dict[str, Any], max_bytes: int) -> str | None:

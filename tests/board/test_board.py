@@ -42,6 +42,12 @@ def test_optimize_trains_votes_and_reads(board):
     assert tuners[0].ledger().spent == 1e-3
 
 
+@pytest.mark.parametrize("url", ["memory://{}/board", "file://{}/board"])
+def test_any_url_will_do(tmp_path, url):
+    url = url.format(tmp_path)
+    assert [len(voters(tuned(terms(), site, url))) for site in NAMES] == [1, 2, 3]
+
+
 def test_ask_and_tell_vote_only_once_the_public_settings_are_told(board):
     tuner = fb.Tuner(terms(trials=6), "oslo", board=board)
     trials = [tuner.ask() for _ in range(4)]

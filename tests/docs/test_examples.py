@@ -10,10 +10,12 @@ import torch
 import fedbotorch as fb
 from tests.manual import PUBLIC
 
-OBJECTS = {name: pkgutil.resolve_name(name) for name in PUBLIC}
-# Users are given the first five, and the manual's gossip page runs the sixth.
+# The callbacks' libraries are slow to import, and their own page has their examples.
+OBJECTS = {n: pkgutil.resolve_name(n) for n in PUBLIC if "TunerCallback" not in n}
+# Users are given the first six, and the manual's gossip page runs the seventh.
 EXEMPT = (
     fb.Trial,
+    fb.SyncStatus,
     fb.bandits.BanditResult,
     fb.secure.Envelope,
     fb.secure.Request,

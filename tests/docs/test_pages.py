@@ -34,9 +34,12 @@ def test_the_api_page_lists_exactly_the_exported_names_and_each_has_a_docstring(
         for name in module.__all__:
             if not inspect.ismodule(value := getattr(module, name)):
                 exported[f"{module.__name__}.{name}"] = value
-    assert set(PUBLIC) == exported.keys() - {"fedbotorch.privacy.Privacy"}
-    # A dataclass makes up a docstring, so ask the source.
+    # The source has no made-up docstrings, as dataclasses do, and imports nothing.
     package = griffe.load("fedbotorch", search_paths=[ROOT], resolve_aliases=True)
+    for name in ("ddp", "lightning", "transformers"):
+        module = package["integrations"][name]
+        exported |= dict.fromkeys(f"{module.path}.{each}" for each in module.exports)
+    assert set(PUBLIC) == exported.keys() - {"fedbotorch.privacy.Privacy"}
     assert [
         n for n in PUBLIC if not package[n.removeprefix("fedbotorch.")].docstring
     ] == []

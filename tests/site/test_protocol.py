@@ -119,16 +119,15 @@ def test_an_old_prior_guides_a_new_campaign_at_no_cost(method):
 def test_an_old_prior_and_new_ballots_guide_a_site_together():
     terms = federation(method="ballots", sites=12, trials=4)
     broadcasts = fb.simulate(terms, bowl).broadcasts
-
-    def suggestion(prior, received):
-        tuner = fb.Tuner(terms, "0", prior=prior)
-        tuner.optimize(train, until=3)
-        for broadcast in received:
-            tuner.receive(broadcast)
-        return tuple(tuner.ask().params.values())
-
-    old = terms.prior(broadcasts, negate=True)
-    assert len({suggestion(p, b) for p in (None, old) for b in ([], broadcasts)}) == 4
+    old = terms.prior(fb.simulate(terms, lambda site, p: p["y"]).broadcasts)
+    tuner = fb.Tuner(terms, "0", prior=old)
+    tuner.optimize(train, until=3)
+    X, new = tuner.model().train_X, terms.prior(broadcasts)
+    torch.testing.assert_close(tuner.model().prior(X), old(X))
+    tuner.receive(broadcasts[0])
+    both = (old(X) + new(X)) / max(1, old.trust + new.trust)
+    torch.testing.assert_close(tuner.model().prior(X), both)
+    assert tuner.ask().metadata["source"] == "local"
 
 
 def test_an_unregistered_method_of_your_own_runs_and_resumes(tmp_path):

@@ -28,7 +28,8 @@ _QUADRATURE_POINTS = 4096
 class Prior:
     """The posterior mean of the common function, from `... x d` to `...`.
 
-    It has mean 0 over the space, and stays as flat as the evidence is weak.
+    It has mean 0 over the space. With little evidence it only leans towards the middle
+    of the ranges.
 
     Attributes:
         trust: From 0 to 1, how surely the sites have something in common.
