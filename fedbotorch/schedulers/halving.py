@@ -72,7 +72,7 @@ class SuccessiveHalving(Scheduler):
     def resume(
         self, history: History, scores: Sequence[float], steps: int
     ) -> int | None:
-        rungs = self.rungs(steps)
+        last = max(rungs := self.rungs(steps), default=1)
         score = dict(zip(history.measurements, scores, strict=True))
         stops = {key: max(history.measurements[key].curve) for key in history.stopped}
         # Trials that have got further come first.
@@ -82,9 +82,15 @@ class SuccessiveHalving(Scheduler):
         else:
             otherwise = None
             running = {key: t.step for key, t in history.running.items()}
-            is_due = sum((stops | running).values()) >= _FIRST_RESULT_COST * steps
-            if is_due and max(running.values(), default=0) < max(rungs, default=1):
-                return paused[0]
+            if sum((stops | running).values()) >= _FIRST_RESULT_COST * steps:
+                # It must beat any trial that other workers are training to its end.
+                rivals = (key for key, step in running.items() if step >= last)
+                vectors = history.vectors_at(stops[first := paused[0]])
+                if all(dominates(vectors[first], vectors[key]) for key in rivals):
+                    return first
+            elif any(map(_is_being_screened, history.running.values())):
+                # The best of a half-finished screening is not worth a whole training.
+                return None
         leaders = {n: _leaders(history, n, history.vectors_at(n)) for n in rungs}
         return next((t for t in paused if t in leaders.get(stops[t], ())), otherwise)
 
@@ -94,6 +100,10 @@ def screening_cost(steps: int) -> float:
     rungs = SuccessiveHalving().rungs(steps)
     share = rungs[0] / steps if rungs else 1.0
     return share if share <= _MAX_SCREENING_COST else 1.0
+
+
+def _is_being_screened(trial: TrialRecord) -> bool:
+    return trial.source == "initial" and not trial.resumed_at
 
 
 def _share(kept: float, correlation: float, useless: float, reliable: float) -> float:

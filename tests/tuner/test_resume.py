@@ -107,6 +107,35 @@ def test_a_trial_that_was_stopped_without_a_checkpoint_never_resumes():
     assert steps_trained(tuner.best) == list(range(1, STEPS + 1))
 
 
+def run_until_paused(tuner, trial, loss):
+    for step in range(trial.step + 1, 28):
+        if not tuner.report(trial, step, loss):
+            return
+
+
+def test_no_trial_resumes_while_others_are_screened_unless_one_is_forgotten():
+    tuner = fb.Tuner(federation(steps=27, trials=12), "oslo")
+    *screened, _ = (tuner.ask(resume=True) for _ in range(8))
+    for trial in screened:
+        run_until_paused(tuner, trial, trial.id)
+    steps = []
+    while not (trial := tuner.ask(resume=True)).step:
+        run_until_paused(tuner, trial, trial.id)
+        steps = [each.step for each in tuner.trials]
+    assert trial.id == 0
+    assert 1.9 * 27 <= sum(steps) < 1.9 * 27 + 3
+
+
+@pytest.mark.parametrize(("loss", "resumes"), [(-1, True), (0.5, False)])
+def test_a_trial_that_beats_the_first_one_in_training_resumes_too(loss, resumes):
+    tuner = fb.Tuner(federation(steps=27, trials=12), "oslo")
+    for number in range(8):
+        run_until_paused(tuner, tuner.ask(resume=True), number)
+    tuner.report(tuner.ask(resume=True), 26, 0)
+    run_until_paused(tuner, rival := tuner.ask(resume=True), loss)
+    assert (tuner.ask(resume=True).id == rival.id) == resumes
+
+
 def test_a_resumed_trial_goes_to_one_worker_and_can_be_given_back():
     tuner = fb.Tuner(federation(), "oslo")
     tuner.optimize(train_resumably, resume=True, until=8 / STEPS)
