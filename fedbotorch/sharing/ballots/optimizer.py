@@ -20,8 +20,9 @@ from fedbotorch.sharing.ballots.decoding import Prior, decoded
 from fedbotorch.space.encoded import graded_columns, reference_points
 
 # The gain in log improvement for each unit of the prior, up to so many of its standard
-# deviations. Its noise adds up in corners, and a search would find those peaks.
-_BONUS, _CEILING = 2.8, 1.5
+# deviations. Over many ranges its noise adds up in corners, and a search would find
+# those peaks. With fewer ranges the ceiling is higher.
+_BONUS, _CEILING, _MANY = 2.8, 1.5, 12
 # The loss for each range at its bound, times the root of their number. With no more
 # than a few ranges, a search covers the corners anyway.
 _CORNER_COST, _FEW = 2.0, 2
@@ -84,6 +85,7 @@ def _acquisition(sites: SiteBatch, model: BallotGP) -> Surface:
         spread = prior(reference_points(domain)).std(correction=0).item()
     graded = graded_columns(domain)
     ranges = graded.sum().item()
+    ceiling = _CEILING * spread * math.sqrt(max(1, _MANY / max(ranges, 1)))
     costs = graded * (_CORNER_COST * fading / math.sqrt(ranges) if ranges > _FEW else 0)
     if sites.objectives is None:
         improvement = expected_improvement(model, sites.incumbent_mask, _EXPLORATION)
@@ -92,7 +94,7 @@ def _acquisition(sites: SiteBatch, model: BallotGP) -> Surface:
         improvement, costs = OutputModels(sites).improvement(), 0 * costs
 
     def surface(X: Tensor) -> Tensor:
-        bonus = weight * prior(X).clamp_max(_CEILING * spread)
+        bonus = weight * prior(X).clamp_max(ceiling)
         return improvement(X) + bonus - (2 * X - 1).square() @ costs
 
     return surface
