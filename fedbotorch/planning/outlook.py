@@ -13,7 +13,7 @@ from fedbotorch.federation import document
 from fedbotorch.federation.arguments import checked_sites, default_method
 from fedbotorch.formats import prefix_errors
 from fedbotorch.privacy.guarantee import DELTA, EPSILON, REPLACEMENT
-from fedbotorch.privacy.response import best_guess, truth_chance
+from fedbotorch.privacy.response import best_guess, kept_chance, truth_chance
 from fedbotorch.secure.terms import stand_in
 from fedbotorch.sharing import registry
 
@@ -137,7 +137,7 @@ def best_method(sites: int, epsilon: float) -> str:
     Ballots were measured to gain more, unless only the shared GP meets one of the
     limits. That takes hundreds of sites and a small ε.
     """
-    worth = sites * _signal(epsilon, fb.Ballots.default_initial) ** 2
+    worth = sites * kept_chance(epsilon, fb.Ballots.default_initial) ** 2
     for votes, noise in [
         (VOTES_FOR_CLEAR_GAIN, CLEAR_GAIN_LIMIT),
         (VOTES_FOR_GAIN, GAIN_LIMIT),
@@ -157,16 +157,11 @@ def as_chance(chance: float) -> str:
     return "over 99%" if chance > 0.99 else f"{chance:.0%}"
 
 
-def _signal(epsilon: float, options: int) -> float:
-    """Return the chance that a vote is kept, and not replaced by a uniform draw."""
-    return (options * truth_chance(epsilon, options) - 1) / (options - 1)
-
-
 def _by_worth_of_votes(federation: fb.Federation) -> dict[str, Any]:
     """Compare the votes, discounted for their noise, with the measured limits."""
     round_, sites = federation.ballot_round, len(federation.sites)
     epsilon, options = round_.epsilon, round_.options
-    signal = _signal(epsilon, options)
+    signal = kept_chance(epsilon, options)
     worth = sites * signal**2
 
     def epsilon_for(votes: float) -> float | None:

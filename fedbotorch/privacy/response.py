@@ -15,6 +15,11 @@ def truth_chance(epsilon: float, options: int) -> float:
     return 1 / (1 + (options - 1) * math.exp(-epsilon))
 
 
+def kept_chance(epsilon: float, options: int) -> float:
+    """Return the chance that an answer is kept, and not replaced by a uniform draw."""
+    return (options * truth_chance(epsilon, options) - 1) / (options - 1)
+
+
 def best_guess(epsilon: float) -> float:
     """Return how often anyone can tell two equally likely data sets apart.
 

@@ -13,7 +13,7 @@ from torch.nn.functional import one_hot
 
 from fedbotorch import checks as check
 from fedbotorch.optimizers.batch import PublicContext
-from fedbotorch.privacy.response import truth_chance
+from fedbotorch.privacy.response import kept_chance
 from fedbotorch.sharing.features import Features, features_of
 from fedbotorch.sharing.posterior import Hyperprior, posterior
 
@@ -93,5 +93,5 @@ def correlation(options: int, epsilon: float) -> float:
     count = _QUADRATURE_POINTS
     levels = (torch.arange(count, dtype=torch.float64) + 0.5) / count
     expected_best = torch.special.ndtri(levels ** (1 / options)).mean().item()
-    informative = (options * truth_chance(epsilon, options) - 1) / (options - 1)
-    return informative * expected_best * math.sqrt(options) / (options - 1)
+    kept = kept_chance(epsilon, options)
+    return kept * expected_best * math.sqrt(options) / (options - 1)
