@@ -12,7 +12,6 @@ from torch import Tensor
 import fedbotorch as fb
 from fedbotorch.estimate import Estimate
 from fedbotorch.planning import runs
-from fedbotorch.planning.runs import use_one_thread
 from fedbotorch.secure.terms import stand_in
 from fedbotorch.simulation.run import Progress
 
@@ -185,14 +184,3 @@ def compare(
 
 def _run(contender: Contender, problem: Callable[[int], Problem], seed: int) -> Run:
     return contender.run(problem(seed), seed)
-
-
-def repeat(entry: Entry, problem: Problem, seeds: int, progress: Progress) -> Curves:
-    """Run one entry over seeds. Unlike `compare`, report progress after each trial."""
-
-    def report(seed: int, done: int, total: int) -> None:
-        progress(seed * total + done, seeds * total)
-
-    use_one_thread()
-    own = [entry.run(problem, seed, partial(report, seed)) for seed in range(seeds)]
-    return Curves.of(entry.label, own, problem.unscored)

@@ -3,16 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from torch import Tensor
 
-from fedbotorch.bench.comparison import MEANINGS, Curves, caption
+from fedbotorch.bench.comparison import Curves, caption
 from fedbotorch.bench.problems import synthetic
 from fedbotorch.formats.export import save_figure
 from fedbotorch.plots import drawing
-from fedbotorch.privacy import Privacy
 
 Results = Mapping[str, Sequence[Curves]]
 
@@ -20,14 +17,6 @@ _ROUNDS = "trials after the initial ones"
 _TRADE_OFF = {
     "title": "privacy against utility",
     "ylabel": "mean over rounds (lower is better)",
-}
-_CAMPAIGN_STYLES = {
-    "default": ("C7", "the default"),
-    "optuna": ("C1", "Optuna, TPE and Hyperband"),
-    "botorch": ("C4", "stock BoTorch"),
-    "alone": ("C2", "fedbotorch, alone"),
-    "federated": ("C0", "fedbotorch, ballots"),
-    "secure": ("C9", "fedbotorch, secure sum"),
 }
 
 
@@ -75,33 +64,6 @@ def save_sweeps(path: Path, metric: str, results: Results, neighbours: str) -> N
         ax.legend(fontsize=8)
     figure.supxlabel(caption(neighbours, (each.name for each in series)), fontsize=9)
     save_figure(figure, path, dpi=110)
-
-
-def save_campaign(
-    path: Path, results: Mapping[str, Tensor], epochs: int, privacy: Privacy
-) -> None:
-    """Draw the campaign's validation and test losses against the epochs spent."""
-    figure = Figure(figsize=(9, 3.9), dpi=100, layout="constrained")
-    axes = figure.subplots(1, 2)
-    titles = ("on the rows that tuning saw", "on rows that it never saw")
-    for name, losses in results.items():
-        colour, label = _CAMPAIGN_STYLES[name]
-        if name in ("federated", "secure"):
-            meaning = MEANINGS[privacy.neighbours if name == "secure" else "replace"]
-            label += f" at ε = {privacy.epsilon:g}\n{meaning}"
-        x = epochs * np.arange(1, losses.shape[-1] + 1)
-        for ax, each, title in zip(axes, losses.numpy(), titles, strict=True):
-            drawing.line_with_band(ax, x, each, color=colour, label=label)
-            ax.set(title=title, xlabel="epochs at each site")
-    axes[0].set_ylabel("Brier score of the chosen setting")
-    figure.legend(
-        *axes[0].get_legend_handles_labels(),
-        loc="outside lower center",
-        ncols=3,
-        title="mean over sites, ± standard error over seeds",
-        frameon=False,
-    )
-    save_figure(figure, path)
 
 
 def _series(curves: Iterable[Curves]) -> list[drawing.Series]:

@@ -13,7 +13,7 @@ from fedbotorch.cli import (
     bandit,
     bandit_bench,
     bench,
-    demo,
+    campaign,
     flower,
     gossip,
     planning,
@@ -51,7 +51,7 @@ def _start(plugin: Plugins = None, version: Annotated[bool, _VERSION] = False) -
     load_plugins(plugin)
 
 
-app.command()(demo.demo)
+app.command()(campaign.demo)
 app.command()(planning.init)
 app.command()(planning.budget)
 app.command()(planning.rehearse)

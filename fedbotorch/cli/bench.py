@@ -8,18 +8,17 @@ import typer
 
 from fedbotorch import checks as check
 from fedbotorch.cli import output
-from fedbotorch.cli.bench_output import print_campaign, run_and_show
+from fedbotorch.cli.bench_output import run_and_show
+from fedbotorch.cli.campaign import campaign
 from fedbotorch.cli.options import (
     Data,
     Epsilons,
     Plot,
     Workers,
-    check_plot,
     load_plugins,
     numbers,
     split,
 )
-from fedbotorch.privacy.guarantee import DELTA, EPSILON, Privacy
 
 app = typer.Typer(help="Compare methods over seeds.", no_args_is_help=True)
 app.callback()(load_plugins)
@@ -216,41 +215,4 @@ def people(
     )
 
 
-@app.command()
-def campaign(
-    data: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="har.npz; by default, digits.")
-    ] = None,
-    methods: Annotated[
-        str,
-        typer.Option(help='Names, with commas. "federated" is ballots; also: secure.'),
-    ] = "default,optuna,botorch,alone,federated",
-    trials: Annotated[
-        int, typer.Option(min=2, max=200, help="The budget, in trainings of 27 epochs.")
-    ] = 16,
-    seeds: Seeds = 8,
-    neighbours: Neighbours = "replace",
-    workers: Workers = 1,
-    plot: Plot = None,
-    as_json: output.AsJson = False,
-) -> None:
-    """Tune a torch network at 12 sites, beside Optuna and BoTorch at equal epochs."""
-    from fedbotorch.bench.campaign import compare, tuners
-    from fedbotorch.bench.problems.campaign import EPOCHS, load
-
-    privacy = Privacy(epsilon=EPSILON, delta=DELTA, neighbours=neighbours)
-    known = tuners(privacy)
-    names = [check.one_of("each of --methods", name, known) for name in split(methods)]
-    if "optuna" in names:
-        check.extra("optuna", "optuna", "The method optuna")
-    check_plot(plot)
-    subjects = load(data)
-    with output.progress_bars() as add_bar:
-        results = compare(
-            subjects, names, privacy, trials, seeds, workers, add_bar("runs")
-        )
-    print_campaign(results, EPOCHS, privacy, as_json)
-    if plot:
-        from fedbotorch.bench.figures import save_campaign
-
-        save_campaign(plot, results, EPOCHS, privacy)
+app.command()(campaign)

@@ -8,7 +8,7 @@ import typer
 
 from fedbotorch.cli import output
 from fedbotorch.cli.options import check_plot
-from fedbotorch.privacy.guarantee import Privacy, upper_bound
+from fedbotorch.privacy.guarantee import upper_bound
 
 if TYPE_CHECKING:
     from fedbotorch.bench.comparison import Contender, Curves, Problem
@@ -100,39 +100,3 @@ def _print_curves(title: str, curves: Sequence["Curves"], base: "Curves") -> Non
         title = f"The change from {base.label} at ε = {upper_bound(base.epsilon)}"
         header = ["method", "ε", f"round {last}", "all rounds"]
         output.print_table(f"{title}, on the same seeds", header, changes)
-
-
-def print_campaign(
-    results: Mapping[str, Any], epochs: int, privacy: Privacy, as_json: bool
-) -> None:
-    """Print what `bench.campaign.compare` returned."""
-    from fedbotorch.bench.comparison import MEANINGS
-    from fedbotorch.estimate import Estimate
-
-    if as_json:
-        methods = {
-            name: {"valid": valid.tolist(), "test": test.tolist()}
-            for name, (valid, test) in results.items()
-        }
-        terms = {"epsilon": privacy.epsilon, "neighbours": privacy.neighbours}
-        output.print_data({"epochs": epochs, **terms, "methods": methods})
-        return
-    _, seeds, trials = next(iter(results.values())).shape
-    half = trials // 2
-    header = ["", f"after {half * epochs} epochs", f"after {trials * epochs}"]
-    if "optuna" in results:
-        header.append(f"after {half * epochs}, less Optuna's last")
-    for part, rows in enumerate(("validation rows", "rows that tuning never saw")):
-        table = []
-        for name, losses in results.items():
-            cells = [losses[part, :, half - 1], losses[part, :, -1]]
-            if "optuna" in results:
-                cells.append(cells[0] - results["optuna"][part, :, -1])
-            table.append([name, *map(Estimate.of, cells)])
-        title = f"Brier score on {rows}: mean{output.spread(seeds, 'seed')}"
-        output.print_table(title, header, table)
-    if "federated" in results:
-        typer.echo(f"The ballots have ε = {privacy.epsilon:g} {MEANINGS['replace']}.")
-    if "secure" in results:
-        meaning = MEANINGS[privacy.neighbours]
-        typer.echo(f"The secure sum has ε = {privacy.epsilon:g} {meaning}.")

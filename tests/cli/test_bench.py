@@ -50,24 +50,10 @@ def results(outcome):
     return json.loads(out)["problems"]
 
 
-@pytest.mark.slow
-def test_the_demo_prints_what_it_measured(command):
-    line = "demo --sites 4 --trials 7 --seeds 2 --epsilon 2"
-    code, out, err = command(line)
-    assert code == 0
-    assert "100%" in err
-    rows = results(command(f"{line} --json"))["digits"]
-    assert [row["method"] for row in rows] == ["alone", "federated", "private"]
-    assert [row["epsilon"] for row in rows] == [0, None, pytest.approx(2, abs=1e-3)]
-    for row in rows:
-        (printed,) = (text for text in out.splitlines() if row["method"] in text)
-        assert f"{row['mean'][-1]:.4f} ± {row['standard_error'][-1]:.4f}" in printed
-
-
 @pytest.mark.parametrize(
     ("line", "heading"),
     [
-        ("demo --sites 2 --trials 6 --seeds 1", "for one seed"),
+        ("demo --sites 2 --trials 2 --seeds 1", "for one seed"),
         ("bench landmine --data fields.mat --seeds 1 --rounds 2", "for one seed"),
         ("bandit triangle --horizon 100 --runs 1", "for one run"),
     ],

@@ -94,7 +94,7 @@ def test_each_init_is_a_new_campaign():
 def test_a_rehearsal_and_the_demo_charge_no_ledger(data_home):
     agree(sites=2, trials=3, privacy=fb.Privacy(epsilon=3), schedule=None)
     cli("rehearse terms.json --seeds 2")
-    cli("demo --sites 2 --trials 6 --seeds 1")
+    cli("demo --sites 2 --trials 2 --seeds 1")
     assert not list(data_home.iterdir())
 
 

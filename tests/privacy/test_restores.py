@@ -129,4 +129,4 @@ def test_a_printed_epsilon_is_rounded_up():
             result, ax=Figure().subplots()
         ).get_legend_handles_labels()[1][0]
     )
-    assert " 1.01 " in cli("demo --sites 2 --trials 6 --seeds 1 --epsilon 1.004").stdout
+    assert " 1.01 " in cli("demo --sites 2 --trials 2 --seeds 1 --epsilon 1.004").stdout

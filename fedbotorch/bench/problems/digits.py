@@ -1,4 +1,4 @@
-"""The demos' task: sites with uneven shares of scikit-learn's digits tune an MLP."""
+"""Sites with uneven shares of scikit-learn's digits tune an MLP, in Flower's demo."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _MIN_ROWS = 16
 
 
 def digits(sites: int) -> Classification:
-    X, y, shares = digit_shares(sites)
+    X, y, shares = _shares(sites)
     space = SearchSpace(
         {
             "lr": Float(1e-4, 10, log=True),
@@ -29,7 +29,7 @@ def digits(sites: int) -> Classification:
     return Classification(space, splits, _mlp, epochs=12, batch_size=128)
 
 
-def digit_shares(sites: int) -> tuple[Tensor, Tensor, list[Tensor]]:
+def _shares(sites: int) -> tuple[Tensor, Tensor, list[Tensor]]:
     """Return the images, the labels, and each site's rows.
 
     Sites differ in their number of rows, and in which digits they mostly see.

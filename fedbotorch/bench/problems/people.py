@@ -20,8 +20,8 @@ def activity(path: Path) -> Classification:
     """Make the task of a logistic regression on each subject's motion data."""
     X, y, subjects = read_people(path, "subject")
     X = X.flatten(1)
-    splits = [training.split_in_time(X, y, rows, 0.5) for rows in subjects]
-    checked_splits(splits, path)
+    splits = [training.split_in_time(X, y, rows) for rows in subjects]
+    _check(splits, path)
     space = SearchSpace({**_RATES, "batch_size": Int(16, 128, log=True)})
     network = partial(_linear, X.shape[-1], int(y.max()) + 1)
     return Classification(space, splits, network, epochs=4, batch_size=32)
@@ -34,7 +34,7 @@ def handwriting(path: Path) -> Classification:
         raise ArgumentError(f"X in {path} must be n x 28 x 28, not {tuple(X.shape)}")
     X = ((X - X.mean()) / X.std())[:, None]
     splits = [training.split_in_halves(X, y, rows) for rows in writers]
-    checked_splits(splits, path)
+    _check(splits, path)
     space = SearchSpace({**_RATES, "lr_decay": Float(1e-3, 0.9, log=True)})
     network = partial(_cnn, int(y.max()) + 1)
     return Classification(space, splits, network, epochs=6, batch_size=22)
@@ -54,10 +54,9 @@ def read_people(path: Path, person: str) -> tuple[Tensor, Tensor, list[Tensor]]:
     return torch.tensor(X.astype("float32")), torch.tensor(y.astype(int)), rows
 
 
-def checked_splits(splits: list[Split], path: Path | None) -> list[Split]:
+def _check(splits: list[Split], path: Path) -> None:
     if any(len(y) == 0 for split in splits for _, y in split):
         raise ArgumentError(f"a person in {path} has too few rows to split them")
-    return splits
 
 
 def _linear(inputs: int, classes: int, params: dict[str, Any]) -> nn.Module:

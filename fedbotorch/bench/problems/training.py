@@ -76,17 +76,16 @@ def split_in_halves(X: Tensor, y: Tensor, rows: Tensor) -> Split:
     return [(X[half], y[half]) for half in (rows[0::2], rows[1::2])]
 
 
-def split_in_time(X: Tensor, y: Tensor, rows: Tensor, *cuts: float) -> Split:
-    """Cut each class's rows at these fractions, and centre X on the training part.
+def split_in_time(X: Tensor, y: Tensor, rows: Tensor) -> Split:
+    """Cut each class's rows in two, and centre X on the training half.
 
     Neighbouring windows of a recording overlap, so a random split would leak. For the
-    same reason, the row at each cut is left out.
+    same reason, the row at the cut is left out.
     """
     by_class = []
     for label in y[rows].unique():
         own = rows[y[rows] == label]
-        first, *later = own.tensor_split([int(cut * len(own)) for cut in cuts])
-        by_class.append([first, *(part[1:] for part in later)])
+        by_class.append([own[: len(own) // 2], own[len(own) // 2 + 1 :]])
     parts = [torch.cat(each) for each in zip(*by_class, strict=True)]
     centre = X[parts[0]].mean(0)
     return [(X[part] - centre, y[part]) for part in parts]

@@ -1,0 +1,1 @@
+"""Whole campaigns of real torch training, beside other tuners at equal epochs."""
