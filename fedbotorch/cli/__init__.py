@@ -27,7 +27,9 @@ from fedbotorch.cli.options import Plugins, load_plugins
 
 app = typer.Typer(
     cls=Commands,
-    help="Private federated Bayesian optimisation.",
+    help="Private federated Bayesian optimisation.\n\n"
+    "Start a campaign with `fedbotorch init`, and check it with `fedbotorch budget`. "
+    "Each site then runs `fedbotorch site`, or a Tuner in Python.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -53,8 +55,8 @@ def _start(plugin: Plugins = None, version: Annotated[bool, _VERSION] = False) -
 
 app.command()(demo.demo)
 app.command()(planning.init)
-app.command()(planning.budget)
-app.command()(planning.rehearse)
+app.command(epilog=planning.BUDGET_JSON)(planning.budget)
+app.command(epilog=planning.REHEARSAL_JSON)(planning.rehearse)
 app.add_typer(site.app, name="site")
 app.add_typer(server.app, name="server")
 app.command()(secure.keys)

@@ -16,7 +16,9 @@ Round = Annotated[int, typer.Argument(metavar="ROUND", help="The round, from 0."
 Out = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write here, instead of to stdout.")
 ]
-Inputs = Annotated[list[Path], typer.Argument(help="Files, or folders of them.")]
+Inputs = Annotated[
+    list[Path], typer.Argument(help="Files, or folders whose .json files are all read.")
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace an existing file.")]
 
 

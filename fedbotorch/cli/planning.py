@@ -16,18 +16,58 @@ from fedbotorch.formats import writing
 from fedbotorch.formats.export import cell
 from fedbotorch.privacy.guarantee import DELTA, EPSILON, upper_bound
 
-Sites = Annotated[int | None, typer.Option(help="The number of sites.")]
+Sites = Annotated[
+    int | None, typer.Option(help="The number of sites; by default the file's.")
+]
 Epsilon = Annotated[
     float | None,
     typer.Option(help=f"The privacy budget; by default the file's, or {EPSILON:g}."),
 ]
 Secure = Annotated[
     bool,
-    typer.Option("--secure", help="Plan a secure sum, by default with 5 holders."),
+    typer.Option(
+        "--secure",
+        help="Plan a secure sum, with the file's holders or else 5. The shared GP then "
+        "takes the place of ballots.",
+    ),
 ]
 Method = Annotated[
     str | None, typer.Option(help="The method; by default the file's, or ballots.")
 ]
+# Click does not wrap a paragraph that starts with \b.
+BUDGET_JSON = """\b
+The JSON has these keys. Those that do not apply are null.
+  method, sites, rounds, epsilon, delta
+      The terms.
+  replacement_epsilon
+      The ε for replacing one site's data by any other data.
+  options, truth_chance
+      The number of settings on a ballot, and the chance that a vote is true.
+  best_guess
+      How often someone who knows all of a site's data but one record, which
+      decides its vote, guesses that record right.
+  public_settings
+      The settings on the ballot of --site, or the common ones.
+  best_method
+      Which of ballots and shared-gp was measured to gain more with this many
+      sites at this ε.
+  verdict
+      One of drowned (by the noise), gain and clear-gain. FTS and your own
+      methods get drowned or above-noise, which promises no gain. With no gain
+      to weigh, it is common, no-privacy, nothing-shared or one-site.
+  epsilon_for_gain, epsilon_for_clear_gain, sites_for_gain
+      The values at which the verdict changes.
+  noise_multiplier, sample_rate, accountant, noise_factor
+      The terms of a noised sum. The factor is 1, except in a secure sum.
+  relative_noise, relative_noise_limit
+      The noise in the released mean, and the most at which a gain was
+      measured. For FTS and your own methods, they are the norm of the noise
+      divided by that of a clipped update, and 1.
+"""
+REHEARSAL_JSON = (
+    "The JSON has seeds, and under relations each case's correlation, gain and "
+    "standard_error."
+)
 _TOML = Path("federation.toml")
 _NEXT_STEPS = """
 Give each site a copy, and agree on a BOARD: a folder or a URL that all can write to.
@@ -75,10 +115,15 @@ def init(
         int | None, typer.Option(help="Trials for each site.", show_default="30")
     ] = None,
     epsilon: Annotated[
-        float | None, typer.Option(help="The budget.", show_default=f"{EPSILON:g}")
+        float | None,
+        typer.Option(help="The privacy budget.", show_default=f"{EPSILON:g}"),
     ] = None,
     method: Annotated[
-        str | None, typer.Option(help="By default ballots, or shared-gp with --secure.")
+        str | None,
+        typer.Option(
+            help="What the sites share, such as ballots, shared-gp or fts-de. By "
+            "default ballots, or shared-gp with --secure."
+        ),
     ] = None,
     keys: Annotated[
         Path | None,
@@ -89,7 +134,9 @@ def init(
     flower: Annotated[
         bool,
         typer.Option(
-            "--flower", help="Write a Flower app too. An existing FILE is kept for it."
+            "--flower",
+            help="Also write a Flower app beside FILE. If FILE exists and no other "
+            "option states a term, it is kept as it is.",
         ),
     ] = False,
     force: files.Force = False,
@@ -104,7 +151,14 @@ def init(
         typer.Option(help="Who adds the noise in a secure sum: names with commas."),
     ] = None,
 ) -> None:
-    """Write a new campaign's commented federation file, to edit."""
+    """Write a commented federation file for a new campaign.
+
+    Edit the file before you give it to the sites. Each run gives the campaign a new
+    name, so that no message of an earlier campaign is taken for one of its own.
+
+    With --keys or --secure, and no --sites, every NAME.pub in the folder is a site.
+    --secure needs --holders, since the promise holds only while no two of them collude.
+    """
     from fedbotorch.federation import template
     from fedbotorch.integrations.flower.config import write_app
 
@@ -186,12 +240,16 @@ def _roster(sites: str) -> int | list[str]:
 def budget(
     file: Annotated[
         Path | None,
-        typer.Argument(help="A federation file. Without one, plan the default method."),
+        typer.Argument(help="A federation file. Without one, give --sites."),
     ] = None,
     sites: Sites = None,
     epsilon: Epsilon = None,
     noise_multiplier: Annotated[
-        float | None, typer.Option(help="Find the cost of this noise instead.")
+        float | None,
+        typer.Option(
+            help="Find the ε of this noise, in place of --epsilon. The shared GP then "
+            "takes the place of ballots."
+        ),
     ] = None,
     delta: Annotated[
         float | None, typer.Option(help=f"δ; by default the file's, or {DELTA}.")
@@ -204,7 +262,11 @@ def budget(
     ] = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Check a plan: what its privacy means, what it gains, and which method is best."""
+    """Say what a plan's privacy means, and whether it can gain.
+
+    It checks the terms, and names the best method for them. The options override the
+    file's terms. A gain also needs related sites, which this command cannot check.
+    """
     if file is None and site is not None:
         raise ArgumentError("--site needs a federation file")
     if file is None and sites is None:
@@ -289,11 +351,21 @@ def rehearse(
     epsilon: Epsilon = None,
     secure: Secure = False,
     method: Method = None,
-    seeds: Annotated[int, typer.Option(min=2, help="Runs of each kind.")] = 12,
+    seeds: Annotated[int, typer.Option(min=2, help="Runs of each case.")] = 12,
     workers: Workers = 1,
     as_json: output.AsJson = False,
 ) -> None:
-    """Run a federation on made-up sites, to see what sharing would gain."""
+    """Try a federation on made-up sites, before any data is touched.
+
+    It prints the share of regret that sharing saves over tuning alone, for sites that
+    are close, loosely related or unrelated. A made-up loss is a smooth random function
+    in which a few parameters matter most. Two sites' losses correlate by 0.85, 0.5 or
+    0. Real sites can gain much more, or nothing.
+
+    It keeps the file's space, method, privacy, schedule, steps and starts, unless an
+    option overrides them. It has one objective and no limits, and sites times trials
+    may be at most 50,000. In a small space a few hard seeds dominate, so raise --seeds.
+    """
     from fedbotorch.planning import outlook, rehearsal
 
     changes = {} if epsilon is None else {"epsilon": epsilon, "noise_multiplier": None}

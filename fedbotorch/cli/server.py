@@ -17,7 +17,9 @@ from fedbotorch.privacy.entries import campaign_label
 from fedbotorch.privacy.guarantee import upper_bound
 
 app = typer.Typer(
-    help="Relay the sites' ballots, or release their updates with noise.",
+    help="Release the sites' updates with noise, or relay their ballots.\n\n"
+    "Run `server init` once, and then `server submit` and `server release` for each "
+    "round. Sites that share ballots on a board need no server.",
     no_args_is_help=True,
 )
 
@@ -25,10 +27,16 @@ Store = Annotated[
     Path, typer.Argument(metavar="STORE", help="The server's SQLite file.")
 ]
 MinUpdates = Annotated[
-    int, typer.Option(min=0, help="With fewer updates, spend nothing and exit with 4.")
+    int,
+    typer.Option(
+        min=0,
+        help="With fewer updates, spend nothing and exit with 4. The delay reveals "
+        "something about who took part.",
+    ),
 ]
 Folder = Annotated[
-    Path, typer.Argument(metavar="FOLDER", help="Made if it is missing.")
+    Path,
+    typer.Argument(metavar="FOLDER", help="Where to write. It is made if missing."),
 ]
 _INSECURE = "noise came from an insecure seed, so this campaign has no privacy."
 _MAX_NAMES = 8
@@ -43,7 +51,12 @@ def init(
         typer.Option(metavar="FILE", help="Charge this ledger, not your default one."),
     ] = None,
 ) -> None:
-    """Make the server's store. An existing one keeps its releases."""
+    """Make the server's store. An existing one keeps its releases.
+
+    A new store is a new campaign, at a new cost in privacy, which the ledger adds to
+    its total. The store keeps the federation's terms, and remembers a given ledger. Run
+    this again if that ledger moves away from the store.
+    """
     writing.check_folder(store)
     if ledger is not None:
         files.check_store(ledger, "server ledger")
@@ -61,7 +74,11 @@ def init(
 
 @app.command()
 def submit(store: Store, updates: files.Inputs, as_json: output.AsJson = False) -> None:
-    """Keep updates until their round's release. Exits with 4 if any is left out."""
+    """Keep updates until their round is released.
+
+    A bad update is left out, the others are kept, and the command exits with 4. The
+    JSON has a list under updates, each with file, site, round, kept and reason.
+    """
     server = _open(store)
     # Without a handler, logging would print each reason a second time.
     logging.getLogger("fedbotorch.server").addHandler(logging.NullHandler())
@@ -85,12 +102,15 @@ def close(
     folder: Folder,
     without: Annotated[
         list[str] | None,
-        typer.Option(metavar="SITE", help="Leave a site out of this round."),
+        typer.Option(metavar="SITE", help="Leave a site out of this round only."),
     ] = None,
     force: files.Force = False,
     min_updates: MinUpdates = 1,
 ) -> None:
-    """In a secure sum, close a round and write each holder's request."""
+    """Close a round of a secure sum, and write the requests.
+
+    It writes request-ROUND-HOLDER.json for each holder, and spends the round's privacy.
+    """
     server = _open(store)
     folder.mkdir(parents=True, exist_ok=True)
     requests = server.close_round(
@@ -113,15 +133,30 @@ def release(
     force: files.Force = False,
     insecure_seed: Annotated[
         int | None,
-        typer.Option(help="For tests: repeatable noise, recorded as no privacy."),
+        typer.Option(
+            help="For tests: draw the noise that simulate does with this seed. It is "
+            "recorded as no privacy, and kept out of the default ledger."
+        ),
     ] = None,
     answers: Annotated[
         list[Path] | None,
-        typer.Option(metavar="PATH", help="In a secure sum: an answer, or a folder."),
+        typer.Option(
+            metavar="PATH",
+            help="In a secure sum: a folder of the holders' answers, or one answer. It "
+            "may be repeated.",
+        ),
     ] = None,
     min_updates: MinUpdates = 1,
 ) -> None:
-    """Write a round's broadcast. A repeat is free, and adds only late ballots."""
+    """Close a round, spend its privacy, and write its broadcast.
+
+    It does not wait: an absent site counts as zero, and the round cannot be opened
+    again. The round's updates are erased. A repeat writes the same broadcast at no
+    cost.
+
+    Ballots have one round, which never closes. A late ballot counts, and a repeat
+    writes all the ballots so far.
+    """
     files.check_store(store, "server init")
     from fedbotorch.server.status import reconciled
 
@@ -150,7 +185,10 @@ def release(
 
 @app.command()
 def broadcasts(store: Store, folder: Folder, force: files.Force = False) -> None:
-    """Write all broadcasts so far, so that a late site can catch up. It costs no ε."""
+    """Write all the broadcasts so far, for a late site to receive.
+
+    This costs no privacy. The files are named broadcast-ROUND.json.
+    """
     released = _open(store).broadcasts
     folder.mkdir(parents=True, exist_ok=True)
     for each in released:
@@ -160,7 +198,15 @@ def broadcasts(store: Store, folder: Folder, force: files.Force = False) -> None
 
 @app.command()
 def status(store: Store, as_json: output.AsJson = False) -> None:
-    """Show the privacy spent and who has submitted. Only the operator should see it."""
+    """Show the privacy spent, and who has submitted.
+
+    The guarantee does not cover who took part, so only the operator should see this.
+
+    The JSON has name, fingerprint, sites, epsilon, replacement_epsilon,
+    planned_epsilon, delta, insecure, and ledger as `server ledger` gives it. Each of
+    its rounds has round, after_trials, the times closed and released, lost and
+    submitted. Each entry of left_out has round, site, reason and time.
+    """
     files.check_store(store, "server init")
     from fedbotorch.server.status import reconciled, status
 
@@ -177,14 +223,20 @@ def ledger(
         Path, typer.Argument(metavar="FILE", help="The ledger's SQLite file.")
     ],
     epsilon: Annotated[
-        float | None, typer.Option(help="A new ledger's cap, which never changes.")
+        float | None, typer.Option(help="A new ledger's cap on the total ε.")
     ] = None,
     delta: Annotated[
-        float | None, typer.Option(help="Make a new ledger, with this δ.")
+        float | None, typer.Option(help="Make a missing ledger, with this δ.")
     ] = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Make or show a ledger, which adds up the ε of campaigns on the same data."""
+    """Make or show a ledger, for a site or a server.
+
+    A ledger adds up the ε of campaigns on the same data. Its cap and δ never change.
+
+    The JSON has file, epsilon (the total spent), replacement_epsilon, cap and delta.
+    Each of its campaigns has id, name, fingerprint, releases, epsilon and insecure.
+    """
     writing.check_folder(file)
     if delta is None:
         files.check_store(file, "server ledger FILE --epsilon CAP --delta DELTA")

@@ -17,7 +17,10 @@ from fedbotorch.trials import TrialRecord
 from fedbotorch.tuner.storage import SQLiteStorage
 
 app = typer.Typer(
-    help="Tune at one site, with training code in any language.", no_args_is_help=True
+    help="Tune at one site, with training code in any language.\n\n"
+    "Run `site init` once. Then, for each trial, run `site ask`, your training, "
+    "`site tell` and `site sync`.",
+    no_args_is_help=True,
 )
 
 Store = Annotated[Path, typer.Argument(metavar="STORE", help="The site's SQLite file.")]
@@ -26,11 +29,45 @@ Value = Annotated[
     list[str],
     typer.Argument(
         metavar="VALUE...",
-        help="The score, and any metrics as NAME=NUMBER. nan or inf fails the trial.",
+        help="The score, and any metrics as NAME=NUMBER, such as its standard error "
+        "sem=0.02. A score of nan or inf fails the trial.",
     ),
 ]
 # A negative score looks like an option.
 _NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
+_TRIAL_KEYS = (
+    "the keys id, params, value, state, reason, metadata, metrics, curve, curve_steps, "
+    "cost, step and directory, which are the attributes of fedbotorch.Trial."
+)
+_TRIAL_JSON = f"The JSON has {_TRIAL_KEYS}"
+_TRIALS_JSON = f"The JSON has a list under trials. Each has {_TRIAL_KEYS}"
+# Click does not wrap a paragraph that starts with \b.
+_STATUS_JSON = """\b
+The JSON has these keys. Those that do not apply are null.
+  site, name, fingerprint, steps
+      The site's name, and the federation's name, fingerprint and steps.
+  finished, stopped, paused, imported, enqueued, remaining
+      Counts of trials.
+  pending
+      The ids of the trials that are not yet told.
+  cost
+      The cost so far, in full trainings.
+  best, why_no_best
+      The best trial's id and value, with the model's estimate and error for
+      its setting, or else the reason why there is none.
+  ballots, board
+      How many ballots the site holds. Only a Tuner in Python fills in board.
+  rounds
+      Each has round, after_trials, received and update. The update is later,
+      due, made, or missed if the broadcast came first.
+  waiting_for
+      The broadcast that the site should receive next.
+  ledger
+      The site's campaigns and their total ε, as `server ledger` gives them.
+  diagnostics
+      It has trust, agreement, importance, early_scores and due, which
+      fedbotorch.Tuner.diagnostics explains.
+"""
 
 
 @app.command()
@@ -41,18 +78,25 @@ def init(
         str, typer.Argument(metavar="NAME", help="The site's name on the roster.")
     ],
     trials: Annotated[
-        int | None, typer.Option(help="The site's budget. Run init again to change it.")
+        int | None,
+        typer.Option(help="The site's own budget. Run init again to change it."),
     ] = None,
     key: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The secret key, if the sites have keys."),
+        typer.Option(
+            metavar="FILE", help="The secret key, if the federation has keys."
+        ),
     ] = None,
     ledger: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Charge this ledger, not the default one."),
     ] = None,
 ) -> None:
-    """Make the site's store. An existing one keeps its trials."""
+    """Make the site's store. An existing one keeps its trials.
+
+    The store keeps the federation's terms, and remembers where the key and the ledger
+    are. The other commands therefore need only the store.
+    """
     if ledger is not None:
         files.check_store(ledger, "server ledger")
     agreed = fb.Federation.load(federation)
@@ -75,22 +119,30 @@ def init(
         output.warn(output.NO_PRIVACY)
 
 
-@app.command()
+@app.command(epilog=_TRIAL_JSON)
 def ask(
     store: Store,
     resume: Annotated[
         bool,
         typer.Option(
-            "--resume", help="The training can go on from its step and directory."
+            "--resume",
+            help="Your training can continue from a checkpoint. The trial may then be "
+            "a paused one, which continues after its step, from its directory.",
         ),
     ] = False,
     job: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Give this job its pending trial, if any."),
+        typer.Option(
+            metavar="NAME", help="A restarted job of this name gets its trial back."
+        ),
     ] = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Print the next trial to run. Exits with 3 when none is left."""
+    """Print the next trial to run. Exits with 3 when none is left.
+
+    Ask several times to train in parallel. A trial stays pending until it is told,
+    failed or abandoned. After a crash, `site trials` lists the pending trials again.
+    """
     tuner = _open(store)
     try:
         trial = tuner.ask_detached(resume=resume, job=job)
@@ -115,7 +167,7 @@ def enqueue(
         typer.Argument(metavar="JSON", help='Such as {"lr": 0.01}; may be partial.'),
     ],
     repeat: Annotated[
-        bool, typer.Option("--repeat", help="Even if it was enqueued before.")
+        bool, typer.Option("--repeat", help="Store it even if it was enqueued before.")
     ] = False,
 ) -> None:
     """Store a setting for ask to hand out next."""
@@ -135,7 +187,11 @@ def report(
     value: Value,
     as_json: output.AsJson = False,
 ) -> None:
-    """Record the score after a step. Prints continue, or stop if the trial is over."""
+    """Record the score after a step, and print continue or stop.
+
+    After stop, the trial is finished or paused, and needs no `site tell`. So save the
+    model before you report. The JSON has continue, and the trial's state.
+    """
     score = _parse_score(value)
     record = _storage(store).report(trial, step, score)
     goes_on = record.goes_on_after(step)
@@ -161,13 +217,21 @@ def fail(
         str, typer.Argument(help="Kept with the trial.")
     ] = "no reason given",
 ) -> None:
-    """Record that a trial's setting failed. Later trials avoid it."""
+    """Record that a trial's setting failed.
+
+    The trial uses budget, and later trials avoid its setting. If the setting was not at
+    fault, use `site abandon`.
+    """
     _finish(store, trial, None, reason)
 
 
 @app.command()
 def abandon(store: Store, trial: Id) -> None:
-    """Drop an interrupted trial. The model ignores it, and only its steps are paid."""
+    """Drop an interrupted trial.
+
+    The model ignores it, and its budget is refunded except for the steps that it
+    reported. A trial that had resumed is paused again.
+    """
     record = (storage := _storage(store)).abandon(trial)
     with storage.reading():
         output.note(f"{_ending(record)} Trials left: {storage.remaining}.")
@@ -183,7 +247,12 @@ def add(
         str, typer.Option(metavar="COLUMN", help="The column of scores.")
     ] = "value",
 ) -> None:
-    """Import earlier trials from a CSV file. They use no budget."""
+    """Import earlier trials from a CSV file. They use no budget.
+
+    It also reads the exports of Optuna, Ray Tune, MLflow and scikit-learn. An empty
+    score is a failed trial. Rows that did not finish, ended early or name another site
+    are skipped. If any cell is wrong, nothing is imported.
+    """
     tuner = _open(store)
     known = {trial.id for trial in tuner.trials}
     read = tuner.add_csv(csv, value=value)
@@ -203,7 +272,16 @@ def sync(
     ],
     as_json: output.AsJson = False,
 ) -> None:
-    """Publish the site's ballot if it is due, and read the others' from the board."""
+    """Publish the site's ballot if it is due, and read the board.
+
+    The ballot is due once the site has finished a trial on each of its public settings,
+    and is charged to the site's ledger first. No other command needs the board, so this
+    one can run on the only machine that may reach it. If the board cannot be used, it
+    exits with 2, and the site can still go on tuning.
+
+    The JSON has ballots (their number), published (whether this site's is among them),
+    skipped (each other file, with the reason) and problem.
+    """
     tuner = _open(store, board=board)
     found = tuner.sync()
     if as_json:
@@ -223,10 +301,16 @@ def update(
     out: files.Out = None,
     force: files.Force = False,
     early: Annotated[
-        bool, typer.Option("--early", help="Even if the round's trials are unfinished.")
+        bool, typer.Option("--early", help="Make it even if it is not due yet.")
     ] = False,
 ) -> None:
-    """Write a round's update for a server. Once made, it is final."""
+    """Write a round's update for a server.
+
+    The update summarises the trials finished so far, and is charged to the site's
+    ledger. It is final, so a repeat writes the same one. A round whose broadcast the
+    site already has is refused. Unless the update is a ballot, or sealed for a secure
+    sum, nothing protects it, so carry it as you would the data.
+    """
     tuner = _open(store)
     federation = tuner.federation
     is_plain = federation.secure is None and not federation.has_ballots
@@ -243,7 +327,10 @@ def update(
 
 @app.command()
 def receive(store: Store, broadcasts: files.Inputs) -> None:
-    """Read broadcasts. They may come late, in any order, or twice."""
+    """Read a server's broadcasts.
+
+    They may come late, in any order, or twice. The command stops at the first bad file.
+    """
     tuner = _open(store)
     for path in files.listed(broadcasts):
         broadcast = read_message(path, Broadcast)
@@ -257,7 +344,7 @@ def receive(store: Store, broadcasts: files.Inputs) -> None:
     output.note(f"Rounds received so far: {held or 'none'}.")
 
 
-@app.command()
+@app.command(epilog=_TRIAL_JSON)
 def best(store: Store, as_json: output.AsJson = False) -> None:
     """Print the best trial. Exits with 4 when there is none."""
     tuner = _open(store)
@@ -266,14 +353,14 @@ def best(store: Store, as_json: output.AsJson = False) -> None:
     site_views.print_trial(trial, as_json)
 
 
-@app.command()
+@app.command(epilog=_TRIALS_JSON)
 def front(store: Store, as_json: output.AsJson = False) -> None:
     """List the trials on the Pareto front. Exits with 4 when there is none."""
     tuner = _open(store)
     site_views.print_trials(tuner, tuner.front or _stop_without_best(tuner), as_json)
 
 
-@app.command()
+@app.command(epilog=_TRIALS_JSON)
 def trials(store: Store, as_json: output.AsJson = False) -> None:
     """List the trials, pending ones included."""
     tuner = _open(store)
@@ -283,9 +370,12 @@ def trials(store: Store, as_json: output.AsJson = False) -> None:
     site_views.print_trials(tuner, listed, as_json)
 
 
-@app.command()
+@app.command(epilog=_STATUS_JSON)
 def status(store: Store, as_json: output.AsJson = False) -> None:
-    """Show the trials left, which updates are due, and whether sharing helps."""
+    """Show the site's progress, and whether sharing helps.
+
+    No privacy guarantee covers this output, so keep it at the site.
+    """
     tuner = _open(store)
     state = tuner.status() | {"diagnostics": tuner.diagnostics()}
     output.show(state, as_json, site_views.print_status)

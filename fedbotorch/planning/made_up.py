@@ -27,7 +27,9 @@ _EARLY_NOISE = 0.9
 class MadeUpSites:
     """Each site's loss is a smooth random function, in part common to all.
 
-    A loss is a normalised regret: 0 at the best setting, and 1 on average.
+    A loss is a normalised regret: 0 at the best setting, and 1 on average. The form of
+    the functions was chosen with the tables `har_mlp`, `lcbench_surrogate` and `svm` in
+    view, so those are no fair test of a rehearsal.
 
     Args:
         correlation: The expected correlation between two sites' functions.

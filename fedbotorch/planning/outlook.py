@@ -83,7 +83,7 @@ def _choose_method(
 
 
 def outlook(federation: fb.Federation, site: str | None = None) -> dict[str, Any]:
-    """Return what `budget --json` prints. docs/cli.md explains the keys."""
+    """Return what `budget --json` prints. Its `--help` explains the keys."""
     privacy = federation.privacy
     is_noised = federation.noise_multiplier > 0
     found: dict[str, Any] = {

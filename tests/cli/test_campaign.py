@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -161,19 +162,47 @@ def test_help_describes_arguments():
     assert cli("site tell --help").stdout.count("The score,") == 1
 
 
-def test_the_reference_names_every_command_and_option():
-    page = PAGES["cli.md"]
+def test_the_manual_names_every_command_and_help_describes_every_option():
     root = typer.main.get_command(app).commands
-    assert [name for name in root if f"`{name}" not in page] == []
-    own = {
-        name: root[name] for name in ("init", "budget", "rehearse", "keys", "report")
-    }
+    assert [name for name in root if f"`{name}" not in PAGES["cli.md"]] == []
+    own = [root[name] for name in ("init", "budget", "rehearse", "keys", "report")]
     for group in ("site", "server", "holder"):
-        own |= {f"{group} {name}": each for name, each in root[group].commands.items()}
-    for name, command in own.items():
-        row = next(line for line in page.splitlines() if f"| `{name} " in line)
-        options = [each.opts[0] for each in command.params if each.opts[0][0] == "-"]
-        assert [option for option in options if option not in row] == [], name
+        own += root[group].commands.values()
+    assert [(c.name, p.name) for c in own for p in c.params if not p.help] == []
+
+
+def keys_in(value, but):
+    """The keys at any depth of some JSON, except for those under the keys in `but`."""
+    if isinstance(value, list):
+        return {key for each in value for key in keys_in(each, but)}
+    if not isinstance(value, dict):
+        return set()
+    return {*value, *keys_in([value[key] for key in value.keys() - but], but)}
+
+
+def test_help_names_every_key_of_the_json():
+    agree(privacy=fb.Privacy(epsilon=3.0), schedule=None, steps=2)
+    cli("server init server.db terms.json")
+    cli("server ledger ledger.db --delta 1e-5")
+    cli("site init a.db terms.json a --ledger ledger.db")
+    train("a", 2)
+    cli("site update a.db 0 --out a.json")
+    # These hold the user's own names, or what another command's help describes.
+    others = {"params", "metadata", "importance", "early_scores", "ledger"}
+    for command, arguments in {
+        "budget": "terms.json",
+        "site ask": "a.db",
+        "site report": "a.db 2 1 0.5",
+        "site sync": "a.db board",
+        **dict.fromkeys(["site best", "site front", "site trials"], "a.db"),
+        "site status": "a.db",
+        "server submit": "server.db a.json",
+        "server status": "server.db",
+        "server ledger": "ledger.db",
+    }.items():
+        _, about_json = cli(f"{command} --help").stdout.split("JSON has")
+        keys = keys_in(data(f"{command} {arguments}"), others)
+        assert keys - set(re.findall(r"\w+", about_json)) == set(), command
 
 
 def test_a_plugin_brings_its_method_to_the_commands(monkeypatch):
