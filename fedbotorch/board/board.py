@@ -20,7 +20,16 @@ from fedbotorch.messages import Ballot
 class Board:
     """A folder or an object store that the sites share. It need not be trusted.
 
-    The first site to vote makes the folder, if the one above it exists.
+    The first site to vote makes the folder, but not the one above it, nor a bucket.
+
+    Before each suggestion, a `Tuner` lists the board and downloads what has changed. It
+    waits for a quarter of a second, or for 1% of the time since its last suggestion if
+    that is more. A slower transfer continues in the background. It publishes its ballot
+    again if the file is lost or damaged.
+
+    A copy of a ballot, such as a sync client may leave, counts once. If a site
+    publishes two different ballots, each `Tuner` keeps the first that it saw. A site
+    that joins late counts once the reader's own federation lists it.
 
     Args:
         url: A path, or any fsspec URL such as `"s3://consortium/tuning"`.
@@ -60,8 +69,9 @@ class Board:
     def read(self, federation: Federation) -> list[Ballot]:
         """Return the federation's ballots, one for each site that has voted.
 
-        A file that is damaged, too large, foreign, off the roster, unsigned or on the
-        wrong settings is skipped, and a warning names it.
+        A file is skipped, with a warning, if it is damaged, too large, of another
+        federation, or from a site that is not on the roster. So is a ballot that lacks
+        a required signature, or whose settings are not its site's public ones.
 
         Raises:
             FedBoTorchError: If the board cannot be reached.

@@ -81,7 +81,10 @@ class Federation:
             `Ballots(common=True)`. None is `"ballots"`. It is `"shared-gp"` beside
             `secure`, `schedule`, or a `Privacy` that describes the noise of a sum.
         schedule: The trials finished before each round; by default the method's. With
-            `steps`, the cost in full trainings, which may be a fraction.
+            `steps`, the cost in full trainings, which may be a fraction and is at most
+            `trials - 1`. Where trials are screened, the shared GP and the shared prior
+            default to one round, one training's cost after the screening. Sites have
+            many trials by then, and one release needs less noise than three.
         seed: Keys the features and the sites' draws, never the privacy noise.
         name: Tells campaigns apart.
         steps: The length of a full training, such as its epochs. An objective may then
@@ -173,7 +176,26 @@ class Federation:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a federation file in TOML or JSON."""
+        """Read a [federation file](sites.md#federation-files) in TOML or JSON.
+
+        It is read as JSON if it is named `.json` or starts with a brace. An unknown key
+        is refused. The keys are the arguments of `Federation`, except for these:
+
+        - `parameters` takes the place of `space`. Each of its tables has a `name`, a
+          `type` of `"float"`, `"int"` or `"choice"`, and that class's arguments. Any
+          `candidates` tables restrict the search to a list of settings.
+        - `privacy` is required. It is a table of `Privacy`'s arguments, or `"none"`.
+        - `method` is a name, or a table with `name` and the method's arguments. Your
+          own method has the name that `register_method` gave it, and takes arguments
+          from a file if it is a dataclass.
+        - `limits` has a table with `low`, `high` or both for each metric.
+        - TOML has no null, so `{ none = true }` stands for an option of None.
+
+        A file keeps the defaults of its `version`. The method is `"ballots"` in version
+        3, and `"shared-gp"` in version 2. In version 1 it is `"shared-prior"`, and
+        `neighbours` is `"zero"`. A file with no `version` is of version 1, unless its
+        `privacy` table has no `delta`.
+        """
         arguments = document.read(path)
         with prefix_errors(path):
             return cls(**arguments)
@@ -203,8 +225,11 @@ class Federation:
     def fingerprint(self) -> str:
         """A SHA-256 digest of the terms, which every message and store carries.
 
-        The order of the roster and the spelling of a file do not change it. With
-        ballots it leaves out the roster and its keys, so that a site can join late.
+        Comments, notes, the spelling of numbers, and the order of a file's keys and of
+        the roster do not change it. The order of the parameters, their options and the
+        candidates does. Names are compared exactly, so their accents must be stored in
+        the same way. With ballots it leaves out the roster and its keys, so that a site
+        can join late.
         """
         return document.fingerprint(self.arguments)
 
@@ -350,6 +375,7 @@ class Federation:
 
         Returns:
             `count` different settings, the best first, or all if the space has fewer.
+            In a space too large to list, they lie at least 0.1 apart in the unit cube.
         """
         count = check.integer("count", count, 1, check.MAX_RECOMMENDED)
         broadcasts = self._in_order(broadcasts)

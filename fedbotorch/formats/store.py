@@ -74,7 +74,8 @@ class Store:
     """A store in a file, or in memory if `path` is None. Call `opening` first.
 
     A file is open only during a transaction, so threads and forks share nothing, and
-    there is nothing to close.
+    there is nothing to close. Its checksum is verified when it is opened, and whenever
+    another program has changed it. A store of version 1 gains one when it is migrated.
     """
 
     def __init__(self, path: PathLike | None, layout: Layout) -> None:

@@ -18,13 +18,20 @@ class TunerCallback(Callback):
 
     It stops or pauses the training when the tuner says so, and a resumed trial goes on
     from its last validation. The checkpoint that earned the score is `best.ckpt` in
-    the trial's directory. The federation's `steps` divide `max_epochs` or `max_steps`
-    evenly, and are epochs if the `Trainer` has neither.
+    the trial's directory, and the latest one is in `resume/`. The federation's `steps`
+    divide `max_epochs` or `max_steps` evenly. With `max_epochs=-1` and no `max_steps`,
+    a step is an epoch.
+
+    Your own `EarlyStopping` and `ModelCheckpoint` keep working, also across a pause,
+    and a training that runs out of patience is complete. The tuner's stop overrules
+    `min_epochs`. The sanity check and validations after the training are not reported.
 
     Args:
         trial: The objective's running trial.
         monitor: The logged metric that is the score, in the federation's direction.
-            The other logged numbers become the trial's metrics.
+            NaN fails the trial. So does a name that was not logged, and the error lists
+            those that were. Up to 99 logged numbers become the trial's metrics, which
+            `limits` and further objectives can name.
     """
 
     def __init__(self, trial: RunningTrial, monitor: str) -> None:

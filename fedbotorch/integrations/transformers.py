@@ -32,8 +32,13 @@ class TunerCallback(TrainerCallback):
     """Reports each evaluation to the tuner, and makes the best one the trial's score.
 
     It stops or pauses the training when the tuner says so. The model that earned the
-    score is the folder `best` in the trial's directory, for `from_pretrained`. The
-    federation's `steps` divide the whole training evenly.
+    score is the folder `best` in the trial's directory, for `from_pretrained`, and the
+    latest checkpoint is in `resume/`. The federation's `steps` divide the whole
+    training evenly.
+
+    Your own early stopping, checkpoints and `load_best_model_at_end` keep working, also
+    across a pause, and a training that runs out of patience is complete.
+    `eval_on_start` and evaluations after the training are not reported.
 
     It changes the `TrainingArguments` so that a trial can resume: `output_dir` becomes
     the trial's directory unless it lies in there, and checkpoints save and restore the
@@ -41,8 +46,10 @@ class TunerCallback(TrainerCallback):
 
     Args:
         trial: The objective's running trial.
-        monitor: The metric that is the score, in the federation's direction. The
-            evaluation's other numbers become the trial's metrics.
+        monitor: The metric that is the score, in the federation's direction. NaN fails
+            the trial. So does a name that the evaluation lacks, and the error lists
+            those that it has. Up to 99 of its numbers become the trial's metrics, which
+            `limits` and further objectives can name.
 
     Attributes:
         checkpoint: What to give `train` as `resume_from_checkpoint`. It is None unless

@@ -78,8 +78,8 @@ class Server:
             the record is in memory, and a restart is a new campaign at a new cost.
         ledger: Adds this campaign's cost to that of others. `storage` remembers it.
             A server with a `storage` and no ledger charges `Ledger.default()`.
-        insecure_seed: For tests: makes the noise that of `simulate(seed=)`, in place
-            of the operating system's entropy. It is recorded as no privacy, and is
+        insecure_seed: For tests: draws the noise of `simulate(seed=)`, so that the
+            sites suggest what the simulation does. It is recorded as no privacy, and is
             kept out of the default ledger. It has no effect on ballots.
 
     Examples:
@@ -185,7 +185,8 @@ class Server:
         Returns:
             False if it is left out: it is not finite, has the wrong length, is from a
             stranger, is a site's second, is late, or lacks the signature that it
-            needs. The cause is logged. A ballot is never late.
+            needs. The logger `fedbotorch.server` says why, and the round can still be
+            released. A ballot is never late.
 
         Raises:
             FedBoTorchError: If it belongs to another federation, or to no round.
@@ -237,11 +238,15 @@ class Server:
     ) -> Broadcast:
         """Submit `updates`, then close the round. An absent site counts as zero.
 
-        In a secure sum, `updates` are all the holders' answers to `close_round`.
-        A round that was released before gives the same broadcast, at no cost. With
-        ballots, the broadcast is all of them so far, late ones included.
+        Rounds may be released in any order. An update that is too large is clipped, and
+        the store erases the round's updates. A round that was released before gives the
+        same broadcast, at no cost. Ballots have one round, which never closes, and its
+        broadcast is all the ballots so far.
 
         Args:
+            updates: `submit` commits to the disk each time, so pass very many updates
+                here, as a generator. In a secure sum, these are all the holders'
+                answers to `close_round`.
             min_updates: With fewer updates than this, refuse and spend nothing. Whoever
                 sees if a round is released then learns something of who took part.
 

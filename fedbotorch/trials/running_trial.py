@@ -18,7 +18,15 @@ class RunningTrial:
     """What an objective with a parameter named `trial` is given while it trains.
 
     The trial's score is what the objective returns. If that is None, it is what
-    `set_score` was last given, and else the last report.
+    `set_score` was last given, and else the last report. So to be judged by your best
+    epoch, return its score. With `resume=True`, give it to `set_score` instead, and
+    read it back as `score` after a pause.
+
+    A trial is complete only once its objective has ended. One that ends early by its
+    own patience is complete too, and pays for the steps that it reported. One that
+    reports nothing pays for a full training. If the objective gives NaN, lacks a
+    required metric or raises, the trial fails and keeps its other metrics. The
+    exception's traceback is kept only as text, so that the model's memory is freed.
 
     It can be pickled for other processes, such as the ranks of a DDP training. A copy
     has the attributes as they were then, and can report from the same machine. Let one
@@ -87,8 +95,11 @@ class RunningTrial:
         it, and from step `steps` on. The objective should then save and return.
 
         Args:
-            step: How many steps are done. Steps may be left out, and 0 is a validation
-                before training. A redone step is paid once and keeps its first score.
+            step: How many steps are done, where 0 is a validation before training. If
+                steps are left out, the trial is judged at its first report at or past a
+                rung. A repeated step is paid once and keeps its first score, with a
+                warning if the new one differs. Scores past `steps` count at no further
+                cost, but a step past `2 * steps + 1` ends the whole run with an error.
             value: A number, or a dict of metrics. None, NaN and infinity fail it.
         """
         return self._call("report", check.integer("step", step, 0), as_value(value))

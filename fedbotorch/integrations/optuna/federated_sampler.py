@@ -43,7 +43,46 @@ class FederatedSampler(BaseSampler):
 
     All its state is in the study, so a new sampler resumes a stored one. Its first use
     pins the study to this federation and site. The study's directions hold, whatever
-    the federation's, and `n_trials` is the budget.
+    the federation's, and `n_trials` is the budget. It begins with the federation's
+    `start`, and may have up to 2,000 trials in the federation's space.
+
+    The objective need not ask for exactly the federation's space:
+
+    - If it skips a parameter, the trial counts at the value that the sampler would have
+      given. Declare the condition with `when=`, and the models ignore it instead.
+    - If it asks for a narrower range or fewer options, the sampler searches within
+      them. Where that rules out a public setting, the site votes on its model's
+      estimates.
+    - If it asks for a range outside the federation's, that value is sampled
+      independently, with one warning.
+    - If `enqueue_trial` or `PartialFixedSampler` fixes some values, the sampler chooses
+      the rest to suit them.
+
+    The model uses the study's trials as follows:
+
+    - A pruned trial counts with its last report, plus what complete trials gained after
+      that step. If none of them reported that step, it ranks below them all.
+    - A trial that failed, was interrupted, is infinite, or was pruned with no report
+      counts as a failure.
+    - A running trial keeps other workers from its setting while an untried one remains.
+      Updates leave it out.
+    - A trial that was added, enqueued or chosen by another sampler counts like any
+      other, and replaces an initial trial that is not on a ballot. Parameters that it
+      never asked for count as inactive.
+    - A trial outside the federation's space is left out, and the log says why.
+
+    The sampler writes these keys of `study.user_attrs`, where `R` is a round:
+
+    - `fedbotorch:site` has the site, the federation's fingerprint, a format version,
+      and the study's id in the ledger.
+    - `fedbotorch:update:R` has the ballot as its `message`, and the `time`. With a
+      trusted server it has the plain update, and the number of `trials` behind it.
+    - `fedbotorch:envelope:R` has the sealed `message` in a secure sum, where the plain
+      update is not kept.
+    - `fedbotorch:broadcast:R` has the `message` received, or all the ballots so far,
+      and the `time`. MySQL keeps only 65 kB in an attribute, so a federation with
+      larger broadcasts is refused there at the start.
+    - `fedbotorch:ledger` says where the site's ledger is, if you gave one.
 
     Args:
         site: Its name on the roster.
@@ -117,7 +156,9 @@ class FederatedSampler(BaseSampler):
         """Summarise all the trials finished so far, as a round's update for the server.
 
         The study records it, so asking again gives the same update. With ballots it is
-        the `Ballot`, and in a secure sum a sealed `Envelope`.
+        the `Ballot`, and in a secure sum a sealed `Envelope`. Call it from one process,
+        after each of `federation.schedule`'s numbers of trials. Like `Tuner.update`, it
+        refuses a round that is closed or not yet due.
 
         Args:
             early: Make the update although the round's trials have not finished.
@@ -142,7 +183,10 @@ class FederatedSampler(BaseSampler):
             self._snapshot(check.instance("study", study, Study)).receive(broadcast)
 
     def sync(self, study: Study) -> SyncStatus:
-        """Do `Tuner.sync`. Call it after the last trial, in case the board was slow."""
+        """Publish the ballot if it is due, and read the board, as `Tuner.sync` does.
+
+        Call it after the last trial, in case the board was slow.
+        """
         return self._sync_of(check.instance("study", study, Study)).sync()
 
     def best_trial(self, study: Study) -> FrozenTrial | None:
@@ -157,7 +201,9 @@ class FederatedSampler(BaseSampler):
     def estimate(
         self, study: Study, params: Mapping[str, Any]
     ) -> Estimate | list[Estimate]:
-        """Do `Tuner.estimate`. With several objectives, it gives a list.
+        """Return the model's `mean` score for a setting, and its standard `error`.
+
+        With several objectives, it returns a list of them.
 
         Args:
             params: Those that are not in the federation's space are ignored.
