@@ -8,6 +8,24 @@ and an attacker guesses which. Its error rates bound ε from below. The bound mu
 under the promised ε, and pass it for each weakened case, which shows that the audit
 can fail. For ballots it must also come within 10% of the promise. The noise is the
 operating system's, so the figures vary from run to run.
+
+With ballots, the label decides which setting wins, and each run is a whole Tuner. One
+weakened case tells the truth as often as is right for two options, and the other always
+gives the same false answer.
+
+With noised sums, δ is 1e-5, and the attacker guesses by a likelihood ratio. Opposite
+updates are the furthest that a site can move a sum. In the forged cases, the site sends
+1,000 times the clip norm, one way or the other. The weakened cases have less noise, or
+no clipping. Against a trusted server, the attacker sees the broadcasts. In a secure sum
+of five holders, it controls the server, drops all other sites, and gets one holder's
+shares without noise.
+
+With no subsampling, the bound is that of the Gaussian trade-off curve through the error
+rates (Nasr et al., 2023), which assumes that curve's shape. That does not fit the FTS
+methods. Their bound comes from the definition alone, with a threshold that is fixed on
+other runs. They are audited on three rounds and two features, and FTS-DE with the equal
+weights of its late rounds, since peaked weights would need far more runs.
+tests/server/test_server.py measures their noise and sensitivity directly.
 """
 
 import argparse
@@ -289,7 +307,9 @@ def audit_ballots(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     known = ["ballots", *METHODS]
     parser.add_argument("--methods", nargs="+", choices=known, default=known)
     parser.add_argument(

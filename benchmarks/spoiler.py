@@ -3,7 +3,10 @@
 python benchmarks/spoiler.py har_mlp.npz
 
 It knows the others' sum, and sends the opposite, as long as it can without the round
-being refused.
+being refused. The limit leaves it much room. On the space of `fedbotorch init`, with 12
+sites and five holders at ε = 3, the noise alone is about as long as 43 updates, and the
+limit is 65. An envelope as long as 30 updates nearly always passes, one of 50 passes in
+about two rounds of five, and one of 70 almost never does.
 """
 
 import argparse

@@ -7,6 +7,9 @@ The server trains one joint model for each of three public settings, with Flower
 FedAvg. Each site scores those models on its validation rows, and sends one ballot. No
 score leaves a site. The data is scikit-learn's digits, dealt out among the sites.
 
+At ε = 3 one vote in eleven is false, so three sites now and then choose a worse
+setting. More sites make that rare.
+
 ε covers the vote, and not the joint training: FedAvg shows the server each site's model
 updates, which can reveal its training rows.
 

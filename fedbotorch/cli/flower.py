@@ -48,7 +48,11 @@ def demo(
         bool, typer.Option("--secure", help="Use a secure sum, held by all sites.")
     ] = False,
 ) -> None:
-    """Start a SuperLink and SuperNodes on loopback, tune an MLP, and stop them."""
+    """Start a SuperLink and SuperNodes on loopback, tune an MLP, and stop them.
+
+    It uses TLS and node keys, and charges none of your own ledgers. Ctrl-C or an error
+    stops every process too. It needs Linux, macOS or WSL.
+    """
     check.extra("flwr", "flower", "fedbotorch flower demo")
     from fedbotorch.bench.demos import over_flower
     from fedbotorch.integrations.flower.demo import Demo

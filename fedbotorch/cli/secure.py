@@ -25,7 +25,11 @@ def keys(
         Path, typer.Argument(metavar="FILE", help="The secret key, such as oslo.key.")
     ],
 ) -> None:
-    """Make a key for a secure sum, and NAME.pub beside it. An existing key is kept."""
+    """Make a key for signed ballots or a secure sum.
+
+    Only its owner can read FILE. The public key is written beside it, as NAME.pub. An
+    existing key is kept.
+    """
     if file.suffix.lower() == ".pub" or not file.name:
         raise ArgumentError(f"name the secret key, such as {file.stem or 'oslo'}.key")
     public = file.with_suffix(".pub")

@@ -39,14 +39,25 @@ def epsilon(
 ) -> float:
     """Return the ε that `rounds` releases cost. It is never negative.
 
+    There are four accountants:
+
+    - `"exact"` gives the true ε of releases with no subsampling, which together are one
+      Gaussian mechanism (Balle and Wang, 2018). At a sample rate below 1 it is `"rdp"`.
+    - `"rdp"` is Opacus's Rényi DP, with orders up to 1,024 where a small ε needs them.
+      At δ = 1e-5 it reaches an ε of about 0.004.
+    - `"prv"` is Opacus's numerical composition, which is nearly exact at any rate, and
+      slower. It gives the RDP bound where that is lower, or where its grid would be too
+      large, as for an ε in the hundreds or a tiny ε over many rounds.
+    - `"moments"` is the looser bound of the DP-FTS-DE paper, at the orders 2 to 33. It
+      cannot reach an ε below ln(1/δ)/32.
+
     Args:
-        noise_multiplier: The noise's standard deviation over the sensitivity.
+        noise_multiplier: The noise's standard deviation over the sensitivity. Under the
+            default `neighbours`, that is half of a `Federation`'s `noise_multiplier`.
         sample_rate: The chance that a site's update is used in a round.
         rounds: The number of releases. Zero releases cost 0.
         delta: The δ of the (ε, δ) guarantee.
-        accountant: `"rdp"` (Rényi DP), `"exact"` (the true ε at a sample rate of 1,
-            and `"rdp"` at any other), `"prv"` (nearly exact at any rate, and slower)
-            or `"moments"` (the looser bound of the DP-FTS-DE paper).
+        accountant: One of the four above.
 
     Returns:
         An upper bound on ε; infinity for a noise multiplier below 0.001.
@@ -69,7 +80,14 @@ def noise_multiplier(
 ) -> float:
     """Return the least noise, to 0.01%, that keeps `rounds` releases within `epsilon`.
 
-    The other arguments are those of `fedbotorch.privacy.epsilon`.
+    The other arguments are those of `fedbotorch.privacy.epsilon`. A budget that is out
+    of reach is refused, and the error gives the least ε that can be reached.
+
+    Examples:
+        >>> setting = dict(sample_rate=1.0, rounds=3, delta=1e-5, accountant="exact")
+        >>> noise = fb.privacy.noise_multiplier(3.0, **setting)
+        >>> round(noise, 3), fb.privacy.epsilon(noise, **setting) <= 3.0
+        (2.409, True)
     """
     setting = _checked(sample_rate, rounds, delta, accountant)
     return _calibrate(check.positive("epsilon", epsilon), *setting)

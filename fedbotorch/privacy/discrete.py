@@ -1,4 +1,16 @@
-"""The discrete Gaussian mechanism, whose integers leak nothing through rounding."""
+"""The discrete Gaussian mechanism, whose integers leak nothing through rounding.
+
+The low bits of floating-point noise can reveal what it was added to. So servers and
+holders round each weighted update toward zero onto a grid, and add integer noise from
+OpenDP's exact sampler.
+
+ε is computed for continuous noise. Adding that noise and then rounding at random, with
+a spread of r steps, gives almost exactly a discrete Gaussian whose variance is r²
+larger. A sum of discrete Gaussians is equally close to one (Peikert, 2010; Kairouz, Liu
+and Steinke, 2021). So every draw adds 4 to the variance that ε needs, which is itself
+over 10¹² at ε = 3. For each number, the approximation changes the chance of an outcome
+by a factor within 10⁻¹⁵ of 1. The stated ε and δ leave that factor out.
+"""
 
 import math
 import threading

@@ -26,14 +26,18 @@ class Privacy:
 
     Args:
         epsilon: The budget. The noise is calibrated to it.
-        delta: The chance that the bound fails. Keep it far below 1 / sites.
-        noise_multiplier: Fixes the noise, in place of `epsilon`.
+        delta: The chance that the bound fails. Keep it far below 1 / sites. A value
+            above that, or above 0.001, gets a `PrivacyWarning`.
+        noise_multiplier: Fixes the noise, in place of `epsilon`. A server or a
+            simulation's result then reports the cost.
         accountant: `"exact"`, `"rdp"`, `"prv"` or `"moments"`; see
             `fedbotorch.privacy.epsilon`. The default depends on the method: it is
             `"exact"` for the shared GP, and `"rdp"` for all others.
         neighbours: What ε is stated for. By default, `"replace"`, it holds when any
-            part of a site's data is replaced by any other. `"zero"` takes half the
-            noise, and covers only replacing a site's updates by zeros.
+            part of a site's data is replaced by any other. Even a small change can
+            reverse an update, so the noise is calibrated to twice an update's largest
+            norm, which is conservative when the server subsamples. `"zero"` takes half
+            the noise, and covers only replacing a site's updates by zeros.
 
     Examples:
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})

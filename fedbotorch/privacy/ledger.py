@@ -50,7 +50,19 @@ class Ledger:
 
     Give it to each campaign's `Server`, or to a site's `Tuner`. A party that has a
     store and is given none uses `Ledger.default`. The cap and δ are fixed when the file
-    is made; `Ledger(path)` alone opens one.
+    is made; `Ledger(path)` alone opens one. A cap that cannot pay for a whole campaign
+    is logged at the start. If releases made without the ledger have passed the cap, the
+    `status` and `ledger` commands and the reports show an alarm.
+
+    A store remembers the ledger that it was given, and releases nothing without it. It
+    looks at the recorded path, and then relative to its own, so a folder with both can
+    be moved. If the ledger was in memory, the store needs another, which is charged for
+    the earlier rounds too.
+
+    The ledger records each charge with its release before the store does. A store that
+    was killed in between, or restored from a backup, gets the same release back. If
+    both were restored and a round was released twice, the ledger charges both releases
+    once it is used with the other store.
 
     Args:
         path: An SQLite file. None keeps the ledger in memory.
@@ -104,7 +116,9 @@ class Ledger:
     def default(cls, site: str | None = None) -> "Ledger":
         """Open this user's ledger for a site's name, or else that for their servers.
 
-        It lies in the user's data folder, has no cap, and is made if it is missing.
+        It has no cap, and is made if it is missing. It lies in the user's data folder:
+        on Linux that is `~/.local/share/fedbotorch`, or under `XDG_DATA_HOME` if that
+        is set.
         """
         name = "server"
         if site is not None:
@@ -134,9 +148,19 @@ class Ledger:
 
     @property
     def spent(self) -> float:
-        """The ε of all releases together.
+        """The ε of all releases together, for a site that is in every campaign.
 
-        It is infinite after one without privacy, or with an insecure seed.
+        It is infinite after a release without privacy or with an insecure seed, so a
+        ledger with a cap refuses those.
+
+        Noised sums may differ in noise and sample rate, provided that neither was
+        chosen by looking at earlier broadcasts. They are composed by an accountant at
+        least as tight as each campaign's own. That is `"exact"` if a campaign uses it
+        and none subsamples. Otherwise it is `"prv"` if a campaign uses that or
+        `"exact"`, and `"rdp"` if none does.
+
+        Each campaign counts for its own `neighbours`. If some used `"zero"`, the
+        `replacement_epsilon` in a party's status is the total for replaced data.
         """
         return self.cost(self.entries())
 

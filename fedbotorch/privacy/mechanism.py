@@ -1,4 +1,21 @@
-"""The subsampled Gaussian mechanism, which turns sites' updates into a broadcast."""
+"""The subsampled Gaussian mechanism, which turns sites' updates into a broadcast.
+
+At a trusted server, all updates pass through `release`. A method gives it a clip norm
+S, a sample rate q, and weights w for P output vectors.
+
+1. An update that is absent or not finite counts as zero. The weights stay those of the
+   whole roster.
+2. Each update is kept with the chance q. The sample comes from 256 bits of the system's
+   entropy, and is never stored: revealing it would lose the amplification that ε counts
+   on.
+3. Each update is clipped to the norm S/√P, so that its P uses together have the norm S.
+   The server trusts no site's own norm.
+4. Vector p is (1/q) Σ w[p, n] u[n], plus normal noise with the standard deviation
+   z·S·max(w)/q. An empty sample releases pure noise.
+
+The P vectors are thus one subsampled Gaussian mechanism. Its noise multiplier is z for
+a zeroed update, and z/2 for a replaced one.
+"""
 
 import math
 import secrets

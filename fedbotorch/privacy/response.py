@@ -1,4 +1,9 @@
-"""k-ary randomised response (Warner, 1965), which protects a ballot's choice."""
+"""k-ary randomised response (Warner, 1965), which protects a ballot's choice.
+
+The choice is all that depends on data, so a ballot holds at most log₂ k bits. Before it
+is randomised, a failed training ranks last and ties are broken at random. So a site
+whose trainings all failed still votes, and its ballot looks like any other.
+"""
 
 import math
 from functools import lru_cache

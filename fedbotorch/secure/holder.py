@@ -55,6 +55,10 @@ _NEW_KEY = (
 class Holder:
     """Adds up its shares of a round's envelopes with its part of the noise, once.
 
+    Each answer is stored twice: in `storage`, and in the key's record in the user's
+    data folder. A backup of the store is therefore safe to use only where that record
+    has been kept. Otherwise make a new key, since the old one could answer twice.
+
     Args:
         federation: The holder's own copy. The size of the noise comes only from this.
         name: Its name among the federation's holders.

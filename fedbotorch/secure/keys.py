@@ -53,6 +53,9 @@ _HAS_STORE = "has_holder_store"
 class Key:
     """A site's or a holder's secret key. Make one with `generate` or `load`.
 
+    A store remembers the path of its key's file, and never the secret. If the file
+    moves, give it again, as `key=` or with `site init --key` or `holder init --key`.
+
     Attributes:
         public: The text to list in a `SecureSum`.
         path: The file that it was last saved to or loaded from, or None.

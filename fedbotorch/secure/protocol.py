@@ -1,6 +1,32 @@
 """One round of a secure sum: what each party computes, and what it checks.
 
-Shares and totals are integers modulo 2⁶⁴, little-endian.
+There are K holders, of which c may collude. Shares and totals are integers modulo 2⁶⁴,
+little-endian.
+
+1. A site replaces an update that is not finite by zeros, clips it to norm 1, scales it
+   by 2²⁰ and rounds toward zero. It splits that into one random share for each holder.
+2. It seals each share to its holder with HPKE, bound to the fingerprint, round, site
+   and holder. It signs the shares' hashes.
+3. The server closes the round, and sends each holder its shares with the signed hashes.
+4. A holder checks each signature, and takes each site once. It adds up its shares and
+   discrete Gaussian noise of variance σ²/(K − c), with σ from its own copy of the
+   federation. It signs the total with a hash of the list of envelopes.
+5. The broadcast carries all the answers. Each site checks their signatures, that their
+   hashes agree, and their sum.
+6. The server and each site refuse a sum that is longer than `longest_mean`. The round
+   is then lost, and nobody can tell which party caused that.
+
+Every signature covers the kind of message, the fingerprint, the round and the signer.
+The primitives, HPKE and Ed25519, are those of the `cryptography` package.
+
+The promise holds because the honest holders' shares of one update are uniformly random
+apart from their total. If all of them include that update, their answers reveal only
+the update plus their K − c noises, which together are the noise that ε needs. If only
+some do, the answers are independent of it. Each holder answers a round once. So the
+server gains nothing by dropping sites, or by sending the holders different lists.
+
+Flower's SecAgg+ does not fit: it needs the sites online for four exchanges in each
+round, and adds no noise.
 """
 
 import hashlib
@@ -196,6 +222,9 @@ class SecureRound:
         self, noise_multiplier: float, senders: int | None = None
     ) -> float:
         """Return the norm that an honest mean exceeds with a chance of `FALSE_ALARM`.
+
+        The worst case is that all updates are equal, and the squared norm then has a
+        noncentral χ² distribution.
 
         Args:
             senders: The envelopes in the sum. Sites are not told, and assume all.

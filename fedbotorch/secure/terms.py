@@ -19,7 +19,16 @@ class SecureSum:
     The promise holds against the server and the other sites together, as long as at
     most `colluding` holders are among them or help them. A site that is a holder counts
     as one. With K holders, a broadcast has √(K / (K − colluding)) times the noise of a
-    trusted server's.
+    trusted server's. `Tuner.receive` and `Federation.prior` check that a broadcast is
+    the sum of the holders' signed answers.
+
+    Only a method that releases one equally weighted mean of unit updates fits. The FTS
+    methods draw a secret sample of the sites, which needs a trusted server. A holder's
+    request must fit in 16 MB, so a space with many columns allows fewer than 10,000
+    sites, and `Federation` then says how many.
+
+    In a federation file, `[secure]` has `colluding`, and the tables `[secure.sites]`
+    and `[secure.holders]` from names to public keys. The fingerprint covers them all.
 
     Args:
         sites: Each site's `Key.public`, by its name on the roster.

@@ -1,4 +1,11 @@
-"""Runs a federation's server and sites as a Flower app. See docs/deployment.md."""
+"""Runs a federation's server and sites as a Flower app. See docs/deployment.md.
+
+The app that the operator sends contains no code, but a node cannot insist on that app.
+Flower's only check, `--trusted-entities`, admits any app that a listed key has signed.
+It takes signatures only from Flower's hub, so it refuses an app that is run from a
+folder. A site's refusals therefore guard against mistakes, and not against an operator
+who sends other code.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

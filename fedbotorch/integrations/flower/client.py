@@ -27,9 +27,38 @@ from fedbotorch.tuner import Tuner
 client_app = ClientApp()
 """The Flower app of a site or a holder. Only the node config can configure it.
 
-A site's keys are `site`, `federation`, `storage`, `train` and optionally `ledger` and
-`plugin`. Where the federation lists keys a site adds `key`. A holder of a secure sum
-needs `federation` and `holder-storage`.
+A site needs the first four settings, and a holder `federation` and `holder-storage`.
+
+- `site` is its name on the roster.
+- `federation` is its own copy of the federation file. It refuses any other federation.
+- `storage` is an ordinary `Tuner`'s store, so you can import earlier trials into it, or
+  give it a budget of its own. It is made if missing.
+- `train` is `"module:function"`, looked for first in the node's working folder. The
+  function is as for `Tuner.optimize`.
+- `key` is its secret key from `fedbotorch keys`, if the federation lists keys. This is
+  not the node's key.
+- `ledger` is an existing ledger, in place of the default one. The node's log states its
+  total. At its cap, the site refuses the remaining rounds.
+- `plugin` is a module that registers a method of your own.
+- `holder-storage` is a holder's store, from `fedbotorch holder init`.
+
+A request carries all the broadcasts so far. The site runs its trials up to the round's
+entry in the schedule, and answers even if they all failed. An update is padded to a
+fixed size. After the last round, one more request has it run its remaining trials.
+
+Every request starts a new Python process, which suits a few rounds of long trials. If
+that process dies, the site gets three attempts in a round, and reruns the trial.
+Training runs without Flower's signal handlers, so it can end its child processes.
+
+A site refuses a round with one of four fixed texts, which appear in the run's log. The
+round does not wait for that site, but asks it again if its node is restarted. The four
+causes are:
+
+- The site's federation file differs from the operator's.
+- `site` is not the name of its key's file at the operator.
+- It already holds the round's broadcast, so the server's store was lost or rolled back.
+- Anything else, such as a wrong path, a training that keeps raising errors, or a
+  pending trial from `ask`. Only the site's own log names this cause.
 """
 
 

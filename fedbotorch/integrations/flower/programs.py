@@ -1,5 +1,8 @@
 """Starts Flower's own programs, and keeps them from reporting to Flower's makers.
 
+Started by its own name, such a program reports to them before it loads any app, so the
+app itself cannot turn that off.
+
 This module must not import Flower, which reads its settings when it is imported.
 """
 

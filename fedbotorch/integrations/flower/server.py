@@ -23,8 +23,33 @@ from fedbotorch.server.status import total_in_words
 server_app = ServerApp()
 """The Flower app of the operator. It runs a `Server` as the run config says.
 
-The keys are `federation`, `storage` and `keys`, and optionally `ledger`,
-`hours-per-trial`, `min-updates`, `plugin` and `insecure-seed`.
+The run config is `[tool.flwr.app.config]` in the `pyproject.toml` that `fedbotorch init
+--flower` writes. Its paths are absolute, and the first three settings are required.
+
+- `federation` is the federation file.
+- `storage` is the server's store. It is made if missing, and resumed if not.
+- `keys` is a folder with each node's public key as `NAME.pub`. A node with another key
+  is sent nothing. `"none"` lets any node act as any site. That is for a test on one
+  machine with Flower's `--insecure`, and a secure sum refuses it.
+- `ledger` is a ledger from `fedbotorch server ledger`, in place of the default one. The
+  run's log states its total. At its cap, sharing ends and the sites finish alone.
+- `hours-per-trial` is how long a round waits for each of its trials, 6 by default. If
+  sites are slower, raise it and start a new run, which restarts the open round's clock.
+- `min-updates` is 1 by default, so that no privacy is spent on pure noise. A round with
+  fewer updates is not released, and the run fails. A broadcast therefore reveals that
+  at least so many sites answered.
+- `plugin` is a module that registers a method of your own.
+- `insecure-seed` is that of `Server`, and leaves a noised sum with no privacy.
+
+To change a key, end the run with `fedbotorch flower flwr stop`, change the folder, and
+start another. Only with ballots can a site be added to the roster at the same time.
+
+A site that missed the deadline for its ballot votes before its remaining trials. Sites
+that are asked after that get its ballot, and the others get it in the next run.
+
+The holders of a secure sum have `hours-per-trial` to answer. If one does not, the sites
+finish alone and the run fails, naming that holder. A site whose share cannot be
+decrypted is left out of that round only. After a lost round, the run goes on.
 """
 
 
