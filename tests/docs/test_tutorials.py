@@ -31,13 +31,18 @@ def runner():
 
 @pytest.mark.notebooks
 @each_notebook
-def test_it_runs(path, runner, tmp_path, monkeypatch):
+def test_it_runs_and_leaves_no_files(path, runner, tmp_path, data_home, monkeypatch):
+    (folder := tmp_path / "work").mkdir()
+    (temporary := tmp_path / "temporary").mkdir()
     monkeypatch.setenv("SMOKE_TEST", "1")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    (folder := tmp_path / "work").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    # Torch would make an empty cache folder among the temporary files.
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "torch"))
     notebook = runner["execute"](path, folder)
     assert any(cell.get("outputs") for cell in notebook.cells)
-    assert not list(folder.iterdir())
+    # A ledger in the data folder would be charged for the tutorial's campaigns.
+    assert [*folder.iterdir(), *temporary.iterdir(), *data_home.iterdir()] == []
 
 
 @each_notebook
@@ -50,6 +55,7 @@ def test_it_is_stored_with_the_outputs_of_one_clean_run(path):
     for output in outputs:
         assert output["output_type"] != "error"
         assert output.get("name") != "stderr"
+        assert not re.search(r"/(tmp|home|Users)/", "".join(output.get("text", "")))
     assert path.stat().st_size < 250_000
 
 
