@@ -49,7 +49,8 @@ class BoardSync:
     """Reads the board for a site, and publishes its ballot once that is due.
 
     A thread moves the bytes. Everything else, the vote included, happens in the
-    caller's thread, so an exit can cut off nothing but a transfer.
+    caller's thread, so an exit can cut off nothing but a transfer. The host gets the
+    checked ballots as one `Broadcast`, so the engine needs no second path for them.
 
     Args:
         receive: Stores the ballots so far.
@@ -178,5 +179,5 @@ class BoardSync:
 
     def _report(self, problem: str | None) -> None:
         if problem not in (None, self.status.problem):
-            logger.warning("Sharing is delayed, and tuning goes on: %s.", problem)
+            logger.warning("Tuning goes on, but sharing has a problem: %s.", problem)
         self.status = replace(self.status, problem=problem)

@@ -95,7 +95,8 @@ def init(
     """Make the site's store. An existing one keeps its trials.
 
     The store keeps the federation's terms, and remembers where the key and the ledger
-    are. The other commands therefore need only the store.
+    are. The other commands therefore need only the store. Run this again after a site
+    is added to the federation file, so that the store learns the new roster.
     """
     if ledger is not None:
         files.check_store(ledger, "server ledger")

@@ -28,11 +28,22 @@ _FIRST_RESULT_COST = 1.9
 class SuccessiveHalving(Scheduler):
     """Stops a trial that ranks below the site's best 12% or 40% at one of two rungs.
 
-    Fewer trials are stopped where the site's early scores have predicted its final ones
-    badly. The initial trials all stop at the first rung, and a stopped trial that
-    looks best of all runs again in full. With `resume=True`, a trial is paused unless
-    it is in the best fifth at its rung, and resumes once it is. See
-    [the rule](training.md#early-stopping).
+    The [rungs](training.md#early-stopping) come after a ninth and after a third of the
+    steps. The initial trials all stop at the first. A later trial continues if it is in
+    the site's best 12% at the first rung and its best 40% at the second, or is as good
+    as the best complete trial was there. With `resume=True`, it is paused unless it is
+    in the best fifth at its rung, and resumes as soon as it is. Other workers' running
+    trials count in these ranks, and no trial resumes while they finish the screening.
+
+    Those shares apply where early scores are reliable. A site estimates how its early
+    scores correlate with its final ones, from the order of its complete trials and from
+    early leaders that ended badly. The lower the correlation, the more trials continue.
+
+    A stopped trial enters the model with an estimate of its final score: its last
+    score, plus a low quantile of what other trials gained after that step. The lower
+    the correlation, the more noise the model assumes in that estimate. Whenever a
+    stopped trial has the best estimate of all trials, it resumes, or its setting runs
+    again in full.
 
     Examples:
         >>> fb.SuccessiveHalving().rungs(27)

@@ -23,6 +23,9 @@ logger.addFilter(escape_record)
 class TrialRecord(NamedTuple):
     """A trial as the library keeps it. Each change gives a new record.
 
+    Each host must store a new field: `tuner/layout.py` with a new step, and
+    `integrations/optuna/history.py`. If optimizers read it, `SiteBatch` needs it too.
+
     Attributes:
         x: Its exact point in the unit cube. Encoding `params` differs by rounding.
         state: That of a `Trial`, or `"abandoned"`. A paused trial is `"stopped"`.

@@ -52,6 +52,10 @@ class Tuner:
     points, and share one budget. The store does not keep `board`, `optimizer`,
     `scheduler` or `prior`, so give those again when you resume.
 
+    Threads may also share one `Tuner`, and one with a `storage` can be pickled for a
+    process pool. Each worker locks an empty file `STORE-worker-…` beside the store. The
+    operating system drops the lock when the process ends, which shows that it is dead.
+
     Args:
         site: Its name on the roster.
         storage: An SQLite file, made if it is missing and resumed if not. Without it
@@ -198,6 +202,8 @@ class Tuner:
     def ask(self, *, resume: bool = False) -> Trial:
         """Return a new pending trial, away from the other pending ones.
 
+        No other worker takes the trial over as long as this `Tuner` exists.
+
         Args:
             resume: Whether your training can go on from `trial.directory`. The trial
                 may then be a paused one, or that of a program that died, and you train
@@ -255,13 +261,15 @@ class Tuner:
     ) -> Trial:
         """Finish a trial, given as itself or by id. Repeating a call changes nothing.
 
-        A trial with reports costs the steps up to its last one. If that one completed
-        it, this replaces its score, and if it stopped it, the trial stays stopped.
+        A trial with reports costs the steps up to its last report, so this can end a
+        training early. If the last report completed the trial, this replaces its score.
+        If that report stopped the trial, it stays stopped.
 
         Args:
             value: Its score, or a dict of metrics that has it under `"value"`, and
                 perhaps its standard error under `"sem"`. None, NaN and infinity make
-                it a failed trial, which keeps its other metrics.
+                it a failed trial, which uses budget and keeps its other metrics. Two
+                failures near each other steer later trials away.
             reason: Why it failed.
             metadata: Notes to keep with it, which JSON must be able to hold.
         """
@@ -270,8 +278,9 @@ class Tuner:
     def abandon(self, trial: Trial | int) -> None:
         """Drop a pending trial. It teaches nothing, and costs only reported steps.
 
-        An enqueued setting goes back to the front of the queue, and a trial that had
-        resumed is paused again.
+        Its setting is offered once more, and an enqueued one goes back to the front of
+        the queue. A setting that is abandoned twice is passed over until another trial
+        finishes. A trial that had resumed is paused again.
         """
         self._storage.abandon(trial)
 
@@ -287,14 +296,22 @@ class Tuner:
     def add_csv(self, path: PathLike, *, value: str = "value") -> list[Trial]:
         """Import every row of a CSV file as `add` does, or none if one is wrong.
 
-        It reads the exports of `to_csv`, Optuna, Ray Tune, MLflow and scikit-learn too.
-        Rows that did not finish, ended early or name another site are skipped, and that
-        is logged.
+        It reads the exports of `to_csv`, Optuna, Ray Tune, MLflow and scikit-learn too:
+        the columns `params_lr`, `config/lr`, `params.lr` and `param_lr` all mean `lr`,
+        and are preferred to a plain `lr`. Rows whose `state` or `status` says that they
+        did not finish are skipped, as are those that ended early or name another site,
+        and that is logged.
+
+        The file may have a BOM, semicolons or tabs, decimal commas, titles above the
+        header, empty rows and other columns. Case and spacing in the header do not
+        matter. A wrong cell, or an ambiguous number such as `1,024`, raises an error
+        that names its line.
 
         Args:
             path: It has a column for each parameter, and for each metric that is an
                 objective or has a limit. It may have one for `sem`.
-            value: The column of scores. An empty cell is a failed trial.
+            value: The column of scores, in the federation's direction. An empty cell
+                is a failed trial.
         """
         return self._add(read_trials(path, self.federation, value, self.site))
 
@@ -309,6 +326,11 @@ class Tuner:
     ) -> None:
         """Ask, run and tell in turn, starting with trials that a dead worker left.
 
+        It neither takes nor waits for a live worker's trial. If two workers in a row
+        die in a trial without finishing a step, the trial fails, since its setting may
+        be what kills them. If the site's ballot is still unpublished at the end, it
+        waits for the board for up to a minute.
+
         Args:
             objective: `objective(params)` trains and returns a score. If it raises, or
                 returns None, NaN or infinity, the trial fails and the run goes on. It
@@ -321,14 +343,16 @@ class Tuner:
                 in `trial.directory`. Trials are then paused where they would be
                 stopped, and a paused or crashed one pays only for its new steps.
             keep: Delete the directories of all finished trials but this many best
-                ones. As many paused trials keep theirs while the budget lasts.
+                ones and the Pareto front. As many paused trials keep theirs while the
+                budget lasts.
             callbacks: Each is called as `callback(tuner, trial)` once a trial of this
                 worker is stored as finished or paused. Its exception ends the run.
 
         Raises:
             FedBoTorchError: If the objective keeps raising, with the first exception as
-                its cause. Those trials go back to the budget. After two exceptions in
-                a row it runs past `until` to find out, as an update may follow.
+                its cause. Those trials go back to the budget. That takes 5 to 20 trials
+                in a row, and more of them at a site whose trials have often raised.
+                After two it runs past `until` to find out, as an update may follow.
         """
         if not callable(objective):
             check.refuse("objective", "a function of params", objective)
@@ -366,6 +390,12 @@ class Tuner:
         It is stored, so asking again gives the same update. With ballots it is the
         `Ballot`, and in a secure sum a sealed `Envelope`. If the site is short of the
         round's trials while other workers are inside `optimize`, this waits for them.
+
+        An update is final and costs privacy, so a likely mistake is refused at no cost.
+        A round is closed once the site has its broadcast. A site that is short of the
+        round's trials is refused if it has not finished the first round's trials, has
+        pending trials, or has skipped an earlier round. A site whose trials all failed,
+        or whose own budget has ended, still makes its update.
 
         Args:
             early: Make the update now, however few trials have finished.
