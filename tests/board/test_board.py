@@ -220,7 +220,7 @@ def test_a_lost_ballot_is_published_again(board, loss):
 def test_a_board_that_is_away_delays_only_the_sharing(tmp_path, caplog):
     tuner = tuned(terms(), "oslo", tmp_path / "drive" / "board")
     assert (len(tuner.trials), tuner.ballot) == (4, None)
-    assert caplog.text.count("Sharing is delayed") == 1
+    assert caplog.text.count("sharing has a problem") == 1
     assert "does not exist" in tuner.status()["board"]["problem"]
     with pytest.raises(fb.FedBoTorchError, match="cannot use the board"):
         fb.Board(tmp_path / "drive" / "board").read(tuner.federation)

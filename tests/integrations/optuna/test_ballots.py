@@ -132,7 +132,7 @@ def test_a_board_that_is_away_delays_only_the_sharing(tmp_path, caplog):
     study = on_board(federation := federation_of(privacy=PRIVACY), board)
     study.optimize(objective, 5)
     assert "does not exist" in study.sampler.sync(study).problem
-    assert caplog.text.count("Sharing is delayed") == 1
+    assert caplog.text.count("sharing has a problem") == 1
     board.parent.mkdir()
     assert study.sampler.sync(study).published
     assert voters(federation, board) == ["0"]
