@@ -2,7 +2,16 @@
 
 python benchmarks/paper.py
 
-The private runs fix the noise, at z = 1, and report no ε.
+The private runs fix the noise, at z = 1, and report no ε. They explain the two findings
+of the paper that `fedbotorch bench synthetic` does not repeat.
+
+More regions hurt, mainly because the noise grows with them, and the paper's sweep has
+no noise. Also, updates here fit ranks, so the best trial of a poor region looks as good
+as any. With raw scores, regions neither cost nor gain. The ranks stay, because raw
+scores need a scale that all sites know beforehand.
+
+A tight clip norm S costs nothing. Once all updates are clipped, S scales the broadcast
+and its noise alike, and sites use only the location of its maximum.
 """
 
 import argparse

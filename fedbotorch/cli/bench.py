@@ -20,11 +20,19 @@ from fedbotorch.cli.options import (
     split,
 )
 
-app = typer.Typer(help="Compare methods over seeds.", no_args_is_help=True)
+app = typer.Typer(
+    help="Compare methods over seeds. Changes from the first method are paired by seed."
+    " In JSON, an infinite ε and the standard error of one seed are null.",
+    no_args_is_help=True,
+)
 app.callback()(load_plugins)
 
 Methods = Annotated[
-    str, typer.Option(help="Names, with commas. NAME-noise is a noise-only control.")
+    str,
+    typer.Option(
+        help="Names, with commas. NAME-noise is a control that shares only noise, and "
+        "NAME-secure has the noise of a secure sum."
+    ),
 ]
 Sites = Annotated[
     int | None, typer.Option(min=1, help="Draw up to this many sites for each seed.")
@@ -36,7 +44,10 @@ Rounds = Annotated[
 
 Neighbours = Annotated[
     Literal["replace", "zero"],
-    typer.Option(help="Whether ε is for replacing a site's data, or zeroing updates."),
+    typer.Option(
+        help="Whether ε is for replacing a site's data, or only for zeroing its "
+        "updates, which takes half the noise."
+    ),
 ]
 
 _TABLE_METHODS = (
@@ -66,7 +77,12 @@ def landmine(
     plot: Plot = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Run the DP-FTS-DE paper's experiment: each landmine field tunes an SVM."""
+    """Run the DP-FTS-DE paper's experiment: each landmine field tunes an SVM.
+
+    FILE has the cell arrays `feature` and `label`. The settings are the paper's:
+    M = 100, P = 4, q = 0.35, S = 22, z = 1 and δ = 29^−1.1. The scores differ from the
+    paper's, which come from `predict_proba` where these use `decision_function`.
+    """
     from fedbotorch.bench.problems.landmine import Landmine
 
     fields = Landmine(data)
@@ -103,7 +119,16 @@ def tables(
     plot: Plot = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Compare methods and other libraries' tuners on look-up tables."""
+    """Compare methods and other libraries' tuners on look-up tables.
+
+    A table has `X` (candidates x parameters, in the unit cube) and `Y` (sites x
+    candidates, higher is better). An optional `categories` gives each column's number
+    of options, or 0 for a number, and option i of k is stored as (i + 0.5)/k. Equal
+    rows of `X` count once.
+
+    Other tuners run at their defaults, from the same initial points as ours. An Optuna
+    suggestion goes to the nearest untried candidate.
+    """
     from fedbotorch.bench.lineup import lineup
     from fedbotorch.bench.peers import PEERS
     from fedbotorch.bench.problems.tables import load_tables
@@ -150,7 +175,12 @@ def stopping(
     plot: Plot = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Compare early stopping with Optuna's pruners. Round n costs n + 2 trainings."""
+    """Compare early stopping with Optuna's pruners. Round n costs n + 2 trainings.
+
+    A table is as for `bench tables`, with `curves` (sites x candidates x steps). Any
+    `conditions` are JSON that maps a conditional column, by its entry in `names`, to
+    its parents and the option numbers under which it exists.
+    """
     from fedbotorch.bench.lineup import stopping_lineup
     from fedbotorch.bench.problems.tables import Table
 
@@ -176,7 +206,10 @@ def synthetic(
     plot: Plot = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Sweep the paper's P, S, q and z, on perturbed copies of one GP sample."""
+    """Sweep the paper's P, S, q and z, on perturbed copies of one GP sample.
+
+    The sweeps start from M = 50, P = 2, S = 11, q = 0.25, z = 1 and δ = sites^−1.1.
+    """
     from fedbotorch.bench.problems.synthetic import BASE, entries, problem
 
     problems = {"synthetic": partial(problem, sites=sites, rounds=rounds)}

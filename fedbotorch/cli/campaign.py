@@ -56,6 +56,12 @@ def campaign(
 ) -> None:
     """Tune a torch network at up to 12 sites, beside other tuners at equal epochs.
 
+    Its arrays say which campaign a file is. Activity has `X` (n x features, in time
+    order), `y` from 0, and `subject`. Handwriting has `X` (n x height x width), `y` and
+    `writer`. Readmission has the codes `medication` (n x drugs), `admission_source`,
+    `discharge_disposition`, `readmitted` and `specialty`, whose commonest value is
+    taken to mean unknown.
+
     JSON has a line for each file. It gives each tuner's `valid` and `test` losses, by
     seed, after the cost of each training.
     """

@@ -18,7 +18,8 @@ from fedbotorch.secure.terms import stand_in
 from fedbotorch.sharing import registry
 
 # Sharing gains over tuning alone while noise_multiplier / sites is below the first
-# limit, and gains clearly below the second. docs/choosing.md has the measurements.
+# limit, and gains clearly below the second. On the tables, the shared GP had 0.70 of
+# the regret of tuning alone at 0.08, 0.83 at 0.2, and 1.00 at 1.6 (`bench tables`).
 GAIN_LIMIT, CLEAR_GAIN_LIMIT = 0.25, 0.1
 MEASURED_RELEASES = 3
 # Ballots meet the same two limits once they are worth this many votes without noise.
