@@ -5,19 +5,31 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import networkx as nx
 
 from fedbotorch import checks as check
 from fedbotorch.bandits import messages
+from fedbotorch.bandits.elimination import Elimination
+from fedbotorch.bandits.migrations import EliminationV1
 from fedbotorch.bandits.peers import EliminationPeer, UCBPeer
 from fedbotorch.bandits.rewards import checked_reward
-from fedbotorch.bandits.settings import GOSSIPING, MAX_ARMS, Settings, Topology, labels
-from fedbotorch.bandits.storage import LAYOUT, AgentStore
+from fedbotorch.bandits.settings import (
+    GOSSIPING,
+    MAX_ARMS,
+    Labels,
+    Settings,
+    Topology,
+    labels,
+)
+from fedbotorch.bandits.storage import LAYOUT, AgentStore, Campaign
 from fedbotorch.devices import on_cpu
 from fedbotorch.errors import ArgumentError, BudgetError, StorageError
 from fedbotorch.formats import prefix_errors
+
+_RULES = {1: EliminationV1, 2: Elimination}
 
 
 @on_cpu
@@ -26,6 +38,10 @@ class Agent:
 
     Its noise is sampled exactly, from the operating system's entropy, and is stored
     before it leaves. Threads may share an agent.
+
+    A campaign keeps the rules of elimination that it began with, so its sites may
+    upgrade at different times. A site that joins an earlier release's campaign must
+    receive one of its messages before its own first pull.
 
     Args:
         graph: All the sites, and who talks to whom. Nodes are named by their text.
@@ -91,22 +107,16 @@ class Agent:
         self.epsilon = (seed is None and settings.epsilon) or math.inf
         own = self._sites.index(self.site)
         self.neighbours = tuple(self._sites[n] for n in sorted(topology.graph[own]))
-        kind = EliminationPeer if policy == "elimination" else UCBPeer
-        self._peer: EliminationPeer | UCBPeer = kind(settings, own, seed)
-        self._fingerprint = messages.Fingerprint(
-            name=check.instance("name", name, str),
-            policy=policy,
-            sites=self._sites,
-            arms=self.arms,
-            horizon=self.horizon,
-            epsilon=settings.epsilon,
-            epochs=self._peer.rungs,
+        self._begin = partial(
+            _begin, settings, self.arms, check.instance("name", name, str), own, seed
         )
         self._lock, self._fault = threading.RLock(), ""
         self._store = None if storage is None else AgentStore(storage, LAYOUT)
-        if self._store:
-            owner = {"site": self.site, "insecure_seed": seed}
-            self._store.resume(self._fingerprint, self._peer.restore, **owner)
+        self._fingerprint, self._peer = (
+            self._store.resume(self._begin, site=self.site, insecure_seed=seed)
+            if self._store
+            else self._begin(messages.VERSION)
+        )
 
     def choose(self) -> Any:
         """Return the arm to pull next. Only `observe` and `receive` change it."""
@@ -145,13 +155,18 @@ class Agent:
         that is not from `sender`, the name that the transport authenticated. A message
         which shows that this agent's storage was lost or rolled back stops the agent.
         """
-        with prefix_errors("cannot take the message"):
-            decoded = messages.decode(self._fingerprint, message)
+        with prefix_errors("cannot take the message"), self._lock:
+            decoded = messages.decode(message)
+            fingerprint, peer = self._fingerprint, self._peer
+            if decoded.version < fingerprint.version and not peer.pulls.any():
+                fingerprint, peer = self._begin(decoded.version)
+            messages.check_campaign(fingerprint, decoded)
             number = self._neighbour("its sender", decoded.sender)
             if sender is not None:
                 check.one_of("its sender", decoded.sender, [str(sender)])
             with self._writing():
-                self._peer.receive(number, decoded.body)
+                peer.receive(number, decoded.body)
+                self._fingerprint, self._peer = fingerprint, peer
 
     @property
     def steps(self) -> int:
@@ -208,7 +223,7 @@ class Agent:
             try:
                 yield
                 if self._store:
-                    self._store.save(self._peer.state())
+                    self._store.save(self._fingerprint, self._peer.state())
             except ArgumentError:
                 # A refusal has changed nothing.
                 self._fault = ""
@@ -217,3 +232,30 @@ class Agent:
                 self._fault = str(error)
                 raise
             self._fault = ""
+
+
+def _begin(
+    settings: Settings,
+    arms: Labels,
+    name: str,
+    own: int,
+    seed: int | None,
+    version: int,
+) -> Campaign:
+    """Return the fingerprint and a peer with no pulls, for a message version."""
+    peer: EliminationPeer | UCBPeer
+    if settings.policy == "elimination":
+        peer = EliminationPeer(_RULES[version](settings), own, seed)
+    else:
+        peer, version = UCBPeer(settings, own, seed), 1
+    fingerprint = messages.Fingerprint(
+        version,
+        name=name,
+        policy=settings.policy,
+        sites=settings.sites,
+        arms=arms,
+        horizon=settings.horizon,
+        epsilon=settings.epsilon,
+        epochs=peer.rungs,
+    )
+    return fingerprint, peer

@@ -1,14 +1,23 @@
 """The rules of private elimination, for the simulator and for `Agent` alike.
 
 At fixed counts of an arm's pulls, the rungs, an agent releases a record: the noised sum
-of the rewards since the last rung. Decisions depend on the members' records alone.
+of the rewards since the last rung. So each reward is in one record. Decisions depend on
+the members' records alone, so all agents decide alike, at no further cost in privacy.
+This builds on private successive elimination (Sajed and Sheffet, 2019).
 
-The best arm is dropped only if some other arm, `LEAD` rungs above it, leads it by the
-margin at some epoch. The rungs are fixed, so these are (arms − 1) · epochs tests on
+The leader is the arm with the best mean so far, and moves up a rung in every epoch. A
+rival is dropped once its upper bound is below the leader's lower bound. It is pulled
+only while its upper bound is above the leader's *upper* bound, or once the leader is
+far ahead. Pulls of the best arm cost no regret, so they narrow the gap first.
+
+The best arm is dropped only if one of its upper bounds is below its mean, or another
+arm's lower bound is above that arm's mean. The rungs are fixed, so these are bounds on
 samples of fixed sizes, whatever was pulled when. Together they risk δ = 1 / horizon.
+Upper bounds decide how long rivals are pulled, and only the best arm's have to hold, so
+their share of δ is not divided among the arms. While they hold, a worse leader keeps
+the best arm waiting only until its own upper bound falls below the best mean.
 """
 
-import bisect
 import math
 from collections.abc import Callable
 from fractions import Fraction
@@ -17,26 +26,26 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from fedbotorch.bandits.settings import MAX_HORIZON, Settings
+from fedbotorch.bandits.bounds import Sample, lower_bound, upper_bound
+from fedbotorch.bandits.settings import Settings
 from fedbotorch.privacy import laplace
 
-GROWTH = Fraction(3, 2)
-# Pulls of the best arm cost no regret, so the leader runs this many rungs ahead.
-LEAD = 6
 # More pulls than any horizon has.
 NEVER = 2**40
-# Any tilt gives a valid Chernoff bound, so a grid costs only a little tightness.
-_TILTS = np.geomspace(1e-7, 30, 400)
-# The share of a test's δ that is spent on an interval for the leader's mean.
-_INTERVAL_SHARE = 0.2
+# The lower bounds' share of δ. The leader has many pulls, so a small one does.
+_LOWER_SHARE = 0.05
+# The least share by which a rung exceeds the last, since each rung takes a part of δ.
+_GROWTH = 0.25
+# The leader is far ahead at this · √horizon times a rival's pulls. A smaller factor
+# drops the last rival sooner, at more regret.
+_LEAD = 2
 
 
 class Stage(NamedTuple):
     """The state of the elimination, given the records so far.
 
     Attributes:
-        epoch: The rung at which the leader's rivals are tested next. At 0 there is no
-            leader yet.
+        epoch: The number of stages before this one. At 0 there is no leader yet.
         needs: For each arm, the records that the next stage needs from every member.
     """
 
@@ -53,6 +62,9 @@ class Stage(NamedTuple):
 class Elimination:
     """Computes the rungs, the records and the stages for the given settings.
 
+    Agents wait for the records that these rules ask of each other. A change to the
+    rungs or the stages therefore needs a new version of the messages.
+
     Attributes:
         first: The stage before any record.
         rungs: An arm's pulls at its record 0, 1, 2 and so on, past the horizon.
@@ -60,17 +72,8 @@ class Elimination:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        arms, horizon = settings.arms, settings.horizon
-        self.first = Stage(0, 0, tuple(range(arms)), (1,) * arms)
-        epochs = len(_rungs(1, horizon)) - 1
-        self._delta = 1 / (horizon * max(arms - 1, 1) * epochs)
-
-        def is_informative(pulls: int) -> bool:
-            rungs = _rungs(pulls, 0, LEAD + 1)
-            return self._margin(rungs, 1, len(settings.sites), 0.5) <= 0.5
-
-        lowest = bisect.bisect(range(1, MAX_HORIZON), False, key=is_informative) + 1
-        self.rungs = np.array(_rungs(lowest, horizon, LEAD + 1))
+        self.first = Stage(0, 0, tuple(range(settings.arms)), (1,) * settings.arms)
+        self.rungs = np.array(self._make_rungs())
 
     def next_stage(
         self, stage: Stage, members: int, total: Callable[[int, int], int]
@@ -79,27 +82,41 @@ class Elimination:
 
         `total(arm, rung)` is the sum of all members' first `rung` records of `arm`.
         """
+        needs, epsilon = list(stage.needs), self.settings.epsilon
+        samples, sums, uppers = {}, {}, {}
+        for arm in stage.active:
+            rung = needs[arm]
+            rewards = members * int(self.rungs[rung])
+            samples[arm] = Sample(rewards, members * rung, epsilon)
+            sums[arm] = total(arm, rung) / laplace.UNITS
+            uppers[arm] = upper_bound(samples[arm], sums[arm], self.upper_risk(rung))
+        leader = max(stage.active, key=lambda arm: sums[arm] / samples[arm].rewards)
+        lower = lower_bound(samples[leader], sums[leader], self.lower_risk())
+        active = tuple(k for k in stage.active if k == leader or uppers[k] >= lower)
+        lead = _LEAD * math.sqrt(self.settings.horizon)
+        for arm in active:
+            is_far_behind = lead * samples[arm].rewards <= samples[leader].rewards
+            if uppers[arm] >= uppers[leader] or is_far_behind:
+                needs[arm] += 1
+        return Stage(stage.epoch + 1, leader, active, tuple(needs))
 
-        def mean(arm: int, rung: int) -> float:
-            return total(arm, rung) / (laplace.UNITS * members * int(self.rungs[rung]))
+    def upper_risk(self, rung: int) -> float:
+        """Return the risk of an upper bound. Early rungs, which all pass, get most."""
+        harmonic = sum(1 / each for each in range(1, len(self.rungs) - 1))
+        return (1 - _LOWER_SHARE) / (self.settings.horizon * harmonic * rung)
 
-        epoch, leader, active, needs = stage
-        if epoch:
-            ahead = mean(leader, epoch + LEAD)
-            cutoff = ahead - self._margin(self.rungs.tolist(), epoch, members, ahead)
-            active = tuple(k for k in active if k == leader or mean(k, epoch) >= cutoff)
-        leader = max(active, key=lambda arm: mean(arm, needs[arm]))
-        wanted = dict.fromkeys(active, epoch + 1) | {leader: epoch + 1 + LEAD}
-        needs = tuple(max(need, wanted.get(arm, 0)) for arm, need in enumerate(needs))
-        return Stage(epoch + 1, leader, active, needs)
+    def lower_risk(self) -> float:
+        """Return the risk of a lower bound, at any rung of any arm."""
+        bounds = max(self.settings.arms - 1, 1) * (len(self.rungs) - 2)
+        return _LOWER_SHARE / (self.settings.horizon * bounds)
 
     def caps(self, stage: Stage) -> np.ndarray:
         """Return the most pulls of each arm in a stage.
 
         The leader has no cap: an agent pulls it while it waits for the others' records.
         """
-        caps = np.zeros(self.settings.arms, dtype=np.int64)
-        caps[list(stage.active)] = self.rungs[stage.epoch] if stage.epoch else NEVER
+        caps, active = np.zeros(self.settings.arms, dtype=np.int64), list(stage.active)
+        caps[active] = self.rungs[list(stage.needs)][active] if stage.epoch else NEVER
         caps[stage.leader] = NEVER
         return caps
 
@@ -116,10 +133,24 @@ class Elimination:
         raw, epsilon = torch.from_numpy(sums).double(), Fraction(self.settings.epsilon)
         return laplace.release(raw, epsilon, uniforms).long().numpy()
 
-    def _margin(self, rungs: list[int], epoch: int, members: int, mean: float) -> float:
-        leader = Sample(members * rungs[epoch + LEAD], members * (epoch + LEAD))
-        rival = Sample(members * rungs[epoch], members * epoch)
-        return margin(leader, rival, mean, self.settings.epsilon, self._delta)
+    def _make_rungs(self) -> list[int]:
+        """Return rungs that balance the noise of more records against longer steps.
+
+        A record's noise has the variance of c = 8/ε² rewards. After r records and n
+        pulls, one more record costs c·n / (n + 2·c·r) pulls to make up for. Steps of m
+        pulls take n/m records, and overshoot by m/2. The two costs have their least sum
+        at (m/n)² = 2·c / (n + 2·c·r).
+        """
+        settings = self.settings
+        cost = 8 / settings.epsilon**2 if settings.epsilon else 0.0
+        # At the first rung the rewards alone would give a bound about 0.4 wide, and the
+        # noise alone one about 0.25 wide.
+        evidence = math.log(settings.horizon) / len(settings.sites)
+        rungs = [0, max(1, math.ceil(3 * evidence + math.sqrt(8 * cost * evidence)))]
+        while (pulls := rungs[-1]) <= settings.horizon:
+            balance = 2 * cost / (pulls + 2 * cost * (len(rungs) - 1))
+            rungs.append(pulls + math.ceil(pulls * math.sqrt(_GROWTH**2 + balance)))
+        return rungs
 
 
 class PullOrder(NamedTuple):
@@ -155,57 +186,3 @@ class PullOrder(NamedTuple):
         levels = levels[:, None]
         filled = np.maximum(np.minimum(levels, self.caps), self.pulls)
         return filled, (self.pulls <= levels) & (levels < self.caps)
-
-
-class Sample(NamedTuple):
-    """The numbers of rewards and of noised records, over all sites, behind a mean."""
-
-    rewards: int
-    records: int
-
-
-def margin(
-    leader: Sample, rival: Sample, mean: float, epsilon: float | None, delta: float
-) -> float:
-    """Return the lead that an arm no better than its rival exceeds with chance ≤ δ.
-
-    This is a Chernoff bound. It is concave in the mean, so the rewards need only be
-    independent, and sites may differ. The Laplace moments bound the discrete Laplace's.
-    `mean` is the leader's released mean. Near 0 or 1 it bounds the variance, and the
-    margin narrows. `leader` must have at least as many rewards as `rival`.
-    """
-    epsilon = epsilon or math.inf
-    tilts = 1 / (1 / _TILTS + 1 / epsilon)
-
-    def noise(sample: Sample, tilts: np.ndarray) -> np.ndarray:
-        return -sample.records * np.log1p(-((tilts / epsilon) ** 2))
-
-    moments = leader.rewards * tilts**2 / 8 + noise(leader, tilts)
-    radius = _chernoff(moments, leader.rewards * tilts, delta * _INTERVAL_SHARE / 2)
-    low, high = np.clip([mean - radius, mean + radius], 0, 1)
-
-    # At worst both arms are Bernoulli with the same mean, between low and high.
-    leader_tilts = tilts * rival.rewards / leader.rewards
-    up, down = np.expm1(leader_tilts), np.expm1(-tilts)
-    total = leader.rewards + rival.rewards
-    worst = (-(leader.rewards / down + rival.rewards / up) / total).clip(low, high)
-    moments = (
-        leader.rewards * np.log1p(worst * up)
-        + rival.rewards * np.log1p(worst * down)
-        + noise(leader, leader_tilts)
-        + noise(rival, tilts)
-    )
-    return _chernoff(moments, rival.rewards * tilts, delta * (1 - _INTERVAL_SHARE))
-
-
-def _chernoff(log_moments: np.ndarray, tilts: np.ndarray, delta: float) -> float:
-    return float(((log_moments - math.log(delta)) / tilts).min())
-
-
-def _rungs(lowest: int, horizon: int, beyond: int = 0) -> list[int]:
-    """Return 0, the rungs from `lowest` up to `horizon`, and `beyond` more."""
-    rungs, rung = [0], lowest
-    while rung <= horizon or (beyond := beyond - 1) >= 0:
-        rungs.append(rung)
-        rung = math.ceil(GROWTH * rung)
-    return rungs

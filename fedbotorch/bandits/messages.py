@@ -9,13 +9,20 @@ from fedbotorch.errors import FormatError
 from fedbotorch.formats import check_format, parse_json
 from fedbotorch.formats.schema import Schema
 
-_FORMAT, _VERSION = "fedbotorch.gossip", 1
+_FORMAT = "fedbotorch.gossip"
+# Version 2 has the same fields, and other rules of elimination. UCB policies send 1.
+VERSION = 2
 
 
 class Fingerprint:
-    """Hashes each shared setting on its own, so that a mismatch can be named."""
+    """Hashes each shared setting on its own, so that a mismatch can be named.
 
-    def __init__(self, **settings: Any) -> None:
+    Attributes:
+        version: The version of the campaign's messages.
+    """
+
+    def __init__(self, version: int, **settings: Any) -> None:
+        self.version = version
         self._hashes = {
             name: hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]
             for name, value in settings.items()
@@ -40,16 +47,30 @@ class Message(Schema):
 
 
 def encode(fingerprint: Fingerprint, sender: str, body: dict[str, Any]) -> str:
-    header = {"format": _FORMAT, "version": _VERSION, "fingerprint": fingerprint.text}
-    message = header | {"sender": sender, "body": body}
+    header = {"format": _FORMAT, "version": fingerprint.version}
+    message = header | {"fingerprint": fingerprint.text, "sender": sender, "body": body}
     return json.dumps(message, separators=(",", ":"), allow_nan=False)
 
 
-def decode(fingerprint: Fingerprint, text: str | bytes) -> Message:
+def decode(text: str | bytes) -> Message:
     document = parse_json(text, check.MAX_MESSAGE_BYTES)
-    check_format(document, _FORMAT, _VERSION)
-    message = Message.read(document)
-    if message.fingerprint != fingerprint.text:
-        names = fingerprint.differences(message.fingerprint)
+    check_format(document, _FORMAT, VERSION)
+    return Message.read(document)
+
+
+def check_campaign(fingerprint: Fingerprint, message: Message) -> None:
+    """Refuse a message from an agent with other settings or other rules."""
+    if (message.version, message.fingerprint) == (
+        fingerprint.version,
+        fingerprint.text,
+    ):
+        return
+    names = fingerprint.differences(message.fingerprint)
+    if message.version == fingerprint.version or names not in ("epochs", "fingerprint"):
         raise FormatError(f"its sender's settings differ from this agent's in: {names}")
-    return message
+    raise FormatError(
+        f"its sender follows the rules of version {message.version}, and this agent "
+        f"those of version {fingerprint.version}. A site takes up the earlier rules if "
+        "it hears of them before its first pull. One that has pulled under the later "
+        "rules must start again with new storage and new rewards, and wait for that"
+    )

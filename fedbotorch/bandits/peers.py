@@ -79,9 +79,9 @@ class EliminationPeer(_Peer):
     each log its sender holds, and the next message to that sender starts from there.
     """
 
-    def __init__(self, settings: Settings, own: int, seed: int | None) -> None:
+    def __init__(self, rules: Elimination, own: int, seed: int | None) -> None:
+        self._rules, settings = rules, rules.settings
         super().__init__(settings, own, seed, "records")
-        self._rules = Elimination(settings)
         self.rungs = self._rules.rungs.tolist()
         size, arms = len(settings.sites), settings.arms
         self.pulls = np.zeros(arms, dtype=np.int64)
