@@ -45,7 +45,7 @@ class Stage(NamedTuple):
     """The state of the elimination, given the records so far.
 
     Attributes:
-        epoch: The number of stages before this one. At 0 there is no leader yet.
+        epoch: The number of stages before this one. At 0 the leader is a guess.
         needs: For each arm, the records that the next stage needs from every member.
     """
 
@@ -74,6 +74,14 @@ class Elimination:
         self.settings = settings
         self.first = Stage(0, 0, tuple(range(settings.arms)), (1,) * settings.arms)
         self.rungs = np.array(self._make_rungs())
+
+    def opening(self, totals: np.ndarray) -> Stage:
+        """Return the first stage, with a leader to pull until all sites are heard.
+
+        `totals` has each arm's sum of first records, over the members from which all
+        first records are held.
+        """
+        return self.first._replace(leader=int(totals.argmax()))
 
     def next_stage(
         self, stage: Stage, members: int, total: Callable[[int, int], int]
@@ -116,7 +124,7 @@ class Elimination:
         The leader has no cap: an agent pulls it while it waits for the others' records.
         """
         caps, active = np.zeros(self.settings.arms, dtype=np.int64), list(stage.active)
-        caps[active] = self.rungs[list(stage.needs)][active] if stage.epoch else NEVER
+        caps[active] = self.rungs[list(stage.needs)][active]
         caps[stage.leader] = NEVER
         return caps
 

@@ -123,6 +123,12 @@ class _Records:
             )
         return self._decided[key]
 
+    def first(self, sites: np.ndarray) -> np.ndarray:
+        """Return the first records, `arms x sites`, after drawing those of `sites`."""
+        for arm in np.flatnonzero((self._drawn[:, sites] == 0).any(-1)).tolist():
+            self._total(sites, arm, 1)
+        return self._sums[:, 1]
+
     def _total(self, members: np.ndarray, arm: int, top: int) -> int:
         rungs, sums, drawn = self._rules.rungs, self._sums[arm], self._drawn[arm]
         arms, noise = len(self._sums), self._noise
@@ -156,8 +162,11 @@ class _Run:
         # The step of each record, sites x rungs x arms. Future ones follow the plan.
         self.due = np.stack([first_plan.steps_to(rules.rungs)] * size)
         self.due[:, 0] = 0
+        # The step by which every living agent has released all its first records.
+        self.opened_at = int(self.due[0, 1].max())
+        self.first_records = self.records.first(scenario.lifetimes >= self.opened_at)
         # Entry i, j is the step by which j has released all that i's stage needs.
-        self.ready = np.full((size, size), self.due[0, 1].max())
+        self.ready = np.full((size, size), self.opened_at)
         # The step at which each agent must be updated, even with no exchange.
         self.wake_at = np.ones(size, dtype=np.int64)
 
@@ -183,6 +192,8 @@ class _Run:
             gone = heard[:, ~group]
             if not members[:, group].all() or (gone != gone[0]).any():
                 return
+            if (heard[:, group] < self.opened_at).any():
+                until = min(until, self.opened_at - 1)
             ready = self.ready[group]
             stuck = (gone < ready[:, ~group]).any(-1)
             until = min(until, ready.max(-1)[~stuck].min(initial=NEVER) - 1)
@@ -215,6 +226,9 @@ class _Run:
             self._enter(agent, self.rules.first)
         while (heard >= self.ready[agent]).all():
             self._enter(agent, self.records.next_stage(self.stages[agent], members))
+        if not self.stages[agent].epoch:
+            totals = self.first_records @ (members & (heard >= self.opened_at))
+            self.stages[agent] = self.rules.opening(totals)
         if self.stages[agent] != before:
             self._replan(agent)
         expiry = int(heard_at[members].min()) + self.scenario.settings.timeout + 1

@@ -89,7 +89,7 @@ class EliminationPeer(_Peer):
         self._unreleased = np.zeros(arms, dtype=np.int64)
         self._beats, self._heard_at = np.zeros((2, size), dtype=np.int64)
         self._logs: list[list[tuple[int, int]]] = [[] for _ in range(size)]
-        self._counts = np.zeros((size, arms), dtype=np.int64)
+        self._counts, self._first_records = np.zeros((2, size, arms), dtype=np.int64)
         self._held_by = {peer: [0] * size for peer in self._neighbours}
         self._resume_at: Counter[int | None] = Counter()
         self._members, self._stage = b"", self._rules.first
@@ -166,7 +166,9 @@ class EliminationPeer(_Peer):
 
     def _append(self, origin: int, records: list[tuple[int, int]]) -> None:
         self._logs[origin] += records
-        for arm, _ in records:
+        for arm, total in records:
+            if not self._counts[origin, arm]:
+                self._first_records[origin, arm] = total
             self._counts[origin, arm] += 1
 
     def _new_records(self, part: _LogSlice) -> list[tuple[int, int]]:
@@ -198,6 +200,9 @@ class EliminationPeer(_Peer):
         counts = self._counts[members].min(0)
         while not self._stage.is_final and (counts >= self._stage.needs).all():
             self._stage = self._rules.next_stage(self._stage, int(members.sum()), total)
+        if not self._stage.epoch:
+            heard = members & self._counts.all(-1)
+            return self._rules.opening(heard @ self._first_records)
         return self._stage
 
 

@@ -209,7 +209,7 @@ def test_storage_that_is_not_this_agents_is_refused(tmp_path):
         (lambda a: a.observe("c", 1), "arm must be one of"),
         (lambda a: a.message("graz"), "to must be one of 'lyon'"),
         (lambda a: a.receive(a.message()), "its sender must be one of 'lyon'"),
-        (lambda a: a.receive(a.message().replace('ion":1', 'ion":2')), "version is 2"),
+        (lambda a: a.receive(a.message().replace('ion":2', 'ion":3')), "version is 3"),
         (lambda a: a.receive(b" " * 17_000_000), "limit of 16 MB"),
         (lambda a: a.receive(agent("lyon").message(), sender="graz"), "one of 'graz'"),
         (lambda a: a.receive(None), "str or bytes"),
@@ -257,7 +257,8 @@ def test_any_value_in_any_place_is_taken_or_refused_whole(policy):
         parent[key] = kept
 
 
-GOOD = (SAMPLES / "gossip-elimination-v1.json").read_bytes()
+GOOD = (SAMPLES / "gossip-elimination-v2.json").read_bytes()
+EARLIER = (SAMPLES / "gossip-elimination-v1.json").read_text()
 
 
 @given(
@@ -291,3 +292,37 @@ def test_the_first_releases_files_still_open(tmp_path, policy):
     oslo.receive((SAMPLES / f"gossip-{policy}-v1.json").read_text())
     assert json.dumps(oslo._peer.state()) != before
     assert policy == "fed-ucb" or oslo.best == "b"
+
+
+def test_a_site_that_has_not_pulled_takes_up_an_earlier_campaigns_rules(tmp_path):
+    oslo = agent(storage=tmp_path / "oslo.db")
+    with pytest.raises(fb.FedBoTorchError, match="beats must have 2"):
+        oslo.receive(EARLIER.replace("[2,1]", "[2]"))
+    with pytest.raises(fb.FedBoTorchError, match="in: name"):
+        agent(name="may").receive(EARLIER)
+    assert json.loads(oslo.message())["version"] == 2
+    oslo.receive(EARLIER)
+    sent = json.loads(agent(pulls=200, storage=tmp_path / "oslo.db").message())
+    assert (sent["version"], sent["body"]["held"][0]) == (1, 14)
+    assert sent["fingerprint"] == json.loads(EARLIER)["fingerprint"]
+    assert agent(storage=tmp_path / "oslo.db").best == "b"
+
+
+def test_agents_that_have_pulled_under_other_rules_refuse_each_other(tmp_path):
+    with pytest.raises(fb.FedBoTorchError, match=r"version 1, and this.*start again"):
+        agent(pulls=1).receive(EARLIER)
+    path = shutil.copy(SAMPLES / "agent-elimination-v1.db", tmp_path)
+    with pytest.raises(fb.FedBoTorchError, match="version 2, and this"):
+        agent(storage=path).receive(GOOD)
+
+
+def test_until_all_are_heard_an_agent_pulls_the_best_arm_so_far():
+    graph = nx.path_graph(["oslo", "lyon", "graz"])
+    oslo, lyon = (agent(site, graph=graph, epsilon=None) for site in ("oslo", "lyon"))
+    for _ in range(40):
+        oslo.observe(arm := oslo.choose(), 0.6 if arm == "b" else 0.4)
+        lyon.observe(arm := lyon.choose(), 0.0 if arm == "b" else 1.0)
+    assert oslo.choose() == "b"
+    assert oslo.pulls["a"] == oslo._peer.rungs[1]
+    oslo.receive(lyon.message())
+    assert (oslo.choose(), oslo.best) == ("a", None)

@@ -1,6 +1,8 @@
 """The algorithms' parts, against independent answers."""
 
+import bisect
 import math
+from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -8,13 +10,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
-from fedbotorch.bandits import elimination
-from fedbotorch.bandits.elimination import NEVER, PullOrder, Sample, margin
+from fedbotorch.bandits.bounds import Sample, upper_bound
+from fedbotorch.bandits.elimination import NEVER, Elimination, PullOrder
 from fedbotorch.bandits.elimination_run import Heartbeats
 from fedbotorch.bandits.settings import Settings, Topology
 from fedbotorch.bandits.ucb import UCB
+from fedbotorch.privacy.laplace import UNITS
 from tests.bandits.helpers import scenario
 
 CPU = torch.device("cpu")
@@ -41,51 +43,62 @@ def test_a_plan_in_closed_form_equals_its_steps(arms, data):
     assert np.array_equal(plan.steps_to(np.arange(20)), due)
 
 
-@pytest.mark.parametrize("mean", [0.01, 0.1, 0.5, 0.9, 0.99])
-@pytest.mark.parametrize("risk", [0.05, 1e-7])
-def test_equal_arms_exceed_the_margin_within_the_risk(mean, risk):
-    leader, rival = Sample(400, 0), Sample(60, 0)
-    wins = np.arange(401)
-    bars = [n / 400 - margin(leader, rival, n / 400, None, risk) for n in wins]
-    beaten = stats.binom.cdf(np.ceil(np.array(bars) * 60) - 1, 60, mean)
-    assert stats.binom.pmf(wins, 400, mean) @ beaten <= risk
-
-
-@pytest.mark.parametrize("epsilon", [0.05, 1.0])
-def test_the_margin_allows_for_the_noise_and_for_unequal_sites(epsilon):
-    rng, risk = np.random.default_rng(0), 0.05
-
-    def means(pulls, records, chances):
-        wins = rng.binomial(pulls, chances, (2000, 2)).sum(-1)
-        noise = rng.laplace(0, 1 / epsilon, (2000, 2 * records)).sum(-1)
-        return Sample(2 * pulls, 2 * records), (wins + noise) / (2 * pulls)
-
-    leader, ahead = means(200, 8, [0.95, 0.75])
-    rival, behind = means(30, 3, [0.85, 0.85])
-    margins = np.array([margin(leader, rival, m, epsilon, risk) for m in ahead])
-    assert np.mean(ahead - behind > margins) <= risk
-    # It is not far too wide either.
-    assert np.mean(ahead - behind > margins / 2) > risk
-
-
-def test_the_margin_is_hoeffdings_at_a_half_and_narrower_towards_the_ends():
-    leader, rival, risk = Sample(50_000, 9), Sample(10_000, 5), 1e-6
-    hoeffding = math.sqrt(math.log(1 / risk) / 2 * (1 / 50_000 + 1 / 10_000))
-    middle, high, low = (
-        margin(leader, rival, mean, None, risk) for mean in (0.5, 0.95, 0.05)
-    )
-    assert middle == pytest.approx(hoeffding, rel=0.01)
-    assert max(high, low) < 0.55 * hoeffding
-
-
 @pytest.mark.parametrize("epsilon", [None, 1e-4, 1.0, 1e6])
 @pytest.mark.parametrize("horizon", [3, 1000, 10**9])
-def test_all_the_tests_together_risk_one_in_the_horizon(epsilon, horizon):
-    rules = elimination.Elimination(settings("elimination", epsilon, horizon=horizon))
-    epochs = (rules.rungs[1 + elimination.LEAD :] <= horizon).sum()
-    assert 2 * epochs * rules._delta <= 1 / horizon
+def test_all_the_bounds_together_risk_one_in_the_horizon(epsilon, horizon):
+    rules = Elimination(settings("elimination", epsilon, horizon=horizon))
+    reached = range(1, (rules.rungs <= horizon).sum())
+    risk = sum(rules.upper_risk(rung) + 2 * rules.lower_risk() for rung in reached)
+    assert risk == pytest.approx(1 / horizon if reached else 0)
     assert rules.rungs[-1] > horizon
     assert (np.diff(rules.rungs) > 0).all()
+
+
+@pytest.mark.parametrize("epsilon", [None, 1.0])
+def test_an_arms_upper_bounds_all_hold_within_the_risk_and_use_much_of_it(epsilon):
+    rules, runs = Elimination(settings("elimination", epsilon, horizon=100)), 100_000
+    rng, totals, has_failed = np.random.default_rng(0), np.zeros(runs), False
+    for rung, pulls in enumerate(np.diff(rules.rungs)[:-1], 1):
+        totals += rng.binomial(pulls, [0.5, 0.55, 0.65, 0.7], (runs, 4)).sum(-1)
+        totals += rng.laplace(0, 1 / (epsilon or math.inf), (runs, 4)).sum(-1)
+        sample = Sample(4 * int(rules.rungs[rung]), 4 * rung, epsilon)
+        bound = partial(upper_bound, sample, risk=rules.upper_risk(rung))
+        ordered = np.sort(totals)
+        has_failed |= totals < ordered[bisect.bisect(ordered, 0.6, key=bound)]
+    assert 0.15 / 100 < has_failed.mean() < 0.95 / 100
+
+
+def stages(rules, means):
+    """All stages that the horizon allows, if an arm's mean at a rung is as given."""
+
+    def total(arm, rung):
+        return round(means(arm, rung) * 4 * rules.rungs[rung] * UNITS)
+
+    stage = rules.first
+    while not stage.is_final and max(stage.needs) < len(rules.rungs) - 1:
+        yield (stage := rules.next_stage(stage, 4, total))
+
+
+def test_a_best_arm_that_starts_badly_waits_and_then_wins():
+    rules = Elimination(settings("elimination", 1.0, horizon=10**6))
+
+    def means(arm, rung):
+        return [0.9, 0.55, 0.4][arm] if rung == 1 else [0.5, 0.1, 0.6][arm]
+
+    first, *_, last = stages(rules, means)
+    assert (first.leader, first.needs) == (0, (2, 1, 1))
+    assert last.active == (2,)
+
+
+def test_a_rival_is_pulled_until_it_is_dropped_once_the_leader_is_far_ahead():
+    rules = Elimination(settings("elimination", None, horizon=10**4))
+    sample = Sample(4 * int(rules.rungs[1]), 4, None)
+    # This rival's first upper bound stays between the leader's two bounds.
+    best = upper_bound(sample, sample.rewards / 4, rules.upper_risk(1))
+    *before, last = stages(rules, lambda arm, _: [best, 0.25, 0.0][arm])
+    waited = max(stage.needs[0] for stage in before if stage.needs[1] == 1)
+    assert 200 <= rules.rungs[waited] / rules.rungs[1] < 200 * 1.3
+    assert (last.active, last.needs[1:]) == ((0,), (2, 1))
 
 
 @pytest.mark.parametrize("seed", range(6))

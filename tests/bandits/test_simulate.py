@@ -27,9 +27,9 @@ ROWS = [("b", "x", 0.25), ("b", "y", 1), ("a", "x", 0.5), ("a", "y", 0), ("a", "
 @pytest.mark.parametrize(
     ("rewards", "graph", "trouble", "limit"),
     [
-        (instances.triangle(), TRIANGLE, {}, 160),
-        (instances.favourites(), RING, {}, 150),
-        (instances.favourites(), RING, {"loss": 0.5}, 170),
+        (instances.triangle(), TRIANGLE, {}, 110),
+        (instances.favourites(), RING, {}, 85),
+        (instances.favourites(), RING, {"loss": 0.5}, 95),
         (instances.fragile(), TRIANGLE, {"deaths": {2: 300}}, 500),
         (instances.fragile(), TRIANGLE, {"deaths": {2: 20_000}}, 500),
     ],
