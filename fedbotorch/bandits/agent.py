@@ -36,8 +36,14 @@ _RULES = {1: EliminationV1, 2: Elimination}
 class Agent:
     """Chooses arms at one site, observes rewards, and swaps messages with neighbours.
 
-    Its noise is sampled exactly, from the operating system's entropy, and is stored
-    before it leaves. Threads may share an agent.
+    It rounds each reward to a multiple of 2⁻¹⁶. Its discrete Laplace noise is sampled
+    exactly (Canonne, Kamath and Steinke, 2020) from the operating system's entropy, and
+    is stored before it leaves. Threads may share an agent.
+
+    Any transport will do, files included: carry `message(to)` to that neighbour's
+    `receive`, and authenticate it yourself. A message holds at most 50,000 records, and
+    the next ones bring the rest. The UCB policies have no timeout, so a dead site stays
+    in their average.
 
     A campaign keeps the rules of elimination that it began with, so its sites may
     upgrade at different times. A site that joins an earlier release's campaign must

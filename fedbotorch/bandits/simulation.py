@@ -45,13 +45,31 @@ def simulate(
     At each step every agent pulls one arm, and the two ends of one random edge talk.
     The noise is seeded, so a simulation shows the utility but is not private.
 
+    These are the policies, for N sites, a horizon T, and n pulls of an arm at step t:
+
+    - "elimination" drops arms by shared records, each with Laplace(1/ε) noise if
+      `epsilon` is given.
+    - "gossip-ucb" is the policy of Zhu et al. (2021), with no noise. Neighbours average
+      their estimates, and the confidence width is √(2N ln t / n).
+    - "fed-ucb" is its private form. It reads the sums of a binary tree of
+      L = ⌊log₂ T⌋ + 1 levels, with Laplace(L/ε) noise on each node. Its width is so
+      large that it is close to random at ε = 1.
+    - "laplace-ucb" adds Laplace(1/ε) to each reward, which gives the same guarantee.
+    - "naive-ucb", the paper's baseline, adds Laplace(T/ε) to each reward, which covers
+      a site's whole history.
+    - "local-ucb" shares nothing, and "central-ucb" pools everything at a server.
+
+    The limits are 5,000 sites, 1,000 arms, 250,000 pairs of them, a horizon of 10⁹, and
+    ε from 0.0001 to 1,000,000. The UCB policies run in one batch on the device of the
+    means, which is untested on a GPU. Elimination runs on the CPU, and returns tensors
+    on that device. With hundreds of sites, most of its regret arises while the first
+    records spread, since a step has only one exchange.
+
     Args:
         rewards: A `Rewards`, or a `sites x arms` tensor or list of Bernoulli means.
         graph: Connected and undirected. Its nodes are the sites' names or the numbers
             from 0. For sites without names, any nodes do, in the graph's order.
-        policy: "elimination"; "gossip-ucb" and its private form "fed-ucb"; the
-            baselines that noise each reward, "laplace-ucb" at 1/ε and "naive-ucb" at
-            horizon/ε; or the references "local-ucb" and "central-ucb".
+        policy: One of the names above.
         horizon: The number of pulls that each agent makes.
         epsilon: The privacy budget of any one reward. None adds no noise.
         runs: Independent repeats. Each depends on `seed` and its own number alone.
@@ -60,7 +78,9 @@ def simulate(
             the best arm for the survivors.
         timeout: Elimination drops a member after this many steps without its heartbeat.
             The default suits the graph, and is at least 1,000.
-        width: A factor on a UCB policy's confidence width. It does not affect privacy.
+        width: A factor on a UCB policy's confidence width. Below 1 it may lower the
+            regret, but gives up the guarantee of finding the best arm. It does not
+            affect privacy.
         progress: Called with the work done and the total.
 
     Examples:

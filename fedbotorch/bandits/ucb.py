@@ -1,6 +1,16 @@
 """Gossip_UCB and its variants, batched over agents. An `Agent` is a batch of one.
 
 Zhu, Zhu, Liu and Liu, "Federated Bandit: A Gossiping Approach", SIGMETRICS 2021.
+
+These are the differences from the paper:
+
+- Fed_UCB's first reward of each arm goes through the tree too, where the paper sends it
+  in the clear. Its width has ln(n + 1) for ln n, which is zero at the first pull.
+- The largest pull count, which tells a site that it lags, is sent only on the active
+  edge.
+- The constant α₁ is left out of the widths, since it is the same for all arms.
+- The two baselines widen Gossip_UCB's width for their noise's variance, by a factor of
+  √(1 + 8b²) for Laplace(b).
 """
 
 import math

@@ -1,4 +1,9 @@
-"""Bandit rewards from real data. A pull draws a site's row, with replacement."""
+"""Bandit rewards from real data. A pull draws a site's row, with replacement.
+
+So these runs say nothing of any person's privacy, and no medical conclusion follows
+from them. The data is not distributed with this project. The help of each command in
+`cli/bandit_bench.py` has its source, and the arrays of its `.npz` file.
+"""
 
 from pathlib import Path
 

@@ -83,9 +83,33 @@ def tree_against_naive(
     comparison.run(instance, rewards, variants, graph=graph)
 
 
-@app.command("bandit-models", help="Bandits: har.npz's subjects choose a torch model.")
-@app.command("bandit-stroke", help="Bandits: ist.npz's countries choose a treatment.")
-@app.command("bandit-diabetes", help="Bandits: diabetes130.npz's wards choose a drug.")
+_RESAMPLED = (
+    " A pull draws one of the site's rows with replacement, so the run says nothing of "
+    "any person's privacy, and no medical conclusion follows."
+)
+
+
+@app.command(
+    "bandit-models",
+    help="Bandits: har.npz's subjects choose a torch model.\n\nA reward is a correct "
+    "prediction. The file has the arrays X, y, subject and uci_test, from Human "
+    "Activity Recognition (Anguita, Ghio, Oneto, Parra and Reyes-Ortiz) in the UCI "
+    "repository." + _RESAMPLED,
+)
+@app.command(
+    "bandit-stroke",
+    help="Bandits: ist.npz's countries choose a treatment.\n\nA reward is independence "
+    "at six months. The file has the arrays country, arm and independent_6m (−1 is "
+    "missing), from the International Stroke Trial database (Sandercock, Niewada and "
+    "Członkowska, 2011)." + _RESAMPLED,
+)
+@app.command(
+    "bandit-diabetes",
+    help="Bandits: diabetes130.npz's wards choose a drug.\n\nA reward is a stay with no "
+    "readmission. The file has the arrays medication (stays x drugs, 0 if not given), "
+    "readmitted (0 is no) and specialty (0 is unknown), from Diabetes 130-US Hospitals "
+    "(Strack et al., 2014) in the UCI repository." + _RESAMPLED,
+)
 def real_data(
     context: typer.Context,
     data: Data,

@@ -46,7 +46,9 @@ def run(
     bind: Annotated[
         str | None,
         typer.Option(
-            metavar="ADDRESS", help="Listen here, such as tcp://0.0.0.0:7000."
+            metavar="ADDRESS",
+            help="Listen here, such as tcp://0.0.0.0:7000, if the site's address is a "
+            "host name or a gateway's.",
         ),
     ] = None,
     interval: Annotated[float, typer.Option(help="Seconds between messages.")] = 1.0,
@@ -58,7 +60,9 @@ def run(
 ) -> None:
     """Run this site's node: it prints an arm, reads its reward as a line, and so on.
 
-    It stops when its input ends, and the same command resumes it.
+    A reward lies between 0 and 1, and is stored before the next arm is printed. With
+    --json, each prompt is a line such as {"step": 1, "arm": "small"}. When its input
+    ends, the node prints its state and stops, and the same command resumes it.
     """
     import torch
 

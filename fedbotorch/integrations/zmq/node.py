@@ -30,13 +30,37 @@ class Node:
     """Runs one site of a gossip network, until it is closed or its `with` block ends.
 
     Pull with `node.agent.choose()` and `node.agent.observe(arm, reward)`. Contacts and
-    refusals go to the logger "fedbotorch.gossip".
+    refusals go to the logger "fedbotorch.gossip". Connections are encrypted and
+    authenticated with CURVE keys.
+
+    The network file has these settings, which are fixed once a node has started:
+
+    - `arms`: their names, in the same order at all sites.
+    - `horizon`: the most pulls that a site makes. A site that uses them up before the
+      others start cannot make the pulls that they later need from it.
+    - `epsilon`: the privacy budget of one reward. `inf` adds no noise.
+    - `name` (optional): keeps two campaigns apart.
+    - `policy` (optional): as for `bandits.Agent`. The default is the one to deploy.
+    - `sites.NAME`: a table for each site.
+
+    These may change later:
+
+    - A site's `address`, where it listens, and its public `key`.
+    - A site's `neighbours`. Either end of an edge may list the other, and the graph
+      must be connected.
+    - `timeout` (optional): a site drops a member after this many of its own pulls
+      without its heartbeat. The default is at least 1,000. Choose one that outlasts a
+      restart at your rate of pulls.
+
+    A node that is started twice cannot listen the second time. On another port, it
+    takes over the storage, and the first one stops.
 
     Args:
         network: The TOML file of the settings, and of each site's address and key.
-        key: This site's file from `make_key`, which identifies the site.
+        key: This site's file from `make_key`, which identifies the site. It is refused
+            if others can read it.
         storage: The agent's file. A node that opens it later resumes from there.
-        bind: Where to listen, if not at the address that the others dial.
+        bind: Where to listen, if the site's address is a host name or a gateway's.
         interval: Seconds between two messages to each neighbour.
 
     Attributes:
