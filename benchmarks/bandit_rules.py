@@ -46,9 +46,12 @@ def simulate(
 
 
 def named(runs: int = 100) -> None:
+    cases = {label: (rules, None) for label, rules in RULES.items()}
+    cases["version 2, lead 30"] = Elimination, 30
     for name in ("triangle", "ring"):
-        for label, rules in RULES.items():
-            result, ends = simulate(rules, *instance(name), epsilon=1.0, runs=runs)
+        for label, (rules, lead) in cases.items():
+            options = {"epsilon": 1.0, "runs": runs, "lead": lead}
+            result, ends = simulate(rules, *instance(name), **options)
             print(
                 f"{name}, ε = 1, {label}: regret {with_error(result.curve[:, -1])}, "
                 f"{result.found:.0%} right; one arm is left in "
@@ -60,7 +63,7 @@ def named(runs: int = 100) -> None:
 
 def random_instance(number: int) -> tuple[np.ndarray, nx.Graph, int]:
     """Return the means, the graph and the horizon of one instance."""
-    rng = np.random.default_rng([2027, number])
+    rng = np.random.default_rng([1, number])
     sites, arms = int(rng.choice([2, 3, 6, 12, 25])), rng.choice([2, 4, 8, 16])
     means = rng.uniform(*RANGES[number % 5], arms) + rng.normal(0, 0.1, (sites, arms))
     graph = GRAPHS[rng.choice(list(GRAPHS))](sites)

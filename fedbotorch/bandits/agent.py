@@ -59,6 +59,8 @@ class Agent:
         name: Keeps two campaigns with the same settings apart.
         timeout: Elimination drops a member after this many of the agent's own pulls
             without its heartbeat. The default suits one exchange in the graph per pull.
+        lead: As for `simulate`. Set it, for example to 30, if you need `active` to end
+            with one arm.
         storage: A file that holds the state after every call. An agent that opens it
             later resumes from there. It holds raw sums, so keep it at the site.
         insecure_seed: For tests. The agent draws the same noise as `simulate`'s first
@@ -96,6 +98,7 @@ class Agent:
         policy: str = "elimination",
         name: str = "",
         timeout: int | None = None,
+        lead: int | None = None,
         storage: str | os.PathLike[str] | None = None,
         insecure_seed: int | None = None,
     ) -> None:
@@ -105,7 +108,9 @@ class Agent:
         self.site = check.one_of("site", str(site), self._sites)
         self.arms = labels("arms", arms, MAX_ARMS)
         check.one_of("policy", policy, GOSSIPING)
-        settings = Settings(topology, len(self.arms), policy, horizon, epsilon, timeout)
+        settings = Settings(
+            topology, len(self.arms), policy, horizon, epsilon, timeout, lead=lead
+        )
         seed = insecure_seed
         if seed is not None:
             seed = check.integer("insecure_seed", seed)
@@ -194,7 +199,7 @@ class Agent:
 
     @property
     def active(self) -> tuple[Any, ...]:
-        """The arms that are not eliminated."""
+        """The arms that are not eliminated. If only one is left, it is proven best."""
         with self._reading():
             return tuple(self.arms[arm] for arm in self._peer.active())
 
@@ -254,6 +259,8 @@ def _begin(
         peer = EliminationPeer(_RULES[version](settings), own, seed)
     else:
         peer, version = UCBPeer(settings, own, seed), 1
+    # Version 1 has no lead, so an agent that sets one matches no such campaign.
+    later = {"lead": settings.lead} if version > 1 or settings.lead else {}
     fingerprint = messages.Fingerprint(
         version,
         name=name,
@@ -263,5 +270,6 @@ def _begin(
         horizon=settings.horizon,
         epsilon=settings.epsilon,
         epochs=peer.rungs,
+        **later,
     )
     return fingerprint, peer

@@ -6,16 +6,16 @@ the members' records alone, so all agents decide alike, at no further cost in pr
 This builds on private successive elimination (Sajed and Sheffet, 2019).
 
 The leader is the arm with the best mean so far, and moves up a rung in every epoch. A
-rival is dropped once its upper bound is below the leader's lower bound. It is pulled
-only while its upper bound is above the leader's *upper* bound, or once the leader is
-far ahead. Pulls of the best arm cost no regret, so they narrow the gap first.
+rival's upper bound is compared with the leader's confidence interval. Above it, the
+rival moves up a rung too, and below it, the rival is dropped. Inside it, the rival
+waits: pulls of the best arm cost no regret, so they are left to narrow the interval.
 
 The best arm is dropped only if one of its upper bounds is below its mean, or another
 arm's lower bound is above that arm's mean. The rungs are fixed, so these are bounds on
 samples of fixed sizes, whatever was pulled when. Together they risk δ = 1 / horizon.
 Upper bounds decide how long rivals are pulled, and only the best arm's have to hold, so
 their share of δ is not divided among the arms. While they hold, a worse leader keeps
-the best arm waiting only until its own upper bound falls below the best mean.
+the best arm waiting only until its interval lies below the best mean.
 """
 
 import math
@@ -32,13 +32,10 @@ from fedbotorch.privacy import laplace
 
 # More pulls than any horizon has.
 NEVER = 2**40
-# The lower bounds' share of δ. The leader has many pulls, so a small one does.
-_LOWER_SHARE = 0.05
+# The lower bounds' share of δ. The leader has many pulls, so a small share is enough.
+_LOWER_SHARE = 0.01
 # The least share by which a rung exceeds the last, since each rung takes a part of δ.
 _GROWTH = 0.25
-# The leader is far ahead at this · √horizon times a rival's pulls. A smaller factor
-# drops the last rival sooner, at more regret.
-_LEAD = 2
 
 
 class Stage(NamedTuple):
@@ -99,12 +96,15 @@ class Elimination:
             sums[arm] = total(arm, rung) / laplace.UNITS
             uppers[arm] = upper_bound(samples[arm], sums[arm], self.upper_risk(rung))
         leader = max(stage.active, key=lambda arm: sums[arm] / samples[arm].rewards)
-        lower = lower_bound(samples[leader], sums[leader], self.lower_risk())
-        active = tuple(k for k in stage.active if k == leader or uppers[k] >= lower)
-        lead = _LEAD * math.sqrt(self.settings.horizon)
+        low, high = (
+            bound(samples[leader], sums[leader], self.lower_risk())
+            for bound in (lower_bound, upper_bound)
+        )
+        active = tuple(k for k in stage.active if k == leader or uppers[k] >= low)
+        lead = self.settings.lead or math.inf
         for arm in active:
             is_far_behind = lead * samples[arm].rewards <= samples[leader].rewards
-            if uppers[arm] >= uppers[leader] or is_far_behind:
+            if arm == leader or uppers[arm] >= high or is_far_behind:
                 needs[arm] += 1
         return Stage(stage.epoch + 1, leader, active, tuple(needs))
 

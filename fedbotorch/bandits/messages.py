@@ -60,13 +60,12 @@ def decode(text: str | bytes) -> Message:
 
 def check_campaign(fingerprint: Fingerprint, message: Message) -> None:
     """Refuse a message from an agent with other settings or other rules."""
-    if (message.version, message.fingerprint) == (
-        fingerprint.version,
-        fingerprint.text,
-    ):
+    is_same_version = message.version == fingerprint.version
+    if is_same_version and message.fingerprint == fingerprint.text:
         return
     names = fingerprint.differences(message.fingerprint)
-    if message.version == fingerprint.version or names not in ("epochs", "fingerprint"):
+    # The fingerprints of two versions differ at least in their epochs.
+    if is_same_version or not names.startswith("epochs"):
         raise FormatError(f"its sender's settings differ from this agent's in: {names}")
     raise FormatError(
         f"its sender follows the rules of version {message.version}, and this agent "

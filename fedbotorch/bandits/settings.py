@@ -103,6 +103,7 @@ class Settings:
         epsilon: float | None,
         timeout: int | None,
         width: float = 1.0,
+        lead: int | None = None,
     ) -> None:
         self.topology, self.sites, self.arms = topology, topology.sites, arms
         self.policy = check.one_of("policy", policy, POLICIES)
@@ -112,6 +113,11 @@ class Settings:
         self.width = check.positive("width", width)
         if policy == "elimination" and self.width != 1:
             check.refuse("width", "1 for 'elimination', to keep its confidence", width)
+        self.lead = (
+            None if lead is None else check.integer("lead", lead, 1, MAX_HORIZON)
+        )
+        if self.lead and policy != "elimination":
+            raise ArgumentError(f"policy {policy!r} drops no arms, so it takes no lead")
         self.epsilon = None if epsilon is None else check.positive("epsilon", epsilon)
         if self.epsilon and not 1e-4 <= self.epsilon <= 1e6:
             check.refuse("epsilon", "between 0.0001 and 1,000,000", self.epsilon)

@@ -38,6 +38,7 @@ def simulate(
     deaths: Mapping[Any, int] | None = None,
     timeout: int | None = None,
     width: float = 1.0,
+    lead: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> BanditResult:
     """Simulate sites that gossip on a graph to find the arm with the best mean.
@@ -81,6 +82,9 @@ def simulate(
         width: A factor on a UCB policy's confidence width. Below 1 it may lower the
             regret, but gives up the guarantee of finding the best arm. It does not
             affect privacy.
+        lead: Elimination pulls a rival that it has not ruled out once the leader has
+            this many times its pulls. That proves the best arm sooner, at more regret.
+            None lets such a rival wait, often to the horizon.
         progress: Called with the work done and the total.
 
     Examples:
@@ -100,7 +104,7 @@ def simulate(
             f"{len(rewards.sites)} sites"
         )
     arms = len(rewards.arms)
-    settings = Settings(topology, arms, policy, horizon, epsilon, timeout, width)
+    settings = Settings(topology, arms, policy, horizon, epsilon, timeout, width, lead)
     cells = check.integer("sites · arms", rewards.means.numel(), 1, _MAX_CELLS)
     runs = check.integer("runs", runs, 1, min(100_000, 100 * _MAX_CELLS // cells))
     if progress is not None and not callable(progress):

@@ -35,6 +35,7 @@ def agent(site="oslo", pulls=0, arms=("a", "b"), graph=PAIR, **changes):
     [
         ("elimination", None, nx.path_graph(3), {}),
         ("elimination", 2, nx.star_graph(10), {"loss": 0.2}),
+        ("elimination", 1, nx.path_graph(3), {"lead": 2}),
         ("elimination", 2, nx.cycle_graph(3), {"deaths": {2: 40}, "timeout": 60}),
         ("elimination", 2, nx.path_graph(5), {"deaths": {2: 400, 0: 0}, "timeout": 70}),
         ("elimination", 5, nx.path_graph(4), {"loss": 0.6, "timeout": 25}),
@@ -49,6 +50,8 @@ def test_agents_that_pass_messages_equal_the_simulator(policy, epsilon, graph, t
     means = (BIASED * 4)[: len(graph)]
     horizon = 700 if policy == "elimination" else 150
     options = {"policy": policy, "epsilon": epsilon, "horizon": horizon}
+    trouble = dict(trouble)
+    options["lead"] = trouble.pop("lead", None)
     source = bandits.Rewards.from_function(stacks(means), len(graph), 4)
     result = bandits.simulate(source, graph, seed=3, **options, **trouble)
     agents = agents_on(
@@ -66,7 +69,8 @@ def test_agents_that_pass_messages_equal_the_simulator(policy, epsilon, graph, t
 def test_lost_late_and_doubled_messages_do_no_lasting_harm(policy):
     rng, pull, post = random.Random(0), stacks(BIASED), []
     options = {"horizon": 600, "epsilon": None, "policy": policy}
-    agents = agents_on(nx.cycle_graph(3), 4, **options)
+    lead = 10 if policy == "elimination" else None
+    agents = agents_on(nx.cycle_graph(3), 4, lead=lead, **options)
     for _ in range(600):
         for site, each in enumerate(agents):
             each.observe(arm := each.choose(), pull(site, arm))
@@ -174,6 +178,7 @@ def test_an_agent_that_lost_its_storage_is_told_so():
         {"epsilon": 3},
         {"name": "may"},
         {"horizon": 499},
+        {"lead": 30},
         {"policy": "fed-ucb"},
         {"arms": ("b", "a")},
     ],
@@ -300,6 +305,8 @@ def test_a_site_that_has_not_pulled_takes_up_an_earlier_campaigns_rules(tmp_path
         oslo.receive(EARLIER.replace("[2,1]", "[2]"))
     with pytest.raises(fb.FedBoTorchError, match="in: name"):
         agent(name="may").receive(EARLIER)
+    with pytest.raises(fb.FedBoTorchError, match="in: lead"):
+        agent(lead=30).receive(EARLIER)
     assert json.loads(oslo.message())["version"] == 2
     oslo.receive(EARLIER)
     sent = json.loads(agent(pulls=200, storage=tmp_path / "oslo.db").message())

@@ -27,8 +27,8 @@ ROWS = [("b", "x", 0.25), ("b", "y", 1), ("a", "x", 0.5), ("a", "y", 0), ("a", "
 @pytest.mark.parametrize(
     ("rewards", "graph", "trouble", "limit"),
     [
-        (instances.triangle(), TRIANGLE, {}, 110),
-        (instances.favourites(), RING, {}, 85),
+        (instances.triangle(), TRIANGLE, {}, 100),
+        (instances.favourites(), RING, {}, 75),
         (instances.favourites(), RING, {"loss": 0.5}, 95),
         (instances.fragile(), TRIANGLE, {"deaths": {2: 300}}, 500),
         (instances.fragile(), TRIANGLE, {"deaths": {2: 20_000}}, 500),
@@ -217,6 +217,8 @@ def test_exports_keep_names_as_text(tmp_path):
         ({"loss": 1.5}, "loss"),
         ({"timeout": 0}, "timeout"),
         ({"width": 0.5}, "width"),
+        ({"lead": 0}, "lead must be at least 1"),
+        ({"policy": "gossip-ucb", "lead": 9}, "takes no lead"),
         ({"deaths": {5: 1}}, "each site in deaths"),
         ({"deaths": {0: 1, 1: 1, 2: 1}}, "one site alive"),
     ],

@@ -19,7 +19,7 @@ PAUSE, HORIZON = 80, 1500
 
 
 def agent(site, folder=None):
-    storage = folder and folder / f"{site}.db"
+    storage = folder and folder / f"agent-{site}.db"
     options = {"horizon": HORIZON, "epsilon": 2.0, "insecure_seed": 0}
     return bandits.Agent(GRAPH, site, 3, storage=storage, **options)
 

@@ -41,6 +41,7 @@ class Network(Schema):
     epsilon: float
     policy: str = "elimination"
     timeout: int | None = None
+    lead: int | None = None
     sites: dict[str, Site]
 
     @classmethod

@@ -40,7 +40,8 @@ class Node:
       others start cannot make the pulls that they later need from it.
     - `epsilon`: the privacy budget of one reward. `inf` adds no noise.
     - `name` (optional): keeps two campaigns apart.
-    - `policy` (optional): as for `bandits.Agent`. The default is the one to deploy.
+    - `policy` and `lead` (optional): as for `bandits.Agent`. The default policy is the
+      one to deploy.
     - `sites.NAME`: a table for each site.
 
     These may change later:
