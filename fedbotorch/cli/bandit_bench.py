@@ -105,7 +105,7 @@ _RESAMPLED = (
 )
 @app.command(
     "bandit-diabetes",
-    help="Bandits: diabetes130.npz's wards choose a drug.\n\nA reward is a stay with no "
+    help="Bandits: diabetes130.npz's wards choose a drug.\n\nA reward is no "
     "readmission. The file has the arrays medication (stays x drugs, 0 if not given), "
     "readmitted (0 is no) and specialty (0 is unknown), from Diabetes 130-US Hospitals "
     "(Strack et al., 2014) in the UCI repository." + _RESAMPLED,
