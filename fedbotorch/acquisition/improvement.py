@@ -27,24 +27,19 @@ _LOSS, _PROVING_TRIALS, _PROVED = 6.0, 6, (0.2, 0.6)
 # A prior's noise grows with the columns. Between these numbers of them, the loss in
 # corners triples, and a further one begins once half of the columns are at a bound.
 _MANY_COLUMNS, _FAR_CORNER_COST = (8, 12), 0.8
+_ROOT_HALF, _PEAK = math.sqrt(0.5), 1 / math.sqrt(2 * math.pi)
 
 
 def expected_improvement(
-    model: SharedPriorGP, incumbent_mask: Tensor | None = None, spread: float = 1.0
+    model: SharedPriorGP, incumbent_mask: Tensor | None = None
 ) -> Surface:
     """Return the log of the expected improvement on the best fitted training value.
 
     Args:
         incumbent_mask: Which training points may be the best, `b x n`; by default all.
-        spread: Multiplies the model's standard deviation.
     """
-    marginals, best = model.marginals(), _incumbent(model, incumbent_mask)
-
-    def surface(X: Tensor) -> Tensor:
-        mean, std = marginals(X)
-        return log_improvement(mean, spread * std, best)
-
-    return surface
+    marginals, best = model.marginals(), incumbent(model, incumbent_mask)
+    return lambda X: log_improvement(*marginals(X), best)
 
 
 def guided_improvement(
@@ -56,7 +51,7 @@ def guided_improvement(
     et al., 2022). Corners are discounted as in `away_from_corners`, and more so
     beside a prior over many columns.
     """
-    marginals, best = model.marginals_and_prior(), _incumbent(model, incumbent_mask)
+    marginals, best = model.marginals_and_prior(), incumbent(model, incumbent_mask)
     bonus = _fading_bonus(model)
 
     def surface(X: Tensor) -> Tensor:
@@ -92,7 +87,8 @@ def _fading_bonus(model: GuidedGP) -> Callable[[Tensor], Tensor]:
     return bonus
 
 
-def _incumbent(model: SharedPriorGP, incumbent_mask: Tensor | None) -> Tensor:
+def incumbent(model: SharedPriorGP, incumbent_mask: Tensor | None) -> Tensor:
+    """Return the best fitted value among the masked training points, `b x 1`."""
     values = model.fitted_values()
     if incumbent_mask is not None:
         values = values.where(incumbent_mask, values.amin(-1, keepdim=True))
@@ -145,7 +141,7 @@ def away_from_corners(
 def log_unit_improvement(u: Tensor) -> Tensor:
     """Return log(φ(u) + uΦ(u)), without underflow for a very negative `u`."""
     # Above 10 the improvement is u; below -1e4 only the square matters.
-    inner = u.clamp(-1e4, 10)
-    ratio = inner / 2 * torch.special.erfcx(-inner / math.sqrt(2))
-    scaled = (ratio + 1 / math.sqrt(2 * math.pi)) * u.clamp_min(10) / 10
-    return scaled.log() - u.clamp_max(10).square() / 2
+    z, capped = u.clamp(-1e4, 10).mul_(-_ROOT_HALF), u.clamp_max(10)
+    # This is the improvement over exp(−u²/2), and over the 10 that the clamp restores.
+    ratio = (z * torch.special.erfcx(z)).mul_(-_ROOT_HALF / 10).add_(_PEAK / 10)
+    return (ratio * u.clamp_min(10)).log().addcmul_(capped, capped, value=-0.5)

@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import hardshrink, pad
 
 from fedbotorch import keyed
 from fedbotorch.models.base import Surface
@@ -14,6 +14,8 @@ from fedbotorch.space.encoded import EncodedSpace
 _TIE = 1e-9
 # The most pairs of a candidate and a trial in one call, so that it stays in the cache.
 _CHUNK = 80_000
+# With fewer candidates in a call, reading the sites' models would take the most time.
+_MIN_CANDIDATES = 16
 # The number of Sobol candidates: a base, more for each column, and a limit.
 _SPREAD_BASE, _SPREAD_PER_COLUMN, _MAX_SPREAD = 64, 32, 1024
 # Stretching them by this much at each end puts a few on the faces, where optima lie.
@@ -61,19 +63,19 @@ def maximize(
     if seeds is not None:
         everywhere = torch.cat([seeds, everywhere])
     spacing = min(_MAX_FIRST_STRIDE, 0.5 * len(everywhere) ** (-1 / domain.dim))
-    groups = [(everywhere, torch.full_like(everywhere[:, 0], spacing)), (nearby, reach)]
-    points, values, starts, strides = [], [], [], []
-    for (candidates, stride), count in zip(groups, _STARTS, strict=True):
-        values.append(_screen(surface, candidates, tried))
-        points.append(candidates.expand(sites, -1, -1))
-        leaders = _leaders(values[-1], count)
-        starts.append(points[-1].take_along_dim(leaders[..., None], -2))
-        strides.append(stride[leaders])
+    points = [everywhere.expand(sites, -1, -1), nearby]
+    if sites == 1:
+        # Each call has a fixed cost, and one site has no shared candidates to gain by.
+        screened = _screen(surface, torch.cat(points, 1), tried)
+        values = list(screened.split([len(everywhere), _NEARBY], 1))
+    else:
+        values = [_screen(surface, each, tried) for each in (everywhere, nearby)]
     if domain.numeric.any():
-        path, heights = _climb(
-            surface, domain, torch.cat(starts, 1), torch.cat(strides, 1)
-        )
-        points, values = points + path, values + heights
+        far, near = map(_leaders, values, _STARTS)
+        starts = torch.cat([everywhere[far], _rows(nearby, near)], 1)
+        strides = torch.cat([reach.new_full(far.shape, spacing), reach[near]], 1)
+        path, heights = _climb(surface, domain, starts, strides)
+        points, values = [*points, path], [*values, heights]
     return best_untried(torch.cat(points, 1), torch.cat(values, 1), domain, tried)
 
 
@@ -87,22 +89,28 @@ def best_untried(
     repeats = domain.is_among(points, tried)
     repeats &= ~repeats.all(-1, keepdim=True)
     winner = _leaders(values.masked_fill(repeats, -math.inf), 1)
-    return points.expand(len(tried), -1, -1).take_along_dim(winner[..., None], -2)[:, 0]
+    return _rows(points.expand(len(tried), -1, -1), winner)[:, 0]
+
+
+def _rows(points: Tensor, indices: Tensor) -> Tensor:
+    """Pick `b x k` rows of `b x c x d` points."""
+    return points.gather(-2, indices[..., None].expand(-1, -1, points.shape[-1]))
 
 
 def _leaders(values: Tensor, count: int) -> Tensor:
     """Return the indices of the `count` highest values. The first wins a near-tie."""
-    leaders = []
-    for _ in range(count):
-        is_top = values >= values.amax(-1, keepdim=True) - _TIE
-        leaders.append(is_top.max(-1, keepdim=True).indices)
-        values = values.scatter(-1, leaders[-1], -math.inf)
-    return torch.cat(leaders, -1)
+    is_top = values >= values.amax(-1, keepdim=True) - _TIE
+    first = is_top.max(-1, keepdim=True).indices
+    if count == 1:
+        return first
+    others = _leaders(values.scatter(-1, first, -math.inf), count - 1)
+    return torch.cat([first, others], -1)
 
 
 def _screen(surface: Surface, candidates: Tensor, tried: Tensor) -> Tensor:
     sites, trials, _ = tried.shape
-    chunks = candidates.split(max(16, _CHUNK // (sites * max(trials, 10))), -2)
+    size = max(_MIN_CANDIDATES, _CHUNK // (sites * max(trials, 10)))
+    chunks = candidates.split(size, -2)
     return torch.cat([surface(chunk).expand(sites, -1) for chunk in chunks], -1)
 
 
@@ -119,10 +127,8 @@ def _around_best(
     """Return variations of the best trials, `b x c x d`, and the size of each, `c`."""
     ranking = scores.nan_to_num(-math.inf).argsort(descending=True, stable=True)
     # Half vary the best trial, and a quarter each the second and the third.
-    ranks = (
-        torch.tensor([0, 1, 0, 2]).repeat(_NEARBY // 4).clamp_max(tried.shape[1] - 1)
-    )
-    centres = tried.take_along_dim(ranking[:, ranks, None], -2)
+    ranks = [min(rank, tried.shape[1] - 1) for rank in (0, 1, 0, 2)]
+    centres = _rows(tried, ranking[:, ranks].repeat(1, _NEARBY // 4))
     reach = torch.logspace(*_LOG_REACHES, _NEARBY, dtype=torch.float64)
     moved = centres + reach[:, None] * keyed.normal(
         (*key, "nearby"), _NEARBY, domain.dim
@@ -135,31 +141,34 @@ def _around_best(
 
 def _climb(
     surface: Surface, domain: EncodedSpace, starts: Tensor, strides: Tensor
-) -> tuple[list[Tensor], list[Tensor]]:
+) -> tuple[Tensor, Tensor]:
     """Climb by Rprop from `b x k x d`, and return every point visited with its value.
 
     Rprop reads only the slope's sign. It needs no line search and no scale, and
     rounding does not build up along the way. The sign comes from a probe along each
     column: on tensors this small, one wider call costs less than autograd.
     """
-    position, point = starts, starts
-    strides = strides[..., None].expand_as(starts)[..., domain.numeric]
+    # The probes have a dimension of their own, so points are `b x k x 1 x d` here.
+    position = point = starts[..., None, :]
     axes = torch.eye(domain.dim, dtype=starts.dtype)[domain.numeric]
     offsets = pad(axes * _PROBE, (0, 0, 1, 0))
-    previous = torch.zeros_like(strides)
-    points, values = [], []
+    # For each column, the place of its probe. That of a choice is the point itself.
+    places = domain.numeric.cumsum(0) * domain.numeric
+    # A stride's factor, indexed by the product of its last two directions.
+    factors = starts.new_tensor([1, 1 + _GROWTH, _BACK_OFF])
+    middle, previous = starts.new_tensor(0.5 + _PROBE / 3), torch.zeros_like(point)
+    strides, points, values = strides[..., None, None], [], []
     for _ in range(_STEPS):
-        inwards = (0.5 + _PROBE / 3 - point).sign()
-        probes = torch.addcmul(point[..., None, :], inwards[..., None, :], offsets)
-        heights = surface(probes.flatten(1, 2)).reshape(probes.shape[:-1])
+        inwards = (middle - point).sign_()
+        probes = torch.addcmul(point, inwards, offsets)
+        heights = surface(probes.flatten(1, 2)).reshape(*point.shape[:-1], -1)
         points.append(point)
-        values.append(heights[..., 0])
-        rise = heights[..., 1:] - heights[..., :1]
-        direction = rise.sign() * (rise.abs() > _TIE) * (inwards @ axes.mT)
-        agreement = direction * previous
-        strides = strides * torch.where(
-            agreement < 0, _BACK_OFF, 1 + _GROWTH * agreement
-        )
-        position = (position + (strides * direction) @ axes).clamp(0, 1)
+        values.append(own := heights[..., :1])
+        rise = heights.index_select(-1, places).sub_(own)
+        direction = hardshrink(rise, _TIE).sign_().mul_(inwards)
+        strides = strides * factors.take((direction * previous).long())
+        position = torch.addcmul(position, strides, direction).clamp_(0, 1)
         point, previous = domain.snap(position), direction
-    return [*points, point], [*values, surface(point)]
+    visited = torch.cat([*points, point], 1)[..., 0, :]
+    last = surface(point[..., 0, :])
+    return visited, torch.cat([torch.cat(values, 1)[..., 0, 0], last], 1)

@@ -8,7 +8,7 @@ import torch
 from botorch.models.transforms.input import InputTransform
 from linear_operator.operators import DenseLinearOperator, LinearOperator
 from torch import Tensor
-from torch.linalg import vecdot
+from torch.linalg import vector_norm
 from torch.nn.functional import cosine_similarity, pad
 
 from fedbotorch import checks as check
@@ -228,8 +228,11 @@ class SharedPriorGP(FactoredModel[_Factors]):
         return marginals
 
     def _std(self, signal: Tensor, trend: Tensor, explained: Tensor) -> Tensor:
-        variance = signal + vecdot(trend, trend) - vecdot(explained, explained)
-        return self.scale * variance.clamp_min(1e-12).sqrt()
+        # A norm makes no copy of its large argument, as a sum of squares would.
+        added, removed = vector_norm(trend, dim=-1), vector_norm(explained, dim=-1)
+        variance = torch.addcmul(signal, added, added)
+        variance.addcmul_(removed, removed, value=-1)
+        return self.scale * variance.clamp_min_(1e-12).sqrt_()
 
     def fitted_values(self) -> Tensor:
         """Return the posterior mean at the training points, `batch x n`."""

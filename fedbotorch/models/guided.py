@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from fedbotorch.models.base import Surface
 from fedbotorch.models.gp import SharedPriorGP
@@ -39,12 +40,14 @@ class GuidedGP(SharedPriorGP):
         **options: Tensor | None,
     ) -> None:
         # About its middle, a uniform column has variance 1/12, and its square 1/180.
-        count = max(graded.sum().item(), 1)
+        count = max(ranges := graded.sum().item(), 1)
         self._graded = graded
         tilt = _TILT_STD if prior is None else _TILT_STD_BESIDE_PRIOR
         self._tilts = tilt * math.sqrt(12 / count) * graded
-        self._curvatures = -_BOWL_STD * math.sqrt(180 / count) * graded
-        self._height = -self._curvatures.sum().item() / 12
+        # These give two regressors from the squares: a constant, and the bowl.
+        curvature = _BOWL_STD * math.sqrt(180 / count)
+        self._curvatures = graded.new_tensor([[0], [-curvature]]) * graded
+        self._heights = graded.new_tensor([1, curvature * ranges / 12])
         super().__init__(train_X, train_Y, prior, **options)
 
     def first(self, **options: Any) -> Self:
@@ -71,7 +74,11 @@ class GuidedGP(SharedPriorGP):
 
     def _trend(self, X: Tensor) -> Tensor:
         centred = X - 0.5
-        bowl = centred.square() @ self._curvatures.to(X) + self._height
-        shape = torch.zeros_like(bowl) if self.prior is None else self.prior(X)
-        others = torch.stack([torch.ones_like(bowl), bowl, self._slope_std * shape], -1)
-        return torch.cat([centred * self._tilts.to(X), others], -1)
+        shapes = linear(centred.square(), self._curvatures.to(X), self._heights.to(X))
+        return torch.cat([centred * self._tilts.to(X), shapes, self._shared(X)], -1)
+
+    def _shared(self, X: Tensor) -> Tensor:
+        """Return the regressors that come from other sites, with the prior last."""
+        if self.prior is None:
+            return torch.zeros_like(X[..., :1])
+        return self._slope_std * self.prior(X)[..., None]

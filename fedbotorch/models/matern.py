@@ -15,6 +15,8 @@ from fedbotorch.models.base import inverse_root
 from fedbotorch.space.encoded import distances
 
 _ROOT_5 = math.sqrt(5)
+# torch takes powers of 2 up to three times as fast as powers of e.
+_LOG2_E = math.log2(math.e)
 # The noise floor, which keeps every Gram matrix well within float64.
 JITTER = 1e-6
 # The hyperprior's medians, and the spreads of their logs. A lengthscale's median is for
@@ -64,13 +66,13 @@ def _correlation(radius: Tensor) -> Tensor:
     if radius.requires_grad:
         return _Correlation.apply(radius)
     polynomial = torch.addcmul(radius, radius, radius, value=1 / 3)
-    decay = radius.neg_().exp_()
+    decay = radius.mul_(-_LOG2_E).exp2_()
     return decay.addcmul_(decay, polynomial)
 
 
 def _correlation_and_slope(radius: Tensor) -> tuple[Tensor, Tensor]:
     """Return k(r) and −3k′(r)/r, for r = √5 times the scaled distance."""
-    decay = radius.neg().exp_()
+    decay = (radius * -_LOG2_E).exp2_()
     linear = radius * decay
     slope = decay.add_(linear)
     return torch.addcmul(slope, radius, linear, value=1 / 3), slope

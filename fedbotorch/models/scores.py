@@ -67,7 +67,9 @@ class Warp:
         every other basin look hopeless, so only the early ones count.
         """
         early = behind.where(is_early & (behind > 0), math.nan)
-        median = early.nanquantile(0.5, -1, keepdim=True)
+        # `nanmedian` gives the lower of two middle values, and `nanquantile` is slow.
+        lower, upper = early.nanmedian(-1, True)[0], -(-early).nanmedian(-1, True)[0]
+        median = lower.lerp(upper, 0.5)
         # Where most early trials diverged, the few good ones set the scale.
         second = early.nan_to_num(math.inf).sort().values[..., :2].amax(-1, True)
         unit = torch.minimum(self.median_unit * median, self.largest_unit * second)

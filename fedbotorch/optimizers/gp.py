@@ -56,9 +56,9 @@ class GPOptimizer(Optimizer):
         return score_model(sites, GuidedGP, graded=graded)
 
     def suggest(self, sites: SiteBatch) -> Tensor:
-        model = self.surrogate(sites)
         # On tensors this small, inference mode saves a sixth of the time.
         with torch.inference_mode():
+            model = self.surrogate(sites)
             if self.acquisition == "ei":
                 X = best_point(sites, _log_improvement(sites, model))
             else:

@@ -4,10 +4,12 @@ import copy
 import math
 from collections.abc import Callable
 from functools import lru_cache, reduce
+from itertools import zip_longest
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from fedbotorch.space.encoded import EncodedSpace, levels, reference_points
 
@@ -59,67 +61,80 @@ class Features:
         terms = [[effects[factor] for factor in product] for product in products]
         used = [*humps, *(effect for term in terms for effect in term)]
         waves = sorted({(c, each.harmonic) for each in used for c in each.weights})
-        rows = {wave: row for row, wave in enumerate(waves)}
+        places = {wave: place for place, wave in enumerate(waves)}
         self._columns, harmonics = torch.tensor(waves).long().reshape(-1, 2).unbind(-1)
-        self._frequencies = harmonics.double() * math.pi * _SPAN
-        self._phases = harmonics.double() * math.pi * (1 - _SPAN) / 2
+        turns = harmonics.double()[:, None] * math.pi
+        self._frequencies = turns * _SPAN * one_hot(self._columns, domain.dim)
+        self._phases = turns * (1 - _SPAN) / 2
 
-        # Factor j of function k is `cosines @ mix[:, j, k] + constants[j, k]`.
-        mix = torch.zeros(len(waves), _ORDER, len(terms) + 1, dtype=torch.float64)
-        self.uses = mix.new_zeros(len(terms) + 1, len(domain.columns))
-        self.humps = mix.new_zeros(len(terms) + 1)
-        for k, term in enumerate(terms):
-            self.humps[k] = len(term) == 1 and term[0].harmonic == 2
-            for j, effect in enumerate(term):
-                self.uses[k, effect.parameter] = 1
-                for column, weight in effect.weights.items():
-                    mix[rows[column, effect.harmonic], j, k] = weight
+        # The factors are `mix @ cosines + constants`: the effects that are in use, then
+        # the bowl, and last a 1 that fills up the shorter products.
+        factors = sorted({factor for product in products for factor in product})
+        rows = {factor: row for row, factor in enumerate(factors)}
+        bowl, one = len(rows), len(rows) + 1
+        self._mix = mix = torch.zeros(one + 1, len(waves), dtype=torch.float64)
+        for row, effect in enumerate(effects[factor] for factor in factors):
+            for column, weight in effect.weights.items():
+                mix[row, places[column, effect.harmonic]] = weight
         for hump in humps:
             ((column, weight),) = hump.weights.items()
-            mix[rows[column, 2], 0, -1] = weight / math.sqrt(len(humps))
-        self._mix, self._order = mix.flatten(1), _ORDER
-        if domain.is_conditional:
-            exists = domain.active(self.reference)[:, self._columns]
-            totals = (self._cosines(self.reference) * exists).sum(0)
-            self._resting = totals / exists.sum(0).clamp_min(1)
-        # An effect is centred over the domain, and a factor that is absent is 1.
-        is_absent = ~mix.any(0) & (torch.arange(_ORDER) > 0)[:, None]
-        centres = self._cosines(self.reference).mean(0) @ self._mix
-        self._constants = is_absent.flatten().double() - centres
+            mix[bowl, places[column, 2]] = weight / math.sqrt(len(humps))
+        members = [*([rows[factor] for factor in each] for each in products), [bowl]]
+        # Entry k of each of these is the row of one factor of function k.
+        self._products = list(map(torch.tensor, zip_longest(*members, fillvalue=one)))
 
+        if domain.is_conditional:
+            exists = domain.active(self.reference).T[self._columns]
+            totals = (self._cosines(self.reference) * exists).sum(-1, keepdim=True)
+            self._resting = totals / exists.sum(-1, keepdim=True).clamp_min(1)
+        # An effect is centred over the domain.
+        self._constants = -mix @ self._cosines(self.reference).mean(-1, keepdim=True)
+        self._constants[one] = 1
+
+        self.uses = mix.new_zeros(len(terms) + 1, len(domain.columns))
+        for k, term in enumerate(terms):
+            self.uses[k, [effect.parameter for effect in term]] = 1
+        is_hump = [len(term) == 1 and term[0].harmonic == 2 for term in terms]
+        self.humps = mix.new_tensor([*is_hump, False])
         variances = mix.new_tensor([*map(_variance, terms), 0.0])
         variances[-1] = variances.sum() * _BOWL_SHARE / (1 - _BOWL_SHARE) * bool(humps)
         self.variances = variances / variances.sum().clamp_min(1e-12)
 
+    def __len__(self) -> int:
+        return self._products[0].shape[0]
+
     def __call__(self, X: Tensor) -> Tensor:
-        factors = (self._cosines(X) @ self._mix.to(X)).add_(self._constants.to(X))
-        return reduce(torch.mul, factors.chunk(self._order, -1))
+        # With the points along the last dimension, picking a factor copies a whole row.
+        cosines = self._cosines(X.reshape(-1, X.shape[-1]))
+        factors = torch.addmm(self._constants.to(X), self._mix.to(X), cosines)
+        picked = (factors.index_select(0, each.to(X.device)) for each in self._products)
+        return reduce(torch.mul, picked).T.reshape(*X.shape[:-1], len(self))
 
     def terms_of(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
-        """Return terms that sum to ψ·`weights`, and are much faster than ψ.
+        """Return terms that sum to ψ·`weights`, and are fewer than the functions ψ.
 
-        Functions that differ only in their first factor merge, and a factor that none
-        has is left out.
+        Functions that differ only in their first factor merge into one term.
         """
-        rows = torch.cat([self._mix, self._constants[None]]).unflatten(-1, (_ORDER, -1))
-        others, group = rows[:, 1:].unique(dim=-1, return_inverse=True)
-        first = torch.zeros_like(others[:, :1])
-        first.index_add_(-1, group, rows[:, :1] * weights)
-        terms = copy.copy(self)
-        terms._order = 1 + int(others[:-1].any(0).any(-1).sum())
-        rows = torch.cat([first, others], 1)[:, : terms._order].flatten(1)
-        terms._mix, terms._constants = rows[:-1], rows[-1]
+        first, *others = self._products
+        # The zeros put all functions into one group if none has a second factor.
+        keys = torch.stack([torch.zeros_like(first), *others])
+        keys, group = keys.unique(dim=-1, return_inverse=True)
+        rows = torch.cat([self._mix, self._constants], -1)
+        merged = rows.new_zeros(keys.shape[-1], rows.shape[-1])
+        merged.index_add_(0, group, weights[:, None] * rows[first])
+        kept, places = keys[1:].unique(return_inverse=True)
+        rows, terms = torch.cat([merged, rows[kept]]), copy.copy(self)
+        terms._mix, terms._constants = rows[:, :-1], rows[:, -1:]
+        terms._products = [torch.arange(len(merged)), *(places + len(merged))]
         return terms
 
     def _cosines(self, X: Tensor) -> Tensor:
-        columns = X.index_select(-1, self._columns.to(X.device))
-        waves = torch.addcmul(
-            self._phases.to(X), self._frequencies.to(X), columns
-        ).cos()
+        """Map `c x d` points to `waves x c`."""
+        waves = torch.addmm(self._phases.to(X), self._frequencies.to(X), X.T).cos_()
         if self._resting is None:
             return waves
         # So the effects of a parameter that does not exist are 0.
-        exists = self.domain.active(X).index_select(-1, self._columns.to(X.device))
+        exists = self.domain.active(X).T.index_select(0, self._columns.to(X.device))
         return self._resting.to(X).lerp(waves, exists)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import linear, one_hot, pad
 
 from fedbotorch import checks as check
 from fedbotorch.optimizers.batch import PublicContext
@@ -22,6 +22,8 @@ _HYPERPRIOR = Hyperprior(signal=0.55, relevance_spread=1.0, hump=0.35, bowl_std=
 _DEVIATION, _NOISE = 0.4, 0.2
 # A site's own GP has a kernel for its deviation too, so its regressors allow less.
 _REGRESSED_DEVIATION = 0.25
+# The spread of the prior's coefficient in a site's own GP.
+SLOPE_STD = 0.7
 _QUADRATURE_POINTS = 4096
 
 
@@ -54,7 +56,9 @@ class Prior:
         inner = stds[:, None] * precision * stds + torch.ones_like(stds).diag()
         deviation = _REGRESSED_DEVIATION * found.variances / found.variances.sum()
         covariance = stds[:, None] * inner.inverse() * stds + (deviation + 1e-12).diag()
-        self._root = torch.linalg.cholesky(covariance)
+        root = torch.linalg.cholesky(covariance)
+        self._weights = torch.cat([root, SLOPE_STD * coefficients[:, None]], -1).T
+        self._biases = pad(-SLOPE_STD * heights.mean()[None], (len(root), 0))
 
     def __call__(self, X: Tensor) -> Tensor:
         if X.shape[-1] != (dim := len(self.lengthscale_shifts)):
@@ -62,11 +66,12 @@ class Prior:
         return self._terms(X).sum(-1) - self._offset
 
     def regressors(self, X: Tensor) -> Tensor:
-        """Return `... x K` functions for what the ballots leave open at one site.
+        """Return `... x K + 1` functions for what the ballots leave open at one site.
 
-        The site's scores differ from the prior by these times standard normal weights.
+        The site's scores differ from what it expects by these times standard normal
+        weights. The last one is the prior itself, times `SLOPE_STD`.
         """
-        return self._features(X) @ self._root.to(X)
+        return linear(self._features(X), self._weights.to(X), self._biases.to(X))
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self

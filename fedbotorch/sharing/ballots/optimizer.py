@@ -1,7 +1,6 @@
 """How a site chooses its trials once its public settings are done."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Self
@@ -9,14 +8,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from fedbotorch.acquisition.improvement import expected_improvement
+from fedbotorch.acquisition.improvement import incumbent, log_improvement
 from fedbotorch.models.base import Surface
 from fedbotorch.models.guided import GuidedGP
 from fedbotorch.optimizers import Optimizer, PublicContext, SiteBatch
 from fedbotorch.optimizers.outputs import OutputModels
 from fedbotorch.optimizers.search import best_point
 from fedbotorch.optimizers.surrogates import score_model
-from fedbotorch.sharing.ballots.decoding import Prior, decoded
+from fedbotorch.sharing.ballots.decoding import SLOPE_STD, Prior, decoded
 from fedbotorch.space.encoded import graded_columns, reference_points
 
 # The gain in log improvement for each unit of the prior, up to so many of its standard
@@ -34,22 +33,23 @@ class BallotGP(GuidedGP):
     """A `GuidedGP` that also knows where the ballots leave its prior uncertain.
 
     Args:
-        regressors: A map from `... x d` to `... x K`, with standard normal weights.
+        decoded: Gives the regressors for that. As a rule it is also the prior.
     """
 
-    _slope, _slope_std = 1.25, 0.7
+    _slope, _slope_std = 1.25, SLOPE_STD
 
-    def __init__(
-        self, *data: Any, regressors: Callable[[Tensor], Tensor], **options: Any
-    ) -> None:
-        self._regressors = regressors
+    def __init__(self, *data: Any, decoded: Prior, **options: Any) -> None:
+        self._decoded = decoded
         super().__init__(*data, **options)
 
     def first(self, **options: Any) -> Self:
-        return super().first(regressors=self._regressors, **options)
+        return super().first(decoded=self._decoded, **options)
 
-    def _trend(self, X: Tensor) -> Tensor:
-        return torch.cat([self._regressors(X), super()._trend(X)], -1)
+    def _shared(self, X: Tensor) -> Tensor:
+        regressors = self._decoded.regressors(X)
+        if self.prior is self._decoded:
+            return regressors
+        return torch.cat([regressors[..., :-1], super()._shared(X)], -1)
 
 
 @dataclass(frozen=True)
@@ -57,20 +57,20 @@ class BallotOptimizer(Optimizer):
     """Expected improvement on a `BallotGP`, weighted by the prior as in πBO."""
 
     def surrogate(self, sites: SiteBatch) -> BallotGP:
-        default = _before_any_ballot(sites.campaign)
+        prior = sites.prior
+        own = prior if isinstance(prior, Prior) else _before_any_ballot(sites.campaign)
         model = score_model(
-            replace(sites, prior=sites.prior or default),
+            replace(sites, prior=prior or own),
             BallotGP,
             graded=graded_columns(sites.campaign.domain),
-            regressors=getattr(sites.prior, "regressors", default.regressors),
+            decoded=own,
         )
         assert isinstance(model, BallotGP)
         return model
 
     def suggest(self, sites: SiteBatch) -> Tensor:
-        model = self.surrogate(sites)
         with torch.inference_mode():
-            X = best_point(sites, _acquisition(sites, model))
+            X = best_point(sites, _acquisition(sites, self.surrogate(sites)))
         return X.clone()
 
 
@@ -86,18 +86,24 @@ def _acquisition(sites: SiteBatch, model: BallotGP) -> Surface:
     graded = graded_columns(domain)
     ranges = graded.sum().item()
     ceiling = _CEILING * spread * math.sqrt(max(1, _MANY / max(ranges, 1)))
-    costs = graded * (_CORNER_COST * fading / math.sqrt(ranges) if ranges > _FEW else 0)
-    if sites.objectives is None:
-        improvement = expected_improvement(model, sites.incumbent_mask, _EXPLORATION)
-    else:
+    if sites.objectives is not None:
         # A front, or the edge of a limit, often reaches into the corners.
-        improvement, costs = OutputModels(sites).improvement(), 0 * costs
+        improvement = OutputModels(sites).improvement()
+        return lambda X: improvement(X) + weight * prior(X).clamp_max(ceiling)
+    marginals, best = (
+        model.marginals_and_prior(),
+        incumbent(model, sites.incumbent_mask),
+    )
 
     def surface(X: Tensor) -> Tensor:
-        bonus = weight * prior(X).clamp_max(ceiling)
-        return improvement(X) + bonus - (2 * X - 1).square() @ costs
+        mean, std, heights = marginals(X)
+        improvement = log_improvement(mean, _EXPLORATION * std, best)
+        return improvement.addcmul_(weight, heights.clamp_max(ceiling))
 
-    return surface
+    if ranges <= _FEW:
+        return surface
+    costs = graded * (_CORNER_COST * fading / math.sqrt(ranges))
+    return lambda X: surface(X) - (2 * X - 1).square() @ costs
 
 
 @lru_cache(maxsize=8)
