@@ -143,11 +143,11 @@ def _newton(
     logs = mean.expand(len(X), -1)
     for step in range(_NEWTON_STEPS):
         gradient, information = likelihood_slope(logs, X, residuals, fixed)
-        gradient = gradient - (logs - mean) @ precision
+        gradient.addmm_(mean - logs, precision)
         move = torch.linalg.solve(information + precision, gradient)
         radius = _FIRST_RADIUS * _SHRINKAGE**step
-        length = ((move @ precision) * move).sum(-1, keepdim=True).sqrt()
-        logs = logs + move * (radius / length).clamp_max(1)
+        length = ((move @ precision) * move).sum(-1, keepdim=True).sqrt_()
+        logs = logs.addcdiv(move, length.clamp_min_(radius), value=radius)
     return logs
 
 
@@ -160,8 +160,8 @@ def likelihood_slope(
         fixed: The part of the covariance that `logs` do not affect, `batch x n x n`.
     """
     scales = logs.exp()[..., None, :]
-    signal, noise = scales[..., -2:-1], scales[..., -1:]
-    Z = (X - 0.5) * (_ROOT_5 / scales[..., :-2])
+    lengthscales, signal, noise = scales.split([X.shape[-1], 1, 1], -1)
+    Z = (X - 0.5).mul_(_ROOT_5) / lengthscales
     correlation, slope = _correlation_and_slope(distances(Z, Z))
     gram = torch.addcmul(fixed, signal, correlation)
     gram.diagonal(dim1=-2, dim2=-1).add_(noise[..., 0] + JITTER)
@@ -171,29 +171,20 @@ def likelihood_slope(
 
     # ∂K/∂log ℓⱼ = signal/3 · slope ⊙ (zᵢⱼ − zₖⱼ)². Expanding the square gives its
     # products for all j at once, without a `d x n x n` tensor.
-    dim, squares = X.shape[-1], Z.square()
-    powers = torch.cat([torch.ones_like(alpha), Z, squares], -1)
-
-    def times_squared_differences(matrix: Tensor, vector: Tensor | float) -> Tensor:
-        plain, first, second = (matrix @ (powers * vector)).split([1, dim, dim], -1)
-        return (squares * plain - 2 * Z * first + second) * (signal / 3)
-
-    # Column j of `moved` is (∂K/∂θⱼ)α, and entry j of `traces` is tr(K⁻¹ ∂K/∂θⱼ).
-    moved = torch.cat(
-        [
-            times_squared_differences(slope, alpha),
-            signal * (correlation @ alpha),
-            noise * alpha,
-        ],
-        -1,
+    squares, weighted = Z.square(), inverse * slope
+    products = slope @ torch.cat([alpha, Z * alpha, squares * alpha], -1)
+    plain, first, second = products.split([1, Z.shape[-1], Z.shape[-1]], -1)
+    by_length = second.addcmul(squares, plain).addcmul_(Z, first, value=-2)
+    # A trace needs only two of the square's terms, since `weighted` is symmetric.
+    halves = (squares * weighted.sum(-1, keepdim=True)).addcmul_(
+        Z, weighted @ Z, value=-1
     )
-    traces = torch.cat(
-        [
-            times_squared_differences(inverse * slope, 1.0),
-            signal * (inverse * correlation).sum(-1, keepdim=True),
-            noise * inverse.diagonal(dim1=-2, dim2=-1)[..., None],
-        ],
-        -1,
-    ).sum(-2)
+
+    # Column j of `moved` is (∂K/∂θⱼ)α, and that of `traces` sums to tr(K⁻¹ ∂K/∂θⱼ).
+    factors = torch.cat([(signal / 3).expand_as(lengthscales), signal, noise], -1)
+    moved = torch.cat([by_length, correlation @ alpha, alpha], -1).mul_(factors)
+    by_signal = (inverse * correlation).sum(-1, keepdim=True)
+    by_noise = inverse.diagonal(dim1=-2, dim2=-1)[..., None]
+    traces = torch.cat([2 * halves, by_signal, by_noise], -1).mul_(factors)
     whitened = root.mT @ moved
-    return ((alpha * moved).sum(-2) - traces) / 2, whitened.mT @ whitened / 2
+    return (alpha * moved - traces).sum(-2) / 2, whitened.mT @ whitened / 2

@@ -99,10 +99,10 @@ class ContinuousAxis(Axis):
         return self.scale.to_unit(torch.tensor(values, dtype=torch.float64))[:, None]
 
     def decode(self, columns: Tensor) -> list[float]:
-        units = columns[:, 0]
-        values = self.scale.from_unit(units).clamp(self.low, self.high)
-        values = values.masked_fill(units <= 0, self.low)
-        return values.masked_fill(units >= 1, self.high).tolist()
+        units, low, high = columns[:, 0], float(self.low), float(self.high)
+        values = self.scale.from_unit(units).clamp_(low, high)
+        pairs = zip(units.tolist(), values.tolist(), strict=True)
+        return [low if u <= 0 else high if u >= 1 else value for u, value in pairs]
 
 
 class SteppedAxis(DiscreteAxis):
