@@ -15,7 +15,7 @@ _TIE = 1e-9
 # The most pairs of a candidate and a trial in one call, so that it stays in the cache.
 _CHUNK = 80_000
 # With fewer candidates in a call, reading the sites' models would take the most time.
-_MIN_CANDIDATES = 16
+_MIN_CANDIDATES = 24
 # The number of Sobol candidates: a base, more for each column, and a limit.
 _SPREAD_BASE, _SPREAD_PER_COLUMN, _MAX_SPREAD = 64, 32, 1024
 # Stretching them by this much at each end puts a few on the faces, where optima lie.

@@ -78,12 +78,16 @@ class FactoredModel(Model, Generic[FactorsT]):
             self._cache = self._factorise()
         return self._cache
 
-    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+    def _forget(self) -> None:
+        """Drop what was computed from the data and the parameters."""
         self._cache = None
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        self._forget()
         return super()._apply(*args, **kwargs)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._cache = None
+        self._forget()
         super()._load_from_state_dict(*args, **kwargs)
 
     def _normals(self, draws: Draws, purpose: str, count: int) -> Tensor:
@@ -196,7 +200,7 @@ class FactoredModel(Model, Generic[FactorsT]):
         for name in ("train_X", "train_Y", "train_Yvar"):
             if (data := getattr(self, name)) is not None:
                 setattr(model, name, data.expand(*batch, -1, -1))
-        model._cache = None
+        model._forget()
         return model
 
     def check_points(self, X: Tensor) -> None:

@@ -80,6 +80,8 @@ class SharedPriorGP(FactoredModel[_Factors]):
     log_variances: Tensor
     # The mean and the spread of β, the prior's coefficient, at full agreement.
     _slope, _slope_std = 1.1, 1.0
+    # The constructor's regressors at `train_X`, unless gradients must pass through them.
+    _train_trend: Tensor | None = None
 
     @on_cpu
     def __init__(
@@ -106,9 +108,12 @@ class SharedPriorGP(FactoredModel[_Factors]):
         spread = Y.std(-2, correction=int(Y.shape[-2] > 1))
         self.register_buffer("offset", Y.mean(-2))
         self.register_buffer("scale", spread.where(Y.amax(-2) > Y.amin(-2), 1.0))
-        self.register_buffer("agreement", self._agreement(X).detach())
+        self._check_prior(X)
+        trend = self._trend(X)
+        if not (trend.requires_grad or self.train_X.requires_grad):
+            self._train_trend = trend
+        self.register_buffer("agreement", self._agreement(trend).detach())
         if hyperparameters is None:
-            trend = self._trend(X)
             shifts = getattr(prior, "lengthscale_shifts", None)
             residuals = self._residuals(trend @ self._expected(trend))
             if train_Yvar is not None:
@@ -168,11 +173,14 @@ class SharedPriorGP(FactoredModel[_Factors]):
         slope = self.agreement.to(trend) * (self._slope / self._slope_std)
         return pad(slope, (trend.shape[-1] - 1, 0))[..., None]
 
-    def _agreement(self, X: Tensor) -> Tensor:
+    def _check_prior(self, X: Tensor) -> None:
+        if self.prior is not None:
+            check.tensor("prior(train_X)", self.prior(X), tuple(X.shape[:-1]))
+
+    def _agreement(self, trend: Tensor) -> Tensor:
         if self.prior is None:
             return torch.zeros_like(self.offset)
-        check.tensor("prior(train_X)", heights := self.prior(X), tuple(X.shape[:-1]))
-        return agreement(heights, self._residuals(0.0)[..., 0])
+        return agreement(trend[..., -1], self._residuals(0.0)[..., 0])
 
     def _residuals(self, mean: Tensor | float) -> Tensor:
         return (self.train_Y - self.offset[..., None]) / self.scale[..., None] - mean
@@ -187,8 +195,14 @@ class SharedPriorGP(FactoredModel[_Factors]):
         """Return the last column, on the scale of `train_Y`."""
         return torch.addcmul(self.offset, self.scale, columns[..., -1])
 
+    def _forget(self) -> None:
+        super()._forget()
+        self._train_trend = None
+
     def _factorise(self) -> _Factors:
-        X, trend = self.train_X.double(), self._trend(self.train_X).double()
+        trend = self._train_trend
+        trend = (self._trend(self.train_X) if trend is None else trend).double()
+        X = self.train_X.double()
         gram = self._covariance(X, X, trend, trend)
         gram.diagonal(dim1=-2, dim2=-1).add_(self._train_noise[..., 0])
         root = inverse_root(gram)

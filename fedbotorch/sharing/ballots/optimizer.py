@@ -45,6 +45,10 @@ class BallotGP(GuidedGP):
     def first(self, **options: Any) -> Self:
         return super().first(decoded=self._decoded, **options)
 
+    def _check_prior(self, X: Tensor) -> None:
+        if self.prior is not self._decoded:
+            super()._check_prior(X)
+
     def _shared(self, X: Tensor) -> Tensor:
         regressors = self._decoded.regressors(X)
         if self.prior is self._decoded:
