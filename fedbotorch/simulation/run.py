@@ -7,6 +7,8 @@ from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
 
+import torch
+
 from fedbotorch.errors import ObjectiveError
 from fedbotorch.federation.rounds import Round
 from fedbotorch.messages import Broadcast
@@ -25,6 +27,7 @@ Progress = Callable[[int, int], object]
 _MAX_BATCH, _BATCH_NUMBERS = 256, 2**21
 # About this many Gram matrices are alive at once, and points screened in a search.
 _GRAMS, _SCREENED = 4, 512
+_KEPT_BYTES = 60 * 2**20
 
 
 class Simulation:
@@ -60,6 +63,9 @@ class Simulation:
         self.clipped: list[float] = []
 
     def finish(self, report: Progress) -> SimulationResult:
+        # Once glibc has freed a large block, it keeps twice as much for reuse. Until
+        # then it returns each batch's tensors, and page faults take a fifth of the time.
+        torch.empty(_KEPT_BYTES // 2, dtype=torch.uint8)
         done, total, longest = 0, sum(self.budgets.values()), max(self.budgets.values())
         for round_ in [
             *(r for r in self.federation.rounds if r.after <= longest),
