@@ -1,4 +1,8 @@
-"""Keeps the library on the CPU, whatever default device its caller has set."""
+"""Where the library computes: on the CPU, whatever default device its caller has set.
+
+Only an optimizer runs elsewhere, when a `Tuner` or `simulate` is given a `device`. It
+gets the trials there, and its tensors follow those.
+"""
 
 import functools
 import inspect
@@ -8,6 +12,8 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
+
+from fedbotorch.errors import ArgumentError
 
 T = TypeVar("T", bound=Callable[..., Any])
 _caller: ContextVar[torch.device | None] = ContextVar("caller_device", default=None)
@@ -34,6 +40,26 @@ def on_cpu(entry: T) -> T:
 def caller_device() -> AbstractContextManager[Any]:
     """Restore the caller's default device while `on_cpu` code calls the user's."""
     return _caller.get() or nullcontext()
+
+
+def checked_device(name: Any) -> torch.device:
+    """Accept a device that is present and can factorise a matrix in float64."""
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        wanted = "a torch.device, or a name such as 'cuda:0'"
+        raise ArgumentError(f"device must be {wanted}, got {name!r}") from None
+    problem = "is not available here"
+    # Each backend raises its own type of exception.
+    try:
+        torch.ones(1, dtype=torch.float32, device=device).item()
+        problem = "cannot do linear algebra in float64, which the models need"
+        one = torch.ones(1, 1, dtype=torch.float64, device=device)
+        torch.linalg.cholesky(one).item()
+    except Exception as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise ArgumentError(f"device '{device}' {problem}: {cause}") from error
+    return device
 
 
 def _wrapped(function: Any) -> Any:

@@ -131,7 +131,7 @@ def away_from_corners(
     half = max(_FREE_COLUMNS, graded.sum().item() / 2)
 
     def surface(X: Tensor) -> Tensor:
-        reach = (2 * X - 1).square() @ graded
+        reach = (2 * X - 1).square() @ graded.to(X)
         loss = _CORNER_COST * factor * (reach - _FREE_COLUMNS).relu()
         return improvement(X) - loss - far_cost * (reach - half).relu()
 

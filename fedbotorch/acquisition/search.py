@@ -48,12 +48,17 @@ def maximize(
     each site's best trials, and the leading points then climb.
 
     Args:
-        tried: The sites' trials, `b x n x d`.
+        tried: The sites' trials, `b x n x d`. The surface gets points on their device.
         scores: Their scores, `b x n`, with NaN for a failure.
         key: Keys the candidates, which all sites share.
         seeds: Further valid points to screen, `c x d`.
     """
-    sites = len(tried)
+    sites, device = len(tried), tried.device
+    if device.type != "cpu":
+        # The candidates and the climb are small. Only the surface needs the device.
+        on_host = tried.cpu(), scores.cpu(), key, seeds
+        best = maximize(lambda X: surface(X.to(device)).cpu(), domain, *on_host)
+        return best.to(device)
     if domain.points is not None:
         listed = _screen(surface, domain.points, tried)
         return best_untried(domain.points, listed, domain, tried)

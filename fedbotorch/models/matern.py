@@ -46,8 +46,8 @@ class Matern52Kernel(MaternKernel):
             batch_shape=log_lengthscale.shape[:-1],
             lengthscale_constraint=Positive(torch.exp, torch.log),
         )
-        self.raw_lengthscale.data = log_lengthscale[..., None, :].clone()
-        self.requires_grad_(False)
+        logs = log_lengthscale[..., None, :].detach().clone()
+        self.raw_lengthscale = torch.nn.Parameter(logs, requires_grad=False)
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **_: Any) -> Tensor:
         if not diag:

@@ -1,7 +1,7 @@
 """What an optimizer or a way of sharing is given: public facts, and sites' trials."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -44,6 +44,9 @@ class PublicContext:
 @dataclass(frozen=True, kw_only=True)
 class SiteBatch:
     """A batch of `b` sites with `n` finished trials each. A real site is a batch of 1.
+
+    An optimizer gets its tensors on the tuner's `device`. The domain and the random
+    draws are always on the CPU.
 
     Attributes:
         numbers: Each site's place on the roster, `b`.
@@ -110,7 +113,9 @@ class SiteBatch:
 
         A search would only explore if its incumbent were a point that it cannot reach.
         """
-        return None if self.region is None else self.region.holds(self.taken)
+        if self.region is None:
+            return None
+        return self.region.holds(self.taken.cpu()).to(self.X.device)
 
     def draws(self, *purpose: int | str) -> Draws:
         """Return random numbers that depend on the seed, the purpose and the site."""
@@ -119,10 +124,17 @@ class SiteBatch:
     def select(self, mask: Tensor) -> Self:
         """Return the sites for which `mask`, `b`, is True."""
         rows = mask.nonzero()[:, 0].tolist()
-        parts: dict[str, Any] = {
-            name: value[mask]
-            for name, value in vars(self).items()
-            if isinstance(value, Tensor)
-        }
         names, caches = [self.names[r] for r in rows], [self.caches[r] for r in rows]
-        return replace(self, names=names, caches=caches, **parts)
+        return replace(
+            self, names=names, caches=caches, **self._mapped(lambda each: each[mask])
+        )
+
+    def to(self, device: torch.device | str) -> Self:
+        """Return the sites with their tensors on a device."""
+        if self.X.device == torch.device(device):
+            return self
+        return replace(self, **self._mapped(lambda each: each.to(device)))
+
+    def _mapped(self, change: Callable[[Tensor], Tensor]) -> dict[str, Any]:
+        fields = vars(self).items()
+        return {name: change(each) for name, each in fields if isinstance(each, Tensor)}

@@ -114,7 +114,7 @@ class BoTorchOptimizer(Optimizer):
             acquisition = self._acquisition(site, self._fitted(site, Y), Y)
             draws = site.draws("raw", site.step)
             raw = draws.uniform("points", _RAW_SAMPLES, site.domain.dim)[0]
-            raw, seeds = site.domain.closest(site.domain.spread(raw)), None
+            raw, seeds = site.domain.closest(site.domain.spread(raw)).to(site.X), None
             surface: Surface = partial(_evaluate, acquisition)
             if isinstance(acquisition, OneShotAcquisitionFunction):
                 surface, seeds = _with_fixed_fantasies(site, acquisition, raw)
@@ -179,9 +179,12 @@ class BoTorchOptimizer(Optimizer):
 @contextmanager
 def _seeded(site: SiteBatch) -> Iterator[None]:
     """Seed BoTorch's draws by the site and the trial, and restore the generator."""
-    seed = site.draws("botorch", site.step).uniform("seed").item()
-    with _generator_lock, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(seed * 2**32))
+    seed = int(site.draws("botorch", site.step).uniform("seed").item() * 2**32)
+    gpus = [site.X.device.index] if site.X.is_cuda else []
+    with _generator_lock, torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu].manual_seed(seed)
         yield
 
 
@@ -258,15 +261,17 @@ def _with_fixed_fantasies(
     count = acquisition.get_augmented_q_batch_size(1)
     incumbent = site.X[0, site.Y[0].nan_to_num(-torch.inf).argmax()]
     # A fantasy's maximum lies near the candidate if it is lucky, or else the incumbent.
-    starts = torch.where(torch.rand(len(raw), count, 1) < 0.5, raw[:, None], incumbent)
+    is_lucky = torch.rand(len(raw), count, 1).to(raw.device) < 0.5
+    starts = torch.where(is_lucky, raw[:, None], incumbent)
     starts[:, 0] = raw
     with torch.no_grad():
         starts = starts[acquisition(starts).topk(_RESTARTS).indices]
     ends, values = gen_candidates_scipy(
         starts, acquisition, 0.0, 1.0, options={"maxiter": _MAX_ITERATIONS}
     )
-    fantasies = site.campaign.domain.closest(ends[values.argmax(), 1:].detach())
-    seeds = site.domain.closest(ends[:, 0].detach())
+    ends = ends.detach().cpu()
+    fantasies = site.campaign.domain.closest(ends[int(values.argmax()), 1:]).to(raw)
+    seeds = site.domain.closest(ends[:, 0])
     return partial(_evaluate, acquisition, fantasies=fantasies), seeds
 
 

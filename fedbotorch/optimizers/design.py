@@ -62,7 +62,7 @@ def initial_point(
 
 def random_point(sites: SiteBatch) -> Tensor:
     """Draw uniformly from the points that each site has not tried, `b x d`."""
-    domain, tried = sites.domain, sites.taken
+    domain, tried = sites.domain, sites.taken.cpu()
     draws = sites.draws("random", sites.step)
     if domain.points is None:
         points = draws.uniform("point", 1 + _SPARES, domain.dim)

@@ -125,7 +125,8 @@ def fitted(
         X = X if Y.ndim == 2 else X[:, None]
         return build(X, Y[..., None], train_Yvar=noise_var, hyperparameters=logs)
 
-    count = _fitted_count(sites.finished)
+    # A message may use a model on the CPU, and must not depend on a device's rounding.
+    key, count = f"{key} on {sites.X.device}", _fitted_count(sites.finished)
     # With stopped trials or several outputs, a new trial changes the earlier targets.
     is_settled = sites.noise_var is None and sites.objectives is None
     stamp = (count, version, None if is_settled else sites.finished)

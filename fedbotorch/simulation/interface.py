@@ -5,6 +5,8 @@ from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
 from fedbotorch.federation import Federation
@@ -34,6 +36,7 @@ def simulate(
     resume: bool = False,
     keep: int | None = None,
     directory: PathLike | None = None,
+    device: torch.device | str = "cpu",
 ) -> SimulationResult:
     """Run all of a federation's sites and its server in this process.
 
@@ -57,6 +60,9 @@ def simulate(
         keep: How many of each site's best trials keep their directories, as there.
         directory: Where the run makes a folder for its trials' directories. By default
             that is among the temporary files. An executor's workers must share it.
+        device: Where the optimizer fits and scores its models, such as `"cuda"`. It
+            needs float64. The objective keeps your default device, and messages
+            and the result stay on the CPU.
 
     Raises:
         FedBoTorchError: If a site's objective keeps raising, or the executor
@@ -71,7 +77,7 @@ def simulate(
         >>> round(result.best["7"].params["x"], 1), round(result.epsilon, 2)
         (0.3, 3.0)
     """
-    engine = SiteEngine(federation, None, optimizer, scheduler)
+    engine = SiteEngine(federation, None, optimizer, scheduler, device)
     if not callable(objective):
         check.refuse("objective", "a function of (site, params)", objective)
     if executor is not None and not hasattr(executor, "submit"):

@@ -10,6 +10,7 @@ from botorch.models.model import Model
 from torch import Tensor
 
 from fedbotorch import checks as check
+from fedbotorch.devices import checked_device
 from fedbotorch.errors import ArgumentError, FedBoTorchError
 from fedbotorch.estimate import Estimate
 from fedbotorch.federation import Federation
@@ -47,9 +48,13 @@ class SiteEngine:
         prior: torch.nn.Module | None = None,
         optimizer: Optimizer | None = None,
         scheduler: Scheduler | None = None,
+        device: torch.device | str = "cpu",
     ) -> None:
         self.federation = check.instance("federation", federation, Federation)
-        self.prior = None if prior is None else _checked_prior(prior, federation)
+        self.device = checked_device(device)
+        if prior is not None:
+            _check_prior(prior, federation, self.device)
+        self.prior = prior
         optimizer = federation.method.optimizer if optimizer is None else optimizer
         self.optimizer = check.instance("optimizer", optimizer, Optimizer)
         scheduler = SuccessiveHalving() if scheduler is None else scheduler
@@ -192,15 +197,16 @@ class SiteEngine:
             X, sources = random_point(sites), ["random"] * len(sites)
         elif isinstance(method, Method):
             heard = [broadcasts[round_] for round_ in sorted(broadcasts)]
-            sites = self._with_prior(sites, broadcasts)
-            X, sources = method.suggest(sites, heard), method.sources(sites, heard)
+            moved = self._with_prior(sites, broadcasts).to(self.device)
+            X, sources = method.suggest(moved, heard), method.sources(moved, heard)
         else:
-            X = (chooser := self.optimizer).suggest(self._with_prior(sites, broadcasts))
+            moved = self._with_prior(sites, broadcasts).to(self.device)
+            X = (chooser := self.optimizer).suggest(moved)
             sources = [self.optimizer.source] * len(sites)
         name = f"{type(chooser).__name__}'s suggestions"
         X = check.tensor(name, X, (len(sites), sites.domain.dim))
         # The model must learn of the point that is really tried.
-        return sites.domain.closest(X.detach()), sources
+        return sites.domain.closest(X.detach().cpu()), sources
 
     def _with_prior(self, sites: SiteBatch, broadcasts: Broadcasts) -> SiteBatch:
         """Give the sites the broadcasts' prior, blended with any earlier campaign's."""
@@ -256,11 +262,16 @@ def _untried(starts: Sequence[Subspace], taken: Tensor) -> Iterator[Subspace]:
             yield start
 
 
-def _checked_prior(prior: torch.nn.Module, federation: Federation) -> torch.nn.Module:
+def _check_prior(
+    prior: torch.nn.Module, federation: Federation, device: torch.device
+) -> None:
     check.instance("prior", prior, torch.nn.Module)
     probe = torch.full((2, federation.space.dim), 0.5, dtype=torch.float64)
+    problem = "does not fit this space"
     try:
         check.tensor("prior(X), for 2 points,", prior(probe), (2,))
+        if device.type != "cpu":
+            problem = f"must take points on '{device}' as well as on the CPU"
+            prior(probe.to(device))
     except (ArgumentError, RuntimeError) as error:
-        raise ArgumentError(f"prior does not fit this space: {error}") from error
-    return prior
+        raise ArgumentError(f"prior {problem}: {error}") from error

@@ -68,6 +68,9 @@ class Tuner:
         ledger: The site's own ledger. Each update is charged to it first, and `storage`
             remembers it. Without one, a tuner with a `storage` or a `board` charges
             `Ledger.default(site)`.
+        device: Where the optimizer fits and scores its models, such as `"cuda"`. It
+            needs float64. The objective keeps your default device, and messages
+            and `model` stay on the CPU. It is not stored.
 
     Examples:
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})
@@ -94,8 +97,10 @@ class Tuner:
         prior: torch.nn.Module | None = None,
         key: Key | None = None,
         ledger: Ledger | None = None,
+        device: torch.device | str = "cpu",
     ) -> None:
-        self._engine = engine = SiteEngine(federation, prior, optimizer, scheduler)
+        engine = SiteEngine(federation, prior, optimizer, scheduler, device)
+        self._engine = engine
         federation.checked_site(site)
         if trials is not None:
             trials = check.integer("trials", trials, 1, check.MAX_TRIALS)
@@ -531,7 +536,8 @@ class Tuner:
         """A copy, as for a process pool, is one more worker on the same file."""
         if (path := self._storage.store.path) is None:
             raise StorageError("a Tuner needs a storage file to be copied or pickled")
-        own = {n: getattr(self._engine, n) for n in ("optimizer", "scheduler", "prior")}
+        names = ("optimizer", "scheduler", "prior", "device")
+        own = {name: getattr(self._engine, name) for name in names}
         own["board"] = self._sync and self._sync.board
         return partial(type(self), storage=path, **own), (self.federation, self.site)
 

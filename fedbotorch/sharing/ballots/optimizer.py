@@ -106,7 +106,7 @@ def _acquisition(sites: SiteBatch, model: BallotGP) -> Surface:
 
     if ranges <= _FEW:
         return surface
-    costs = graded * (_CORNER_COST * fading / math.sqrt(ranges))
+    costs = graded.to(sites.X) * (_CORNER_COST * fading / math.sqrt(ranges))
     return lambda X: surface(X) - (2 * X - 1).square() @ costs
 
 
