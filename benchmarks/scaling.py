@@ -14,8 +14,10 @@ from memory import apart, peak_megabytes
 def measure(method: str, sites: int) -> tuple[float, float]:
     """Seconds for a suggestion, and the process's peak memory in MB."""
     torch.set_num_threads(1)
-    timing.ours(method, functions.branin, 2, timing.INITIAL + 2)
-    seconds, _ = timing.ours(method, functions.branin, sites)
+    timing.ours(
+        timing.federation_of(method, 2, 2, timing.INITIAL + 2), functions.branin
+    )
+    seconds, _ = timing.ours(timing.federation_of(method, 2, sites), functions.branin)
     return seconds, peak_megabytes()
 
 

@@ -1,47 +1,67 @@
 """Time and regret of a suggestion, against a stock BoTorch loop, on one thread.
 
-python benchmarks/speed.py --problem branin
+python benchmarks/speed.py [--methods ballots,alone] [--device cuda]
+
+A simulation of all the sites takes turns with the stock loop at one site, so that both
+meet the same load. The stock loop always runs on the CPU.
 """
 
 import argparse
+import time
 import warnings
+from collections import defaultdict
 
-import functions
 import torch
 from threadpoolctl import threadpool_limits
-from timing import INITIAL, METHODS, SPACE, ours, row, stock
+from timing import (
+    INITIAL,
+    PROBLEMS,
+    federation_of,
+    initial_points,
+    joined,
+    ours,
+    row,
+    stock,
+)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problem", choices=["branin", "hills"], default="branin")
+    parser.add_argument("--problem", choices=PROBLEMS, default="branin")
+    parser.add_argument("--methods", default="ballots")
     parser.add_argument("--sites", type=int, default=200)
-    parser.add_argument("--stock-sites", type=int, default=16)
+    parser.add_argument("--stock-sites", type=int, default=8)
+    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
-    objective = getattr(functions, options.problem)
+    (dim, objective), methods = PROBLEMS[options.problem], options.methods.split(",")
     torch.set_num_threads(1)
     threadpool_limits(1)
     warnings.simplefilter("ignore")  # The stock loop warns of restarts and jitter.
+    # The process's CPU time would leave out a GPU's work.
+    clock = time.process_time if options.device == "cpu" else time.perf_counter
 
     # Imports and first calls are paid here, on both sides.
-    _, warm = ours("fts-de", objective, options.sites, INITIAL + 2)
-    start = SPACE.encode([trial.params for trial in warm.trials["0"][:INITIAL]])
-    stock(objective, "0", start, INITIAL + 2)
+    for method in methods:
+        warm = federation_of(method, dim, options.sites, INITIAL + 2)
+        ours(warm, objective, options.device)
+    stock(objective, "0", initial_points(dim, "0"), INITIAL + 2)
 
-    runs = {m: ours(m, objective, options.sites) for m in METHODS}
-    # The stock loop starts from the same Latin hypercubes as `alone`.
-    shared_start = list(runs["alone"][1].trials.items())[: options.stock_sites]
-    stock_runs = [
-        stock(objective, site, SPACE.encode([t.params for t in trials[:INITIAL]]))
-        for site, trials in shared_start
-    ]
-    baseline = sum(seconds for seconds, _ in stock_runs) / len(stock_runs)
+    stock_runs, runs = [], defaultdict(list)
+    for site in map(str, range(options.stock_sites)):
+        start = initial_points(dim, site)
+        stock_runs.append(stock(objective, site, start, clock=clock))
+        for method in methods:
+            federation = federation_of(method, dim, options.sites)
+            runs[method].append(ours(federation, objective, options.device, clock))
+    baseline, regret = joined(stock_runs)
     print("| method | sites | ms | times as fast | mean regret | at 30 | at 70 |")
     print("|---|---|---|---|---|---|---|")
-    print(row("stock", baseline, baseline, torch.stack([r for _, r in stock_runs])))
-    for method, (seconds, result) in runs.items():
-        print(row(method, seconds, baseline, result.best_values))
-        print(row(method, seconds, baseline, result.best_values[: options.stock_sites]))
+    print(row("stock", baseline, baseline, regret))
+    for method, each in runs.items():
+        # The repeats differ only in their time.
+        seconds, regret = joined(each).seconds, each[0].regret
+        print(row(method, seconds, baseline, regret))
+        print(row(method, seconds, baseline, regret[: options.stock_sites]))
 
 
 if __name__ == "__main__":
