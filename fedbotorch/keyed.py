@@ -18,18 +18,18 @@ from torch import Tensor
 Key = tuple[int | str, ...]
 
 
-def _uniform_rows(keys: Sequence[Key], shape: Sequence[int]) -> Tensor:
+def _uniform_rows(keys: Sequence[Key], shape: Sequence[int]) -> np.ndarray:
     size = 8 * math.prod(shape)
     stream = b"".join(
         hashlib.shake_256(json.dumps(key).encode()).digest(size) for key in keys
     )
     # The centres of 2**52 cells: exact in float64, and never 0 or 1.
     cells = np.frombuffer(stream, dtype="<u8") >> np.uint64(12)
-    return torch.from_numpy((cells + 0.5) * 2.0**-52).reshape(len(keys), *shape)
+    return ((cells + 0.5) * 2.0**-52).reshape(len(keys), *shape)
 
 
 def uniform(key: Key, *shape: int) -> Tensor:
-    return _uniform_rows([key], shape)[0]
+    return torch.from_numpy(_uniform_rows([key], shape).reshape(shape))
 
 
 def normal(key: Key, *shape: int) -> Tensor:
@@ -55,7 +55,8 @@ class Draws:
 
     def uniform(self, purpose: str, *shape: int) -> Tensor:
         """Return uniform draws, `len(names) x *shape`."""
-        return _uniform_rows([(*self.key, purpose, name) for name in self.names], shape)
+        keys = [(*self.key, purpose, name) for name in self.names]
+        return torch.from_numpy(_uniform_rows(keys, shape))
 
     def normal(self, purpose: str, *shape: int) -> Tensor:
         """Return standard normal draws, `len(names) x *shape`."""

@@ -1,6 +1,7 @@
 """Maximise one function for each site, all sites at once."""
 
 import math
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -155,10 +156,7 @@ def _climb(
     """
     # The probes have a dimension of their own, so points are `b x k x 1 x d` here.
     position = point = starts[..., None, :]
-    axes = torch.eye(domain.dim, dtype=starts.dtype)[domain.numeric]
-    offsets = pad(axes * _PROBE, (0, 0, 1, 0))
-    # For each column, the place of its probe. That of a choice is the point itself.
-    places = domain.numeric.cumsum(0) * domain.numeric
+    offsets, places = _probes(domain)
     # A stride's factor, indexed by the product of its last two directions.
     factors = starts.new_tensor([1, 1 + _GROWTH, _BACK_OFF])
     middle, previous = starts.new_tensor(0.5 + _PROBE / 3), torch.zeros_like(point)
@@ -177,3 +175,14 @@ def _climb(
     visited = torch.cat([*points, point], 1)[..., 0, :]
     last = surface(point[..., 0, :])
     return visited, torch.cat([torch.cat(values, 1)[..., 0, 0], last], 1)
+
+
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)
+def _probes(domain: EncodedSpace) -> tuple[Tensor, Tensor]:
+    """Return the offsets of a point and its probes, and the row of each column's probe.
+
+    A choice has no probe, so the point's own row stands in and shows no rise.
+    """
+    axes = torch.eye(domain.dim, dtype=torch.float64)[domain.numeric]
+    return pad(axes * _PROBE, (0, 0, 1, 0)), domain.numeric.cumsum(0) * domain.numeric

@@ -115,7 +115,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
         self.register_buffer("agreement", self._agreement(trend).detach())
         if hyperparameters is None:
             shifts = getattr(prior, "lengthscale_shifts", None)
-            residuals = self._residuals(trend @ self._expected(trend))
+            residuals = self._residuals(trend)
             if train_Yvar is not None:
                 errors = self._known_noise[..., 0].sqrt().diag_embed()
                 trend = torch.cat([trend, errors], -1)
@@ -168,10 +168,10 @@ class SharedPriorGP(FactoredModel[_Factors]):
             return constant
         return torch.cat([constant, self._slope_std * self.prior(X)[..., None]], -1)
 
-    def _expected(self, trend: Tensor) -> Tensor:
-        """Return the prior means of the regressors' coefficients, `batch x k x 1`."""
-        slope = self.agreement.to(trend) * (self._slope / self._slope_std)
-        return pad(slope, (trend.shape[-1] - 1, 0))[..., None]
+    @property
+    def _expected_slope(self) -> Tensor:
+        """The prior mean of the last regressor's coefficient. The others have mean 0."""
+        return self.agreement * (self._slope / self._slope_std)
 
     def _check_prior(self, X: Tensor) -> None:
         if self.prior is not None:
@@ -180,10 +180,15 @@ class SharedPriorGP(FactoredModel[_Factors]):
     def _agreement(self, trend: Tensor) -> Tensor:
         if self.prior is None:
             return torch.zeros_like(self.offset)
-        return agreement(trend[..., -1], self._residuals(0.0)[..., 0])
+        return agreement(trend[..., -1], self._standardised)
 
-    def _residuals(self, mean: Tensor | float) -> Tensor:
-        return (self.train_Y - self.offset[..., None]) / self.scale[..., None] - mean
+    @property
+    def _standardised(self) -> Tensor:
+        return (self.train_Y[..., 0] - self.offset) / self.scale
+
+    def _residuals(self, trend: Tensor) -> Tensor:
+        """Return the standardised targets less their prior mean, `batch x n x 1`."""
+        return (self._standardised - self._expected_slope * trend[..., -1])[..., None]
 
     def _covariance(self, X1: Tensor, X2: Tensor, t1: Tensor, t2: Tensor) -> Tensor:
         """Return the prior covariance of two sets of points with trends t1 and t2."""
@@ -206,7 +211,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
         gram = self._covariance(X, X, trend, trend)
         gram.diagonal(dim1=-2, dim2=-1).add_(self._train_noise[..., 0])
         root = inverse_root(gram)
-        weights = root @ (root.mT @ self._residuals(trend @ self._expected(trend)))
+        weights = root @ (root.mT @ self._residuals(trend))
         return _Factors(*(each.to(self.train_X) for each in (root, weights, trend)))
 
     def _conditional(self) -> Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]:
@@ -217,7 +222,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
         both = torch.cat([root, weights], -1)
         by_kernel = self._signal * both
         by_trend = train_trend.mT @ both
-        by_trend[..., -1:] += self._expected(train_trend)
+        by_trend[..., -1, -1:].add_(self._expected_slope)
 
         def conditional(X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             trend = self._trend(X)
@@ -265,7 +270,8 @@ class SharedPriorGP(FactoredModel[_Factors]):
         noise = self._normals(draws, "noise", count) * self._train_noise.sqrt()
         drawn = waves(self.train_X) + train_trend @ slopes + noise
         weights = weights - root @ (root.mT @ drawn)
-        slopes = slopes + train_trend.mT @ weights + self._expected(train_trend)
+        slopes = slopes + train_trend.mT @ weights
+        slopes[..., -1, :] += self._expected_slope
         weights = weights * self._signal
         kernel = self.covar_module.against(self.train_X)
 

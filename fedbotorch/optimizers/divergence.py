@@ -36,10 +36,10 @@ def diverged(scores: Tensor) -> Tensor:
     """
     ordered, order = scores.nan_to_num(-math.inf).sort(descending=True, stable=True)
     drops, sizes = -ordered.diff(), ordered.abs().cummax(-1).values[..., :-1]
-    is_cliff = (drops > _CLIFF * sizes) & (sizes > 0) & ordered[..., 1:].isfinite()
-    below = torch.zeros_like(scores, dtype=torch.bool)
+    is_cliff, below = drops > _CLIFF * sizes, torch.zeros_like(scores, dtype=torch.bool)
     if not is_cliff.any():
         return below
+    is_cliff &= (sizes > 0) & ordered[..., 1:].isfinite()
 
     # A search that closes in on a loss of 0 leaves a cliff too, but only late trials
     # lie above that one. Equal scores count once, since many trials may return 1e30.

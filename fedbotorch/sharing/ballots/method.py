@@ -72,8 +72,11 @@ class Ballots(Sharing):
         return public_points(campaign, [""] * len(names) if self.common else names)
 
     def is_starting(self, sites: SiteBatch) -> bool:
-        is_owed = bool(sites.campaign.schedule and self._untried(sites).any())
-        return super().is_starting(sites) or is_owed
+        if super().is_starting(sites):
+            return True
+        if not sites.campaign.schedule or self._have_all_scores(sites):
+            return False
+        return bool(self._untried(sites).any())
 
     def start(self, sites: SiteBatch) -> Tensor:
         if not (untried := self._untried(sites)).any():
@@ -113,6 +116,15 @@ class Ballots(Sharing):
     @property
     def optimizer(self) -> Optimizer:
         return BallotOptimizer()
+
+    def _have_all_scores(self, sites: SiteBatch) -> bool:
+        """Return `has_scores(sites).all()`, which stays true as trials are added."""
+        if sites.caches and all("has scores" in cache for cache in sites.caches):
+            return True
+        if is_done := bool(self.has_scores(sites).all()):
+            for cache in sites.caches:
+                cache["has scores"] = True
+        return is_done
 
     def _untried(self, sites: SiteBatch) -> Tensor:
         """Tell which public settings are still to be tried, and can be now, `b x k`."""
