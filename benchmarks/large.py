@@ -18,7 +18,7 @@ DIM, TRIALS = 50, 2000
 def main() -> None:
     torch.set_num_threads(1)
     space = unit_space(DIM)
-    federation = fb.Federation(space, 12, 2, privacy=None, method="shared-gp")
+    federation = fb.Federation(space, 12, 2, initial=1, privacy=None)
     tuner = fb.Tuner(federation, "0")
     X = keyed.uniform(("large",), TRIALS - 2, DIM)
     for params, x in zip(space.decode(X), X, strict=True):

@@ -48,7 +48,7 @@ def ours(
     device: str = "cpu",
     clock: Callable[[], float] = time.process_time,
 ) -> Timed:
-    """Time a whole simulation, with its initial trials, its rounds and the objective."""
+    """Time a whole simulation, with its initial trials, rounds and objective."""
     start = clock()
     result = fb.simulate(federation, objective, device=device)
     count = len(federation.sites) * (federation.trials - INITIAL)

@@ -142,6 +142,6 @@ def log_unit_improvement(u: Tensor) -> Tensor:
     """Return log(φ(u) + uΦ(u)), without underflow for a very negative `u`."""
     # Above 10 the improvement is u; below -1e4 only the square matters.
     z, capped = u.clamp(-1e4, 10).mul_(-_ROOT_HALF), u.clamp_max(10)
-    # This is the improvement over exp(−u²/2), and over the 10 that the clamp restores.
+    # This is (φ + uΦ) / exp(−u²/2), over 10. The next line's clamp restores the 10.
     ratio = (z * torch.special.erfcx(z)).mul_(-_ROOT_HALF / 10).add_(_PEAK / 10)
     return (ratio * u.clamp_min(10)).log().addcmul_(capped, capped, value=-0.5)

@@ -71,7 +71,7 @@ def maximize(
     spacing = min(_MAX_FIRST_STRIDE, 0.5 * len(everywhere) ** (-1 / domain.dim))
     points = [everywhere.expand(sites, -1, -1), nearby]
     if sites == 1:
-        # Each call has a fixed cost, and one site has no shared candidates to gain by.
+        # One call is cheaper. With more sites, shared candidates save more than that.
         screened = _screen(surface, torch.cat(points, 1), tried)
         values = list(screened.split([len(everywhere), _NEARBY], 1))
     else:
@@ -157,7 +157,7 @@ def _climb(
     # The probes have a dimension of their own, so points are `b x k x 1 x d` here.
     position = point = starts[..., None, :]
     offsets, places = _probes(domain)
-    # A stride's factor, indexed by the product of its last two directions.
+    # A stride's factor, indexed by the product of its last two directions: 0, 1 or -1.
     factors = starts.new_tensor([1, 1 + _GROWTH, _BACK_OFF])
     middle, previous = starts.new_tensor(0.5 + _PROBE / 3), torch.zeros_like(point)
     strides, points, values = strides[..., None, None], [], []

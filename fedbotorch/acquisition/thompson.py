@@ -83,6 +83,8 @@ class ThompsonSampling(AcquisitionFunction):
 class FederatedThompsonSampling(AcquisitionFunction):
     """φ(x)ᵀω⁽ᵖ⁾, where ω⁽ᵖ⁾ is the broadcast's vector for the box that holds x.
 
+    It is smooth within each box, and jumps between them.
+
     Args:
         features: The federation's φ, with M features.
         vectors: A broadcast's vectors, `P x M`.

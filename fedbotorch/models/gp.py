@@ -54,6 +54,10 @@ class SharedPriorGP(FactoredModel[_Factors]):
     The model fits a and its hyperparameters when it is made. It standardises `train_Y`
     inside, and its posterior is on the scale of `train_Y`.
 
+    It works in float32 and float64, with BoTorch's acquisition functions and
+    `draw_matheron_paths`. Its `state_dict` holds no training data. It has no GPyTorch
+    likelihood, so list it in a `ModelList`, and not in a `ModelListGP`.
+
     Args:
         train_X: `batch x n x d`, in the unit cube.
         train_Y: `batch x n x 1`.
@@ -80,7 +84,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
     log_variances: Tensor
     # The mean and the spread of β, the prior's coefficient, at full agreement.
     _slope, _slope_std = 1.1, 1.0
-    # The constructor's regressors at `train_X`, unless gradients must pass through them.
+    # The regressors at `train_X`, unless gradients must pass through them.
     _train_trend: Tensor | None = None
 
     @on_cpu
@@ -170,7 +174,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
 
     @property
     def _expected_slope(self) -> Tensor:
-        """The prior mean of the last regressor's coefficient. The others have mean 0."""
+        """The prior mean of the last regressor's coefficient. The others have 0."""
         return self.agreement * (self._slope / self._slope_std)
 
     def _check_prior(self, X: Tensor) -> None:

@@ -45,7 +45,8 @@ class BayesianLinearModel(FactoredModel[_Factors]):
     """The BoTorch model y = φ(x)ᵀω + noise, with ω ~ N(0, I).
 
     It equals an exact GP with zero mean and a `RandomFeatureKernel`. It has nothing
-    to fit and does not scale `train_Y`, so standardise that first, or it warns.
+    to fit and does not scale `train_Y`, so standardise that first, or it warns. It
+    works with BoTorch wherever `SharedPriorGP` does.
 
     Args:
         train_X: `batch x n x d`. With `n = 0` the model is the prior.

@@ -176,9 +176,7 @@ def likelihood_slope(
     plain, first, second = products.split([1, Z.shape[-1], Z.shape[-1]], -1)
     by_length = second.addcmul(squares, plain).addcmul_(Z, first, value=-2)
     # A trace needs only two of the square's terms, since `weighted` is symmetric.
-    halves = (squares * weighted.sum(-1, keepdim=True)).addcmul_(
-        Z, weighted @ Z, value=-1
-    )
+    halves = squares * weighted.sum(-1, keepdim=True) - Z * (weighted @ Z)
 
     # Column j of `moved` is (∂K/∂θⱼ)α, and that of `traces` sums to tr(K⁻¹ ∂K/∂θⱼ).
     factors = torch.cat([(signal / 3).expand_as(lengthscales), signal, noise], -1)

@@ -36,7 +36,17 @@ class Optimizer(ABC):
 
     @abstractmethod
     def suggest(self, sites: SiteBatch) -> Tensor:
-        """Return each site's next point, `b x d`. The nearest valid point is tried."""
+        """Return each site's next point, `b x d`. The nearest valid point is tried.
+
+        Args:
+            sites: A batch of `b` sites, and at a real site a batch of one. `X` has the
+                trials, `b x n x d`, and `Y` their scores, `b x n`, with NaN for a
+                failure. `pending` has the points being tried, `b x p x d`, or is None.
+                All three are on the tuner's `device`. `prior` is the federation's
+                prior or None, `campaign` has the public facts, and `names` the sites'
+                names. `finished` is n, and `step` is n + p. For repeatable random
+                numbers on the CPU, call `sites.draws(sites.step).normal("jitter", 3)`.
+        """
 
     def surrogate(self, sites: SiteBatch) -> SharedPriorGP:
         """Return the built-in GP of each site's warped scores and prior, as a batch."""

@@ -70,10 +70,15 @@ class BoTorchOptimizer(Optimizer):
         model: A function `model(X, Y, prior)` that returns a BoTorch model, or a class
             of them. `X` is `n x d` in the unit cube, `Y` is `n x 1`, warped and
             standardised with higher better, and `prior` is a GPyTorch mean or None.
-            The model is then fitted, unless it comes back in eval mode.
+            Failed and stopped trials have estimated scores. A class gets `mean_module`
+            and `cat_dims` if it takes them. The model is then fitted, unless it comes
+            back in eval mode. A fully Bayesian one needs `botorch[fully-bayesian]`.
         acquisition: A class of BoTorch acquisition functions, which gets its inputs
             from BoTorch's input constructors. Give options with `functools.partial`.
-            Any other function is called as `acquisition(model)`.
+            Any other function is called as `acquisition(model)`. Limits and several
+            objectives are folded into one score, unless the class is multi-objective,
+            and `Y` is then `n x m`. A one-shot class, such as the knowledge gradient,
+            needs a model with `fantasize`, which fully Bayesian models lack.
 
     Examples:
         >>> from botorch.models import SingleTaskGP

@@ -44,6 +44,9 @@ class FederatedTS(Method):
     which by default maximises a sample of its own GP. With a `Privacy` this is
     DP-FTS-DE; `regions=1` drops the "-DE".
 
+    Site n starts in box n mod P, where sites are numbered by the length of their names
+    and then alphabetically. Boxes cut the columns of numbers, if there are any.
+
     Args:
         regions: P, the number of boxes over which the sites' first trials are spread.
         features: M, the number of random features.

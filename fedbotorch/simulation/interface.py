@@ -47,12 +47,17 @@ def simulate(
             or returns None, NaN or infinity, the trial fails and the run goes on.
             It may give a dict of metrics, and with `steps` yield after each step.
             If it has a parameter named `trial`, that gets the `RunningTrial`.
-        seed: Keys the server's noise and subsampling.
+        seed: Keys the ballots' randomness, or the server's noise and subsampling.
         optimizer: Chooses every site's settings, in place of the method's usual one.
         scheduler: Stops every site's trials early, in place of `SuccessiveHalving`.
+            An executor's workers must be able to import its class.
         executor: Runs the objective, for all sites at once. It changes no result.
-            If a Dask cluster loses a worker, the lost trials run again, and only one
-            that loses a second worker fails.
+            Threads need an objective that is safe in threads, and a process pool
+            needs this call under `if __name__ == "__main__":`. If a Dask cluster loses
+            a worker, the lost trials run again, and only one that loses a second
+            worker fails. Dask retries too, so a trial that always crashes ends eight
+            workers, or two if `distributed.scheduler.allowed-failures` is 0. If no
+            worker is left, the run waits for one.
         progress: True for a bar, or a function of the trainings done and their total.
         trials: A budget of their own for some sites.
         absent: For some sites, the rounds in which they send no update.

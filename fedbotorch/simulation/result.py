@@ -32,7 +32,9 @@ if TYPE_CHECKING:
 @on_cpu
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SimulationResult:
-    """The trials and broadcasts of one run of `simulate`. It prints as a table.
+    """The trials and broadcasts of one run of `simulate`.
+
+    It prints as a table of the first 12 sites' best trials, with up to 6 parameters.
 
     Attributes:
         federation: What was run.
@@ -132,12 +134,16 @@ class SimulationResult:
 
         The columns are `site`, `trial`, `state`, `value`, `source`, `reason` and the
         parameters; then `cost`, with `steps`, and the metrics. A parameter or a metric
-        whose name is taken gets the prefix `params_` or `metrics_`.
+        whose name is taken gets the prefix `params_` or `metrics_`. Text that a
+        spreadsheet would run as a formula gets an apostrophe before it.
         """
         export.write_csv(path, *every_trial(self.federation, self.trials))
 
     def to_pandas(self) -> "pd.DataFrame":
-        """Return the rows of `to_csv`, with NaN for a trial that has no value."""
+        """Return the rows of `to_csv`, with NaN for a trial that has no value.
+
+        pandas comes with the extra `tutorials`.
+        """
         frame = export.data_frame(*every_trial(self.federation, self.trials))
         return frame.astype({"value": float})
 

@@ -27,6 +27,7 @@ Progress = Callable[[int, int], object]
 _MAX_BATCH, _BATCH_NUMBERS = 256, 2**21
 # About this many Gram matrices are alive at once, and points screened in a search.
 _GRAMS, _SCREENED = 4, 512
+# The freed memory that the allocator should keep for the next batch.
 _KEPT_BYTES = 60 * 2**20
 
 
@@ -64,7 +65,8 @@ class Simulation:
 
     def finish(self, report: Progress) -> SimulationResult:
         # Once glibc has freed a large block, it keeps twice as much for reuse. Until
-        # then it returns each batch's tensors, and page faults take a fifth of the time.
+        # then it gives each batch's memory back, and page faults take up to a fifth of
+        # the time.
         torch.empty(_KEPT_BYTES // 2, dtype=torch.uint8)
         done, total, longest = 0, sum(self.budgets.values()), max(self.budgets.values())
         for round_ in [

@@ -104,8 +104,9 @@ class SiteEngine:
                     sources[row] = "promoted"
         settings = (subspace or federation.space).decode(X)
         notes = ({"source": source} for source in sources)
+        objective, step = federation.objective, sites.step
         return [
-            TrialRecord(federation.objective, sites.step, *own, resumable=resume)
+            TrialRecord(objective, step, *own, resumable=resume)
             for own in zip(X.tolist(), settings, notes, strict=True)
         ]
 

@@ -70,7 +70,6 @@ def test_only_numbers_beyond_two_pay_for_lying_near_their_bounds():
     settings = space.decode(sample_data(300, dim=space.dim)[0])
     X = space.encode(settings)
     surface = improvement.away_from_corners(lambda X: X[..., 0], space.domain)
-    # The formula of docs/methods.md.
     costs = [
         0.4 * max(0, sum((2 * p[n] - 1) ** 2 for n in numbers) - 2) for p in settings
     ]

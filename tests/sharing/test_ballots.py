@@ -13,7 +13,9 @@ from torch.testing import assert_close
 import fedbotorch as fb
 from fedbotorch import keyed
 from fedbotorch.sharing.ballots import decoding, method
-from tests.helpers import LISTED, MIXED, SQUARE, bowl, run, tried
+from fedbotorch.sharing.ballots.optimizer import BallotGP
+from fedbotorch.space.encoded import graded_columns
+from tests.helpers import LISTED, MIXED, SQUARE, bowl, run, sample_data, tried
 
 PRIVACY = fb.Privacy(epsilon=3)
 CONDITIONAL = fb.SearchSpace(
@@ -174,6 +176,21 @@ def test_many_votes_recover_the_function_that_the_sites_share():
     [best] = result.federation.recommend(result.broadcasts)
     assert best["x"] == pytest.approx(math.pi / 8, abs=0.1)
     assert best["y"] == pytest.approx(0.7, abs=0.1)
+
+
+@pytest.mark.parametrize("space", [MIXED, CONDITIONAL])
+def test_the_prior_that_comes_with_the_regressors_is_the_prior_itself(space):
+    result = run("ballots", space=space, trials=3)
+    prior = fb.Ballots().prior(result.federation.context, result.broadcasts)
+    X, Y = sample_data(2, 9, dim=space.dim)
+    options = {"decoded": prior, "graded": graded_columns(space.domain)}
+    together, apart = (
+        BallotGP(X[:, :6], Y[:, :6], each, **options).posterior(X[:, 6:])
+        for each in (prior, prior.__call__)
+    )
+    assert prior.spread > 0.1
+    assert_close(together.mean, apart.mean)
+    assert_close(together.variance, apart.variance)
 
 
 def test_random_votes_earn_no_trust():

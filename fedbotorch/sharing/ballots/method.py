@@ -31,6 +31,10 @@ class Ballots(Sharing):
     Those trials are on public settings. The guarantee is pure ε, against everyone, and
     there is no server and no waiting. See [how it works](methods.md#ballots).
 
+    Settings that are coordinated across the roster gained 3% on the benchmark tables,
+    but no site could then join late. Ballots of 2 or 4 settings, mirrored or optimised
+    designs, and a likelihood for choices gained about 1% or nothing.
+
     Args:
         common: Whether all sites vote on the same settings, to choose one for a model
             that they train together. `Federation.recommend` then ranks those. ε covers

@@ -94,10 +94,8 @@ def _acquisition(sites: SiteBatch, model: BallotGP) -> Surface:
         # A front, or the edge of a limit, often reaches into the corners.
         improvement = OutputModels(sites).improvement()
         return lambda X: improvement(X) + weight * prior(X).clamp_max(ceiling)
-    marginals, best = (
-        model.marginals_and_prior(),
-        incumbent(model, sites.incumbent_mask),
-    )
+    marginals = model.marginals_and_prior()
+    best = incumbent(model, sites.incumbent_mask)
 
     def surface(X: Tensor) -> Tensor:
         mean, std, heights = marginals(X)

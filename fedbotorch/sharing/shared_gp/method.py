@@ -27,6 +27,10 @@ class SharedGP(Sharing):
 
     There are three rounds, the first after three trials. The guidance fades when the
     broadcasts look like noise, and for a site whose own trials contradict them.
+    Doubting it early protects an unusual site, at a small cost to the others.
+
+    Its constants were chosen on all the benchmark tables but `uci_mlp_layout`,
+    `xgboost_mnist_sizes` and `arlbench_dqn`.
 
     Examples:
         >>> space = fb.SearchSpace({"x": fb.Float(0, 1)})

@@ -25,7 +25,8 @@ class SharedPrior(Sharing):
     """Sites pool where their good scores lie, and each uses that as its GP's mean.
 
     There are three rounds. The prior fades when the broadcasts look like noise, and a
-    site whose own trials contradict it learns to ignore it.
+    site whose own trials contradict it learns to ignore it. Its constants were chosen
+    on the benchmark tables `har_mlp`, `landmine`, `svm` and `unrelated`.
 
     Args:
         acquisition: `"ei"` for expected improvement, or `"ts"` for Thompson sampling.
