@@ -15,8 +15,19 @@ def loss(site, params):
 
 
 def next_loss(code, result):
-    names = execute(code, federation=result.federation, broadcasts=result.broadcasts)
-    client = names["client"]
+    from ax.api.client import Client
+    from ax.api.configs import RangeParameterConfig
+
+    client, kind = Client(), {"parameter_type": "float"}
+    client.configure_experiment(
+        [
+            RangeParameterConfig(name="lr", bounds=(1e-4, 1), scaling="log", **kind),
+            RangeParameterConfig(name="width", bounds=(10, 50), **kind),
+        ]
+    )
+    client.configure_optimization(objective="-loss")
+    heard = {"federation": result.federation, "ballots": result.broadcasts}
+    execute(code, client=client, order=["lr", "width"], **heard)
     for lr, width in [(0.5, 15.0), (0.3, 45.0), (0.03, 12.0)]:
         params = {"lr": lr, "width": width}
         client.complete_trial(client.attach_trial(params), {"loss": loss("", params)})
