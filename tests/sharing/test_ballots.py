@@ -184,9 +184,10 @@ def test_the_prior_that_comes_with_the_regressors_is_the_prior_itself(space):
     prior = fb.Ballots().prior(result.federation.context, result.broadcasts)
     X, Y = sample_data(2, 9, dim=space.dim)
     options = {"decoded": prior, "graded": graded_columns(space.domain)}
+    options["hyperparameters"] = X.new_zeros(2, space.dim + 2)
     together, apart = (
         BallotGP(X[:, :6], Y[:, :6], each, **options).posterior(X[:, 6:])
-        for each in (prior, prior.__call__)
+        for each in (prior, lambda X: prior(X))
     )
     assert prior.spread > 0.1
     assert_close(together.mean, apart.mean)
