@@ -8,7 +8,7 @@ import torch
 from botorch.models.transforms.input import InputTransform
 from linear_operator.operators import DenseLinearOperator, LinearOperator
 from torch import Tensor
-from torch.linalg import vecdot
+from torch.linalg import vector_norm
 from torch.nn.functional import cosine_similarity, pad
 
 from fedbotorch import checks as check
@@ -54,6 +54,10 @@ class SharedPriorGP(FactoredModel[_Factors]):
     The model fits a and its hyperparameters when it is made. It standardises `train_Y`
     inside, and its posterior is on the scale of `train_Y`.
 
+    It works in float32 and float64, with BoTorch's acquisition functions and
+    `draw_matheron_paths`. Its `state_dict` holds no training data. It has no GPyTorch
+    likelihood, so list it in a `ModelList`, and not in a `ModelListGP`.
+
     Args:
         train_X: `batch x n x d`, in the unit cube.
         train_Y: `batch x n x 1`.
@@ -80,6 +84,8 @@ class SharedPriorGP(FactoredModel[_Factors]):
     log_variances: Tensor
     # The mean and the spread of β, the prior's coefficient, at full agreement.
     _slope, _slope_std = 1.1, 1.0
+    # The regressors at `train_X`, unless gradients must pass through them.
+    _train_trend: Tensor | None = None
 
     @on_cpu
     def __init__(
@@ -106,11 +112,14 @@ class SharedPriorGP(FactoredModel[_Factors]):
         spread = Y.std(-2, correction=int(Y.shape[-2] > 1))
         self.register_buffer("offset", Y.mean(-2))
         self.register_buffer("scale", spread.where(Y.amax(-2) > Y.amin(-2), 1.0))
-        self.register_buffer("agreement", self._agreement(X).detach())
+        self._check_prior(X)
+        trend = self._trend(X)
+        if not (trend.requires_grad or self.train_X.requires_grad):
+            self._train_trend = trend
+        self.register_buffer("agreement", self._agreement(trend).detach())
         if hyperparameters is None:
-            trend = self._trend(X)
             shifts = getattr(prior, "lengthscale_shifts", None)
-            residuals = self._residuals(trend @ self._expected(trend))
+            residuals = self._residuals(trend)
             if train_Yvar is not None:
                 errors = self._known_noise[..., 0].sqrt().diag_embed()
                 trend = torch.cat([trend, errors], -1)
@@ -163,19 +172,27 @@ class SharedPriorGP(FactoredModel[_Factors]):
             return constant
         return torch.cat([constant, self._slope_std * self.prior(X)[..., None]], -1)
 
-    def _expected(self, trend: Tensor) -> Tensor:
-        """Return the prior means of the regressors' coefficients, `batch x k x 1`."""
-        slope = self.agreement.to(trend) * (self._slope / self._slope_std)
-        return pad(slope, (trend.shape[-1] - 1, 0))[..., None]
+    @property
+    def _expected_slope(self) -> Tensor:
+        """The prior mean of the last regressor's coefficient. The others have 0."""
+        return self.agreement * (self._slope / self._slope_std)
 
-    def _agreement(self, X: Tensor) -> Tensor:
+    def _check_prior(self, X: Tensor) -> None:
+        if self.prior is not None:
+            check.tensor("prior(train_X)", self.prior(X), tuple(X.shape[:-1]))
+
+    def _agreement(self, trend: Tensor) -> Tensor:
         if self.prior is None:
             return torch.zeros_like(self.offset)
-        check.tensor("prior(train_X)", heights := self.prior(X), tuple(X.shape[:-1]))
-        return agreement(heights, self._residuals(0.0)[..., 0])
+        return agreement(trend[..., -1], self._standardised)
 
-    def _residuals(self, mean: Tensor | float) -> Tensor:
-        return (self.train_Y - self.offset[..., None]) / self.scale[..., None] - mean
+    @property
+    def _standardised(self) -> Tensor:
+        return (self.train_Y[..., 0] - self.offset) / self.scale
+
+    def _residuals(self, trend: Tensor) -> Tensor:
+        """Return the standardised targets less their prior mean, `batch x n x 1`."""
+        return (self._standardised - self._expected_slope * trend[..., -1])[..., None]
 
     def _covariance(self, X1: Tensor, X2: Tensor, t1: Tensor, t2: Tensor) -> Tensor:
         """Return the prior covariance of two sets of points with trends t1 and t2."""
@@ -187,12 +204,18 @@ class SharedPriorGP(FactoredModel[_Factors]):
         """Return the last column, on the scale of `train_Y`."""
         return torch.addcmul(self.offset, self.scale, columns[..., -1])
 
+    def _forget(self) -> None:
+        super()._forget()
+        self._train_trend = None
+
     def _factorise(self) -> _Factors:
-        X, trend = self.train_X.double(), self._trend(self.train_X).double()
+        trend = self._train_trend
+        trend = (self._trend(self.train_X) if trend is None else trend).double()
+        X = self.train_X.double()
         gram = self._covariance(X, X, trend, trend)
         gram.diagonal(dim1=-2, dim2=-1).add_(self._train_noise[..., 0])
         root = inverse_root(gram)
-        weights = root @ (root.mT @ self._residuals(trend @ self._expected(trend)))
+        weights = root @ (root.mT @ self._residuals(trend))
         return _Factors(*(each.to(self.train_X) for each in (root, weights, trend)))
 
     def _conditional(self) -> Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]:
@@ -203,7 +226,7 @@ class SharedPriorGP(FactoredModel[_Factors]):
         both = torch.cat([root, weights], -1)
         by_kernel = self._signal * both
         by_trend = train_trend.mT @ both
-        by_trend[..., -1:] += self._expected(train_trend)
+        by_trend[..., -1, -1:].add_(self._expected_slope)
 
         def conditional(X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             trend = self._trend(X)
@@ -228,8 +251,11 @@ class SharedPriorGP(FactoredModel[_Factors]):
         return marginals
 
     def _std(self, signal: Tensor, trend: Tensor, explained: Tensor) -> Tensor:
-        variance = signal + vecdot(trend, trend) - vecdot(explained, explained)
-        return self.scale * variance.clamp_min(1e-12).sqrt()
+        # A norm makes no copy of its large argument, as a sum of squares would.
+        added, removed = vector_norm(trend, dim=-1), vector_norm(explained, dim=-1)
+        variance = torch.addcmul(signal, added, added)
+        variance.addcmul_(removed, removed, value=-1)
+        return self.scale * variance.clamp_min_(1e-12).sqrt_()
 
     def fitted_values(self) -> Tensor:
         """Return the posterior mean at the training points, `batch x n`."""
@@ -248,7 +274,8 @@ class SharedPriorGP(FactoredModel[_Factors]):
         noise = self._normals(draws, "noise", count) * self._train_noise.sqrt()
         drawn = waves(self.train_X) + train_trend @ slopes + noise
         weights = weights - root @ (root.mT @ drawn)
-        slopes = slopes + train_trend.mT @ weights + self._expected(train_trend)
+        slopes = slopes + train_trend.mT @ weights
+        slopes[..., -1, :] += self._expected_slope
         weights = weights * self._signal
         kernel = self.covar_module.against(self.train_X)
 

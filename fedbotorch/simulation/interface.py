@@ -5,6 +5,8 @@ from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
 from fedbotorch import checks as check
 from fedbotorch.devices import on_cpu
 from fedbotorch.federation import Federation
@@ -34,6 +36,7 @@ def simulate(
     resume: bool = False,
     keep: int | None = None,
     directory: PathLike | None = None,
+    device: torch.device | str = "cpu",
 ) -> SimulationResult:
     """Run all of a federation's sites and its server in this process.
 
@@ -44,12 +47,17 @@ def simulate(
             or returns None, NaN or infinity, the trial fails and the run goes on.
             It may give a dict of metrics, and with `steps` yield after each step.
             If it has a parameter named `trial`, that gets the `RunningTrial`.
-        seed: Keys the server's noise and subsampling.
+        seed: Keys the ballots' randomness, or the server's noise and subsampling.
         optimizer: Chooses every site's settings, in place of the method's usual one.
         scheduler: Stops every site's trials early, in place of `SuccessiveHalving`.
+            An executor's workers must be able to import its class.
         executor: Runs the objective, for all sites at once. It changes no result.
-            If a Dask cluster loses a worker, the lost trials run again, and only one
-            that loses a second worker fails.
+            Threads need an objective that is safe in threads, and a process pool
+            needs this call under `if __name__ == "__main__":`. If a Dask cluster loses
+            a worker, the lost trials run again, and only one that loses a second
+            worker fails. Dask retries too, so a trial that always crashes ends eight
+            workers, or two if `distributed.scheduler.allowed-failures` is 0. If no
+            worker is left, the run waits for one.
         progress: True for a bar, or a function of the trainings done and their total.
         trials: A budget of their own for some sites.
         absent: For some sites, the rounds in which they send no update.
@@ -57,6 +65,9 @@ def simulate(
         keep: How many of each site's best trials keep their directories, as there.
         directory: Where the run makes a folder for its trials' directories. By default
             that is among the temporary files. An executor's workers must share it.
+        device: Where the optimizer fits and scores its models, such as `"cuda"`. It
+            needs float64. The objective keeps your default device, and messages
+            and the result stay on the CPU.
 
     Raises:
         FedBoTorchError: If a site's objective keeps raising, or the executor
@@ -71,7 +82,7 @@ def simulate(
         >>> round(result.best["7"].params["x"], 1), round(result.epsilon, 2)
         (0.3, 3.0)
     """
-    engine = SiteEngine(federation, None, optimizer, scheduler)
+    engine = SiteEngine(federation, None, optimizer, scheduler, device)
     if not callable(objective):
         check.refuse("objective", "a function of (site, params)", objective)
     if executor is not None and not hasattr(executor, "submit"):
