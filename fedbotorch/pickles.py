@@ -78,6 +78,21 @@ class _Accountant:
         return str(name)
 
 
+class _Features:
+    """Becomes a `Features`. Those releases had a column for each factor of each one."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        order, columns, mix = state.pop("_order"), state["_columns"], state["_mix"].T
+        for name in ("_frequencies", "_phases", "_constants", "_resting"):
+            if name in state:
+                state[name] = state[name][:, None]
+        is_own = columns[:, None] == columns.new_tensor(range(state["domain"].dim))
+        state["_frequencies"] = state["_frequencies"] * is_own
+        products = list(columns.new_tensor(range(len(mix))).chunk(order))
+        vars(self).update(state, _mix=mix, _products=products)
+        self.__class__ = resolve_name("fedbotorch.sharing.features:Features")
+
+
 def _study_site(federation: Any, site: str, prior: Any) -> Any:
     """The sampler has the federation and the site too, so only the prior is kept."""
     return prior
@@ -101,7 +116,7 @@ _MOVED = {
     "methods.alone.method:RandomSearch": "sharing.alone:RandomSearch",
     "methods.federated_ts:FederatedTS": "FederatedTS",
     "methods.federated_ts.method:FederatedTS": "FederatedTS",
-    "methods.shared_gp.features:Features": "sharing.features:Features",
+    "methods.shared_gp.features:Features": "pickles._Features",
     "methods.shared_gp.method:SharedGP": "SharedGP",
     "methods.shared_gp.prior:Prior": "sharing.shared_gp.decoding:Prior",
     "methods.shared_prior:SharedPrior": "SharedPrior",
