@@ -1,7 +1,9 @@
 """Stateless random draws, each determined by a key.
 
 A draw is the SHAKE-256 output of its key. That stream is the same in every library
-version, is cheap to key, and is unpredictable when the key holds a secret.
+version, is cheap to key, and is unpredictable when the key holds a secret. Torch's own
+generator would keep only 32 bits of a seed. A key holds the seed, a purpose, and the
+site's name unless all sites share the draw.
 """
 
 import hashlib
