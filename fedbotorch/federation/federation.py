@@ -83,7 +83,7 @@ class Federation:
         schedule: The trials finished before each round; by default the method's. With
             `steps`, the cost in full trainings, which may be a fraction and is at most
             `trials - 1`. Where trials are screened, the shared GP and the shared prior
-            default to one round, one training's cost after the screening. Sites have
+            default to one round, a training's cost after the initial trials. Sites have
             many trials by then, and one release needs less noise than three.
         seed: Keys the features and the sites' draws, never the privacy noise.
         name: Tells campaigns apart.
