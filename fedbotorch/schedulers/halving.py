@@ -33,7 +33,8 @@ class SuccessiveHalving(Scheduler):
     The [rungs](training.md#early-stopping) come after a ninth and after a third of the
     steps. The initial trials all stop at the first, which is called screening. While a
     site has no complete trial, the model's suggestions are screened too, until all have
-    cost two trainings.
+    cost two trainings. Trials that can pause are spared that, which gains less as a
+    rule, and loses less where early scores mislead.
 
     A later trial continues if it is in the site's best 12% at the first rung and its
     best 40% at the second, or is as good as the best complete trial was there. With
