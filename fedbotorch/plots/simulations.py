@@ -28,7 +28,7 @@ def convergence(
     Results with the same name and ε are repeats, and make one line whose band is over
     their seeds. For a single result the band is over its sites. A line runs from the
     last initial trial to `federation.trials`, and a site counts once it has a score.
-    With `steps`, the x axis is the cost in full trainings, from three on.
+    With `steps`, the x axis is the cost in full trainings.
 
     Args:
         results: One result or several, which are named after their methods, or a
@@ -115,8 +115,8 @@ def _series(groups: _Groups) -> list[drawing.Series]:
         federation = repeats[0].federation
         first, last = federation.initial, federation.trials
         if federation.steps:
-            # Screening costs two full trainings, and completes no trial.
-            first = min(3, last)
+            # The initial trials cost about one full training, and none completes.
+            first = min(2, last)
             bests = [r.best_values_at(range(first, last + 1)).numpy() for r in repeats]
         else:
             bests = [run.best_values[:, first - 1 : last].numpy() for run in repeats]

@@ -46,28 +46,27 @@ class Scheduler(ABC):
         """List the steps after which to call `decide`: by default all but the last."""
         return range(1, steps)
 
-    def promote(
-        self, history: History, scores: Sequence[float], steps: int, steps_left: int
-    ) -> int | None:
+    def promote(self, history: History, scores: Sequence[float]) -> int | None:
         """Return the id of a stopped trial whose setting should run next, or None.
 
         Args:
             scores: One for each of `history.measurements`. A stopped trial has an
                 estimate of its final score, and a failed one has minus infinity.
-            steps: The length of a full training.
-            steps_left: What is left of the site's budget if all running trials finish.
         """
         return None
 
     def resume(
-        self, history: History, scores: Sequence[float], steps: int, steps_left: int
+        self, history: History, scores: Sequence[float], steps: int
     ) -> int | None:
         """Return one of `history.paused` to go on next, or None for a new trial.
 
-        It is asked with `resume=True`, and by default follows `promote`, whose
-        arguments it has.
+        It is asked with `resume=True`, and by default follows `promote`.
+
+        Args:
+            scores: As for `promote`.
+            steps: The length of a full training.
         """
-        trial = self.promote(history, scores, steps, steps_left)
+        trial = self.promote(history, scores)
         return trial if trial in history.paused else None
 
 

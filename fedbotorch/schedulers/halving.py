@@ -22,8 +22,6 @@ _MAX_SCREENING_COST = 1 / 4
 _KEPT_WITH_PAUSES, _CORRELATIONS_WITH_PAUSES = 0.2, (-0.1, 0.45)
 # At this cost in trainings the leader resumes, so that a site soon has a result.
 _FIRST_RESULT_COST = 1.9
-# Where trials cannot pause, they are all screened up to this cost in trainings.
-_SCREENING_BUDGET = 2
 
 
 @dataclass(frozen=True)
@@ -31,16 +29,11 @@ class SuccessiveHalving(Scheduler):
     """Stops a trial that ranks below the site's best 12% or 40% at one of two rungs.
 
     The [rungs](training.md#early-stopping) come after a ninth and after a third of the
-    steps. The initial trials all stop at the first, which is called screening. While a
-    site has no complete trial, the model's suggestions are screened too, until all have
-    cost two trainings. Trials that can pause are spared that, which gains less as a
-    rule, and loses less where early scores mislead.
-
-    A later trial continues if it is in the site's best 12% at the first rung and its
-    best 40% at the second, or is as good as the best complete trial was there. With
-    `resume=True`, every trial after the initial ones is paused unless it is in the best
-    fifth at its rung, and resumes as soon as it is. Other workers' running trials count
-    in these ranks, and no trial resumes while they finish the screening.
+    steps. The initial trials all stop at the first. A later trial continues if it is in
+    the site's best 12% at the first rung and its best 40% at the second, or is as good
+    as the best complete trial was there. With `resume=True`, it is paused unless it is
+    in the best fifth at its rung, and resumes as soon as it is. Other workers' running
+    trials count in these ranks, and no trial resumes while they finish the screening.
 
     Those shares apply where early scores are reliable. A site estimates how its early
     scores correlate with its final ones, from the order of its complete trials and from
@@ -73,8 +66,6 @@ class SuccessiveHalving(Scheduler):
             vectors[trial.id] = trial.vector_at(trial.step)
             leads = trial.id in _leaders(history, trial.step, vectors)
             return "continue" if leads else "stop"
-        if rung == 0 and trial.source != "enqueued" and _is_screening(history, steps):
-            return "stop"
         share = _share(_KEPT[rung], history.correlation(trial.step), *_CORRELATIONS)
         if share == 1:
             return "continue"
@@ -82,15 +73,15 @@ class SuccessiveHalving(Scheduler):
         is_behind = any(dominates(each, trial.scores) for each in thresholds)
         return "stop" if is_behind else "continue"
 
-    def promote(
-        self, history: History, scores: Sequence[float], steps: int, steps_left: int
-    ) -> int | None:
-        if _is_screening(history, steps) and _can_screen(history, steps, steps_left):
-            return None
-        return _stopped_leader(history, scores)
+    def promote(self, history: History, scores: Sequence[float]) -> int | None:
+        best = list(history.measurements)[scores.index(max(scores))]
+        is_stopped = best in history.stopped
+        return (
+            best if is_stopped and history.count(history.stopped[best]) == 1 else None
+        )
 
     def resume(
-        self, history: History, scores: Sequence[float], steps: int, steps_left: int
+        self, history: History, scores: Sequence[float], steps: int
     ) -> int | None:
         last = max(rungs := self.rungs(steps), default=1)
         score = dict(zip(history.measurements, scores, strict=True))
@@ -98,14 +89,11 @@ class SuccessiveHalving(Scheduler):
         # Trials that have got further come first.
         paused = sorted(history.paused, key=lambda t: (-stops[t], -score[t]))
         if any(each.final for each in history.measurements.values()):
-            leader = _stopped_leader(history, scores)
-            otherwise = leader if leader in paused else None
+            otherwise = super().resume(history, scores, steps)
         else:
             otherwise = None
             running = {key: t.step for key, t in history.running.items()}
-            costs = {key: each.cost for key, each in history.measurements.items()}
-            is_due = sum((costs | running).values()) >= _FIRST_RESULT_COST * steps
-            if is_due or not (running or _can_screen(history, steps, steps_left)):
+            if sum((stops | running).values()) >= _FIRST_RESULT_COST * steps:
                 # It must beat any trial that other workers are training to its end.
                 rivals = (key for key, step in running.items() if step >= last)
                 vectors = history.vectors_at(stops[first := paused[0]])
@@ -123,35 +111,6 @@ def screening_cost(steps: int) -> float:
     rungs = SuccessiveHalving().rungs(steps)
     share = rungs[0] / steps if rungs else 1.0
     return share if share <= _MAX_SCREENING_COST else 1.0
-
-
-def _is_screening(history: History, steps: int) -> bool:
-    """Tell whether a site with no complete trial should screen one more."""
-    finished = history.measurements.values()
-    if screening_cost(steps) == 1 or any(each.final for each in finished):
-        return False
-    screened = _screened_steps(history, steps)
-    running = sum(max(each.step, screened) for each in history.running.values())
-    spent = sum(each.cost for each in finished) + running
-    return spent + screened <= _SCREENING_BUDGET * steps
-
-
-def _can_screen(history: History, steps: int, steps_left: int) -> bool:
-    """Tell whether the budget pays for a screened trial and a full one after it."""
-    return steps_left >= _screened_steps(history, steps) + steps
-
-
-def _screened_steps(history: History, steps: int) -> int:
-    """Return a screened trial's steps, which pass the rung if reports are sparse."""
-    costs = (history.measurements[each].cost for each in history.stopped)
-    return min(costs, default=round(steps * screening_cost(steps)))
-
-
-def _stopped_leader(history: History, scores: Sequence[float]) -> int | None:
-    """Return the best trial if it was stopped, and its setting has not run again."""
-    best = list(history.measurements)[scores.index(max(scores))]
-    is_new = best in history.stopped and history.count(history.stopped[best]) == 1
-    return best if is_new else None
 
 
 def _is_being_screened(trial: TrialRecord) -> bool:

@@ -136,9 +136,7 @@ class Simulation:
     def jobs(self, histories: list[History]) -> list[Job]:
         jobs = {}
         for batch in self.batches(histories if self.resume else ()):
-            left = [self.steps_left(site.name) for site in batch]
-            chosen = self.engine.resumptions(batch, left)
-            for site, paused in zip(batch, chosen, strict=True):
+            for site, paused in zip(batch, self.engine.resumptions(batch), strict=True):
                 if paused is not None:
                     trial = self.trials[site.name][paused].resumed()
                     jobs[site.name] = self.job(site, trial)
@@ -146,10 +144,7 @@ class Simulation:
         if jobs and self.executor is None:
             return list(jobs.values())
         for batch in self.batches(each for each in histories if each.name not in jobs):
-            left = [self.steps_left(site.name) for site in batch]
-            trials = self.engine.suggest(
-                batch, self.broadcasts, steps_left=left, resume=self.resume
-            )
+            trials = self.engine.suggest(batch, self.broadcasts, resume=self.resume)
             for site, trial in zip(batch, trials, strict=True):
                 folder = f"{self.root}/site-{self.federation.numbers[site.name]}"
                 trial = trial._replace(directory=f"{folder}/{trial.id}")

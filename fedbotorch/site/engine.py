@@ -69,7 +69,7 @@ class SiteEngine:
         *,
         enqueued: Subspace | None = None,
         within: Subspace | None = None,
-        steps_left: Sequence[int] | None = None,
+        may_promote: bool = True,
         resume: bool = False,
     ) -> list[TrialRecord]:
         """Return each site's next trial, for the caller to record.
@@ -77,8 +77,7 @@ class SiteEngine:
         Args:
             enqueued: A setting to try. It waits while a start is still untried.
             within: What the objective can take. A start outside it is passed over.
-            steps_left: Each site's unspent budget. Only with it may the scheduler have
-                a stopped setting run again.
+            may_promote: Whether the scheduler may have a stopped setting run again.
             resume: Whether the trials can go on from checkpoints. A paused setting
                 then never runs again.
         """
@@ -92,11 +91,9 @@ class SiteEngine:
         X, sources = self._next_points(sites, broadcasts)
         if start or enqueued:
             sources = ["start" if start else "enqueued"] * len(sites)
-        elif steps_left and federation.steps and self._is_past_initial(sites):
+        elif may_promote and federation.steps and self._is_past_initial(sites):
             for row, history in enumerate(histories):
-                trial = self.scheduler.promote(
-                    history, _scores(sites, row), federation.steps, steps_left[row]
-                )
+                trial = self.scheduler.promote(history, _scores(sites, row))
                 if trial is None:
                     continue
                 if trial not in history.stopped:
@@ -113,9 +110,7 @@ class SiteEngine:
             for own in zip(X.tolist(), settings, notes, strict=True)
         ]
 
-    def resumptions(
-        self, histories: Sequence[History], steps_left: Sequence[int]
-    ) -> list[int | None]:
+    def resumptions(self, histories: Sequence[History]) -> list[int | None]:
         """Return for each site the id of a paused trial to go on next, or None."""
         chosen: list[int | None] = [None] * len(histories)
         if self.federation.method.is_starting(sites := self._batch(histories)):
@@ -123,9 +118,7 @@ class SiteEngine:
         steps = self.federation.objective.full_cost
         for row, history in enumerate(histories):
             if paused := history.paused:
-                chosen[row] = self.scheduler.resume(
-                    history, _scores(sites, row), steps, steps_left[row]
-                )
+                chosen[row] = self.scheduler.resume(history, _scores(sites, row), steps)
                 if chosen[row] not in (None, *paused):
                     wanted = "a paused trial's id"
                     check.refuse("what resume returns", wanted, chosen[row])

@@ -30,14 +30,12 @@ class Measurement(NamedTuple):
         curve: Those after some of its steps, by step.
         sem: The standard error of its last score, or 0 if none was stated.
         is_paused: Whether it was stopped and can resume.
-        cost: The steps that it has used of the budget.
     """
 
     final: Vector | None = None
     curve: Mapping[int, Vector] = {}
     sem: float = 0.0
     is_paused: bool = False
-    cost: int = 0
 
     @property
     def is_stopped(self) -> bool:

@@ -136,16 +136,16 @@ class TrialRecord(NamedTuple):
     def measurement(self, rungs: Sequence[int]) -> Measurement:
         """Return what a finished trial teaches, with its scores at ordered `rungs`."""
         if self.state == "failed":
-            return Measurement(cost=self.cost)
+            return Measurement()
         reached = list(takewhile(lambda rung: rung <= self.step, rungs))
         metrics = self._metrics()
         sem = metrics.get(SEM, 0.0) if self.objective.has_sem else 0.0
         sem = sem if math.isfinite(sem) else 0.0
         if self.state == "stopped":
             curve = {step: self.vector_at(step) for step in reached or [self.step]}
-            return Measurement(None, curve, sem, self.resumable, self.cost)
+            return Measurement(None, curve, sem, is_paused=self.resumable)
         curve = {step: self.vector_at(step) for step in reached}
-        return Measurement(self.objective.vector(metrics), curve, sem, cost=self.cost)
+        return Measurement(self.objective.vector(metrics), curve, sem)
 
     def told(self, value: Any, reason: str | None = None) -> "TrialRecord":
         """Take a caller's result of the whole training. A repeat changes nothing.

@@ -87,9 +87,8 @@ class Dispatcher:
                 f"{len(storage.pending)} are pending. Tuner(trials=) raises the budget"
             )
         queued, history.running = storage.next_enqueued(), dict(storage.pending)
-        left = [storage.steps_left]
         if resume and not queued:
-            (paused,) = engine.resumptions([history], left)
+            (paused,) = engine.resumptions([history])
             if paused is not None:
                 resumed = storage.finished[paused].resumed()
                 return storage.save(resumed._replace(worker=worker))
@@ -97,9 +96,7 @@ class Dispatcher:
             engine.federation.space, "the enqueued setting", queued[1]
         )
         broadcasts = self._mailbox.broadcasts(storage.db)
-        (trial,) = engine.suggest(
-            [history], broadcasts, enqueued=first, steps_left=left, resume=resume
-        )
+        (trial,) = engine.suggest([history], broadcasts, enqueued=first, resume=resume)
         if queued and trial.source == "enqueued":
             storage.dequeue(queued[0])
         return storage.save(trial._replace(id=len(storage.all), worker=worker))

@@ -195,16 +195,11 @@ class SQLiteStorage:
         return self.paid / self.objective.full_cost + len(self.imported)
 
     @property
-    def steps_left(self) -> int:
-        """What is left of the budget. A pending trial reserves a full training."""
-        left = self.budget * self.objective.full_cost - self.paid
-        return left - self.reserved(self.pending.values())
-
-    @property
     def remaining(self) -> int:
-        """The full trainings that it can still start."""
-        started = len(self.finished) + len(self.pending)
-        return self.objective.trainings_in(self.steps_left, started)
+        """The full trainings that it can still start. A pending trial reserves one."""
+        left = self.budget * self.objective.full_cost - self.paid
+        left -= self.reserved(self.pending.values())
+        return self.objective.trainings_in(left, len(self.finished) + len(self.pending))
 
     @property
     def due(self) -> list[int]:

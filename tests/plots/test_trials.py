@@ -58,8 +58,8 @@ def test_each_curve_ends_where_its_trial_did(ax):
 def test_with_steps_convergence_goes_by_cost(ax):
     result = fb.simulate(federation(direction={"value": "minimize"}), epochs)
     (line,) = fb.plots.convergence(result, ax=ax).lines
-    assert list(line.get_xdata()) == [3, 4, 5]
-    for point, trials in ((0, slice(19)), (-1, slice(None))):
+    assert list(line.get_xdata()) == [2, 3, 4, 5]
+    for point, trials in ((0, slice(9)), (-1, slice(None))):
         bests = [
             min(t.value or 9 for t in own[trials]) for own in result.trials.values()
         ]

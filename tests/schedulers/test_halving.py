@@ -7,17 +7,7 @@ import fedbotorch as fb
 from fedbotorch.trials import Measurement, curves
 from tests import parties
 from tests.helpers import METHODS, PRIVACY, bowl
-from tests.training import (
-    STEPS,
-    TWO,
-    epochs,
-    federation,
-    resumable,
-    run_by_reports,
-    sized,
-    traded,
-    train,
-)
+from tests.training import STEPS, TWO, epochs, federation, sized, traded
 
 
 @pytest.mark.parametrize(
@@ -27,38 +17,16 @@ def test_the_rungs_lie_at_a_ninth_and_a_third(steps, rungs):
     assert fb.SuccessiveHalving().rungs(steps) == rungs
 
 
-@pytest.mark.parametrize(("budget", "count"), [(2, 9), (3, 18), (5, 18)])
-def test_two_trainings_are_spent_on_screening_and_the_best_then_runs(budget, count):
-    trials = fb.simulate(federation(trials=budget), epochs).trials["oslo"]
-    screened, promoted = trials[:count], trials[count]
-    sources = [trial.metadata["source"] for trial in screened]
-    assert sources == ["initial"] * 8 + ["local"] * (count - 8)
+def test_the_design_is_screened_and_its_best_then_runs_in_full():
+    trials = fb.simulate(federation(), epochs).trials["oslo"]
+    screened, promoted = trials[:8], trials[8]
     assert {(t.state, t.value, t.cost) for t in screened} == {("stopped", None, 1 / 9)}
     assert promoted.params == min(screened, key=lambda t: t.curve[0]).params
     assert (promoted.state, promoted.metadata["source"]) == ("complete", "promoted")
     assert promoted.curve == list(epochs("oslo", promoted.params))
 
 
-def test_a_short_budget_resumes_the_best_of_the_screening():
-    result = fb.simulate(federation(sites=1, trials=2), resumable, resume=True)
-    leader = min(result.trials["0"], key=lambda trial: trial.curve[0])
-    assert result.best["0"] == leader
-
-
-def test_screening_ends_with_the_initial_trials_if_one_is_complete():
-    terms = federation(sites=1, start=[{"x": 0.9, "y": 0.9}])
-    trials = fb.simulate(terms, epochs).trials["0"]
-    assert trials[terms.initial].metadata["source"] == "promoted"
-
-
-def test_an_enqueued_setting_is_not_screened():
-    tuner = fb.Tuner(terms := federation(), "oslo")
-    tuner.optimize(train, until=terms.schedule[0])
-    tuner.enqueue(wanted := {"x": 0.5, "y": 0.5})
-    assert (run_by_reports(tuner).state, tuner.best.params) == ("complete", wanted)
-
-
-@pytest.mark.parametrize("steps", [1, 2, 3, 4, 10, 19, 28])
+@pytest.mark.parametrize("steps", [1, 2, 3, 4, 10, 28])
 @pytest.mark.parametrize("trials", [1, 2, 3])
 def test_a_site_keeps_to_its_budget_reaches_every_round_and_has_a_result(steps, trials):
     ran = []
@@ -108,7 +76,7 @@ def test_a_site_stops_less_where_early_scores_mislead():
 
         terms = federation(sites=6, trials=8, method="random")
         trials = fb.simulate(terms, objective).trials.values()
-        return sum(t.state == "stopped" for own in trials for t in own[18:])
+        return sum(t.state == "stopped" for own in trials for t in own[8:])
 
     assert stopped(-1) < 0.2 * stopped(1)
 

@@ -126,11 +126,10 @@ def test_a_redone_step_is_paid_once_and_its_score_is_warned_of(host, caplog):
 def test_hopeless_trials_stop_at_their_first_report_past_a_rung(host):
     steps = [0, 5, 10, 15, 20, 25, 27]
     trials = host(terms(steps=27, trials=6), reporting(steps))
-    # Two trainings pay for the screening of ten.
-    assert {t.step for t in trials[:10]} == {5}
-    assert trials[10].params["x"] == min(t.params["x"] for t in trials[:10])
-    assert trials[10].curve_steps == steps
-    later = [t for t in trials[11:-1] if t.params["x"] > 0.5]
+    assert {t.step for t in trials[:8]} == {5}
+    assert trials[8].params["x"] == min(t.params["x"] for t in trials[:8])
+    assert trials[8].curve_steps == steps
+    later = [t for t in trials[9:-1] if t.params["x"] > 0.5]
     assert {(t.state, t.cost) for t in later} == {("stopped", 5 / 27)}
 
 

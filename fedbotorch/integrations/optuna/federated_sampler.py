@@ -343,7 +343,7 @@ class FederatedSampler(BaseSampler):
                 self._warn_of_left_out(before)
             # The study's own pruner decides what runs in full.
             (suggested,) = self._engine.suggest(
-                [before.history], before.broadcasts(), within=within
+                [before.history], before.broadcasts(), within=within, may_promote=False
             )
             before.propose(trial, suggested)
             # Optuna has no lock between processes. Of two that write the same point,

@@ -24,7 +24,7 @@ class Pausing(fb.Scheduler):
     def decide(self, trial, history, steps_left):
         return "stop"
 
-    def resume(self, history, scores, steps, steps_left):
+    def resume(self, history, scores, steps_left):
         return next(iter(history.paused))
 
 
