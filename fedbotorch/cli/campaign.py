@@ -90,9 +90,9 @@ def campaign(
 
 def demo(
     sites: Annotated[int, typer.Option(min=2, max=100, help="How many sites.")] = 12,
-    trials: Trials = 4,
+    trials: Trials = 6,
     epsilon: Epsilon = EPSILON,
-    seeds: Seeds = 8,
+    seeds: Seeds = 10,
     workers: Annotated[int, typer.Option(min=1, help="Processes.")] = 2,
     as_json: output.AsJson = False,
 ) -> None:
@@ -163,22 +163,26 @@ def _print_tables(
                 gap = Losses(own.valid - other.valid, own.test - other.test)
                 rows[f"federated − {name}"] = gap
     ends = epochs // 2, epochs
-    output.print_table(
+    typer.echo(
         f"{task.name}: the Brier score of a site's chosen model (lower is better),\n"
-        f"as a mean over {task.sites} sites{output.spread(seeds, 'seed')}",
-        ["epochs", *(f"{kind}, {n}" for kind in ("valid", "held out") for n in ends)],
-        [
-            [name, *(Estimate.of(curves[:, n - 1]) for curves in each for n in ends)]
-            for name, each in rows.items()
-        ],
+        f"as a mean over {task.sites} sites{output.spread(seeds, 'seed')}"
     )
+    for part, title in enumerate(("validation rows", "held-out rows")):
+        output.print_table(
+            "",
+            [title, *(f"after {n} epochs" for n in ends)],
+            [
+                [name, *(Estimate.of(each[part][:, n - 1]) for n in ends)]
+                for name, each in rows.items()
+            ],
+        )
     if not own:
         return
     if peers := [name for name in losses if name in (*_PEERS, "alone")]:
         reaches = [reach(own, losses[name]) for name in peers]
         output.print_table(
             f"When the federation reaches each tuner's validation loss after {epochs} "
-            "epochs",
+            "epochs,\nwith the middle 68% over resampled seeds",
             ["", "epochs needed", "held-out loss then, less the tuner's"],
             [
                 [name, _epochs(each, seeds), each.test]

@@ -204,7 +204,7 @@ def test_the_command_prints_and_draws_what_it_measured(people, tmp_path):
             f"{np.mean(each, 0)[-1]:.4f} ±" in printed for each in losses.values()
         )
     gain = np.subtract(found["federated"]["test"], found["alone"]["test"]).mean(0)[-1]
-    assert f"{gain:.4f} ±" in printed.split("federated − alone")[1].splitlines()[0]
+    assert f"{gain:.4f} ±" in printed.split("federated − alone")[2].splitlines()[0]
     assert (tmp_path / "losses.png").stat().st_size > 10_000
 
 
