@@ -53,7 +53,7 @@ class Campaign:
 
         An owner stands for several sites only if there are more sites than owners.
         """
-        drawn = keyed.uniform((seed, "owners"), len(self.owners)).argsort()
+        drawn = keyed.uniform((seed, "owners"), len(self.owners)).argsort().tolist()
         splits = []
         for site in range(self.sites):
             rows = self.owners[drawn[site % len(drawn)]]
@@ -95,7 +95,8 @@ def _handwriting(path: Path) -> Campaign:
     X, y, writers = read_people(path, "writer")
     if X.ndim != 3 or min(X.shape[1:]) < 2:
         raise ArgumentError(f"X in {path} must hold images, not {tuple(X.shape)}")
-    X = adaptive_avg_pool2d(X, [min(side, _IMAGE_SIDE) for side in X.shape[1:]])
+    height, width = (min(side, _IMAGE_SIDE) for side in X.shape[1:])
+    X = adaptive_avg_pool2d(X, (height, width))
     return _of_images("handwriting", X, y, writers)
 
 
