@@ -56,7 +56,7 @@ def campaign(
 ) -> None:
     """Tune a torch network at up to 12 sites, beside other tuners at equal epochs.
 
-    Its arrays say which campaign a file is. Activity has `X` (n x features, in time
+    A file's arrays say which campaign it is. Activity has `X` (n x features, in time
     order), `y` from 0, and `subject`. Handwriting has `X` (n x height x width), `y` and
     `writer`. Readmission has the codes `medication` (n x drugs), `admission_source`,
     `discharge_disposition`, `readmitted` and `specialty`, whose commonest value is

@@ -9,8 +9,7 @@ from fedbotorch.schedulers.halving import screening_cost
 from fedbotorch.sharing import Ballots, Sharing
 
 # At most this many settings are screened by default, for about one training's cost.
-# Screening twice as many gains on the tables, but on real training it favours settings
-# that learn fast and then overfit.
+# Screening for twice that cost gains on the tables, but not on real training.
 _MAX_SCREENED = 8
 # With early stopping, one training's cost is assumed to pay for this many later trials.
 _TRIALS_PER_TRAINING = 2.0
