@@ -5,7 +5,6 @@ python benchmarks/bandit_rules.py [named] [unseen]
 No constant of either version was chosen on the `unseen` instances.
 """
 
-import argparse
 import math
 from typing import Any
 from unittest import mock
@@ -13,6 +12,7 @@ from unittest import mock
 import networkx as nx
 import numpy as np
 import torch
+from parts import run_parts
 
 from fedbotorch import bandits
 from fedbotorch.bandits import elimination_run
@@ -89,14 +89,5 @@ def unseen(instances: int = 20, runs: int = 10) -> None:
         print(f"  each instance's ratio of mean regrets: {ratios}", flush=True)
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (named, unseen)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
-    torch.set_num_threads(1)
-    for name in parser.parse_args().parts:
-        parts[name]()
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, named, unseen)

@@ -3,7 +3,6 @@
 python benchmarks/bandit_speed.py [batching] [thousand] [memory]
 """
 
-import argparse
 import math
 import random
 import time
@@ -13,6 +12,7 @@ from typing import Any
 import networkx as nx
 import torch
 from memory import apart, peak_megabytes
+from parts import run_parts
 
 from fedbotorch import bandits
 from fedbotorch.bandits.instances import favourites
@@ -125,14 +125,5 @@ def memory() -> None:
         print(apart(measure, "fed-ucb", 100, horizon))
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (batching, thousand, memory)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
-    torch.set_num_threads(1)
-    for name in parser.parse_args().parts:
-        parts[name]()
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, batching, thousand, memory)

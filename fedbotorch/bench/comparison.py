@@ -96,15 +96,13 @@ class Entry:
     stops: bool = False
     resumes: bool = False
 
-    def run(self, problem: Problem, seed: int, progress: Progress | None = None) -> Run:
-        result = self.simulate(problem, seed, progress)
+    def run(self, problem: Problem, seed: int) -> Run:
+        result = self.simulate(problem, seed)
         if self.stops:
             return Run(runs.regret_by_cost(result), result.epsilon)
         return Run(result.best_values.mean(0).tolist(), result.epsilon)
 
-    def simulate(
-        self, problem: Problem, seed: int, progress: Progress | None = None
-    ) -> fb.SimulationResult:
+    def simulate(self, problem: Problem, seed: int) -> fb.SimulationResult:
         federation = runs.quiet_federation(
             problem.space,
             problem.sites,
@@ -125,7 +123,6 @@ class Entry:
             federation,
             objective,
             seed=seed,
-            progress=progress,
             absent=absent,
             resume=self.resumes,
         )

@@ -37,7 +37,7 @@ def run_and_show(
             for name, problem in problems.items()
         }
     if as_json:
-        print_json(metric, results, sweeps_around or 0, neighbours)
+        _print_json(metric, results, sweeps_around or 0, neighbours)
     else:
         for name, curves in results.items():
             _print_curves(f"{name}, {metric}", curves, curves[sweeps_around or 0])
@@ -49,11 +49,11 @@ def run_and_show(
         save(plot, metric, results, neighbours)
 
 
-def print_json(
+def _print_json(
     metric: str,
     results: Mapping[str, Sequence["Curves"]],
-    baseline: int = 0,
-    neighbours: str = "replace",
+    baseline: int,
+    neighbours: str,
 ) -> None:
     problems = {
         name: [_as_data(each, curves[baseline]) for each in curves]

@@ -105,14 +105,10 @@ def _optuna(trainer: Trainer, trials: int) -> None:
                 continue
             if isinstance(kind, fb.Choice):
                 params[name] = trial.suggest_categorical(name, kind.options)
-            elif isinstance(kind, fb.Int):
-                params[name] = trial.suggest_int(
-                    name, kind.low, kind.high, log=kind.log
-                )
             else:
-                params[name] = trial.suggest_float(
-                    name, kind.low, kind.high, log=kind.log
-                )
+                is_int = isinstance(kind, fb.Int)
+                ask: Any = trial.suggest_int if is_int else trial.suggest_float
+                params[name] = ask(name, kind.low, kind.high, log=kind.log)
         return trainer(site, params)
 
     for site in trainer.sites:
