@@ -1,5 +1,6 @@
 """What the callbacks for Lightning and Transformers do with each evaluation."""
 
+import atexit
 import json
 import math
 import shutil
@@ -145,6 +146,8 @@ class Evaluations:
     def end(self, advice: str) -> None:
         """Refuse a training that was never evaluated, with `advice` on how to."""
         self._has_ended = True
+        if self._ranks > 1:
+            atexit.register(_close_gloo)
         if not self._batch:
             raise ArgumentError(
                 f"the training ended with no evaluation of {self._monitor!r}. {advice}"
@@ -215,6 +218,16 @@ class Evaluations:
             shutil.copyfile(checkpoint, draft)
         _remove(best)
         draft.rename(best)
+
+
+def _close_gloo() -> None:
+    """End gloo's threads before Python shuts down, which neither library does.
+
+    One that frees its last tensors any later aborts the rank. Under `ddp_spawn`, that
+    would fail a trial whose training had succeeded.
+    """
+    if distributed.is_initialized() and distributed.get_backend() == "gloo":
+        distributed.destroy_process_group()
 
 
 def _remove(path: Path) -> None:

@@ -80,8 +80,10 @@ def launch(*arguments, torchrun=False):
 def test_the_ranks_pause_and_resume_together(library, launcher):
     code, printed = launch(TUNING, library, launcher, torchrun=launcher == "torchrun")
     assert code == 0, printed
-    (trial,) = tuner_of().trials
-    assert (trial.state, trial.cost) == ("complete", 1), printed
+    trial, *others = tuner_of().trials
+    assert (trial.state, trial.cost, others) == ("complete", 1, []), printed
+    # A thread of gloo's that outlives Python aborts its rank now and then.
+    assert set(noted("threads")) == {0}
     assert noted("batches", 0) == noted("batches", 1) == list(range(EPOCHS * BATCHES))
     assert len(noted("own")) == 2
     assert trial.curve == pytest.approx(noted("scores"), abs=1e-6)

@@ -4,6 +4,7 @@ Each library's module has the same functions. Its model learns to predict 1, and
 validated against 0.5, so that the best evaluation is not the last.
 """
 
+import atexit
 import importlib
 import sys
 from functools import partial
@@ -62,6 +63,15 @@ def noted(name, rank=0):
     path.unlink()
     return values
 
+
+def note_gloo_threads():
+    names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    note("threads", 0, sum("gloo" in name for name in names))
+
+
+# A spawned rank runs this script under the second name.
+if __name__ in ("__main__", "__mp_main__"):
+    atexit.register(note_gloo_threads)
 
 if __name__ == "__main__":
     library, launcher = sys.argv[1:]
