@@ -52,6 +52,13 @@ def bandit(
         list[str] | None,
         typer.Option(metavar="SITE:STEP", help="Let this site die after this step."),
     ] = None,
+    lead: Annotated[
+        int | None,
+        typer.Option(
+            help="Let elimination prove the best arm, at some cost in regret. It pulls "
+            "a waiting rival once the leader has this many times its pulls. Try 30."
+        ),
+    ] = None,
     plot: Plot = None,
     as_json: output.AsJson = False,
 ) -> None:
@@ -70,7 +77,9 @@ def bandit(
         shape = instances.graph(graph, len(source.sites))
         network = nx.relabel_nodes(shape, dict(enumerate(source.sites)))
     deaths = dict(map(_death, death or ()))
-    Comparison(policies, epsilons, horizon, runs, plot, as_json).run(
+    if lead is not None and "elimination" not in split(policies):
+        check.refuse("--policy, with --lead,", "a list with elimination", policies)
+    Comparison(policies, epsilons, horizon, runs, plot, as_json, lead).run(
         path.name, source, graph=network, seed=seed, loss=loss, deaths=deaths
     )
 
@@ -92,6 +101,7 @@ class Comparison:
     runs: int
     plot: Path | None
     as_json: bool
+    lead: int | None = None
 
     def run(
         self,
@@ -122,6 +132,8 @@ class Comparison:
         for policy in self._policies():
             for suffix, changes in (variants or {"": {}}).items():
                 case = options | policy | changes
+                if case["policy"] == "elimination":
+                    case["lead"] = self.lead
                 cases[simulate(rewards, **case | short).label + suffix] = case
         with output.progress_bars() as add_bar:
             results = {

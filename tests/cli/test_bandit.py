@@ -43,6 +43,20 @@ def test_json_has_what_the_library_gives(run):
     assert private["regret"] == pytest.approx(result.regret[:, :2].mean().item())
 
 
+def test_a_lead_goes_to_elimination_alone(run):
+    options = "--policy elimination,local-ucb --horizon 2000 --runs 2 --json"
+    led, plain = (
+        json.loads(run(f"bandit ring {options} {lead}")[1])["results"]
+        for lead in ("--lead 2", "")
+    )
+    result = bandits.simulate(
+        *instances.instance("ring"), epsilon=1, horizon=2000, runs=2, lead=2
+    )
+    assert led[0]["regret"] == pytest.approx(result.regret.mean().item())
+    assert led[0]["regret"] > plain[0]["regret"]
+    assert led[1] == plain[1]
+
+
 @pytest.mark.parametrize(
     ("line", "rows"),
     [
@@ -68,6 +82,8 @@ def test_the_papers_experiments_run(run, line, rows):
         ("bandit --epsilon one", "--epsilon must be numbers"),
         ("bandit --graph wheel", "--graph must be one of"),
         ("bandit --death 2", "SITE:STEP"),
+        ("bandit --lead 0", "lead must be"),
+        ("bandit --policy local-ucb --lead 30", "a list with elimination"),
         ("bandit --plot a.doc", "the ending of --plot"),
         ("bench bandit-stroke --data absent.npz", "cannot read"),
     ],
