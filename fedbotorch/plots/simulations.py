@@ -28,7 +28,8 @@ def convergence(
     Results with the same name and ε are repeats, and make one line whose band is over
     their seeds. For a single result the band is over its sites. A line runs from the
     last initial trial to `federation.trials`, and a site counts once it has a score.
-    With `steps`, the x axis is the cost in full trainings.
+    With `steps`, the x axis is the cost in full trainings, and a line starts once nine
+    in ten of the sites that it ends with have a score.
 
     Args:
         results: One result or several, which are named after their methods, or a
@@ -118,6 +119,10 @@ def _series(groups: _Groups) -> list[drawing.Series]:
             # The initial trials cost about one full training, and none completes.
             first = min(2, last)
             bests = [r.best_values_at(range(first, last + 1)).numpy() for r in repeats]
+            # A mean of the first few sites to complete one says little of the others.
+            scored = np.isfinite(np.concatenate(bests)).sum(0)
+            skipped = int(np.argmax(10 * scored >= 9 * scored[-1]))
+            first, bests = first + skipped, [best[:, skipped:] for best in bests]
         else:
             bests = [run.best_values[:, first - 1 : last].numpy() for run in repeats]
         by_seed = np.stack([drawing.known_mean(best) for best in bests])

@@ -51,7 +51,7 @@ def front(
     for label, marker, colour, members in [
         ("outside the limits", "x", "C3", outside),
         ("beaten", ".", "0.6", dominated),
-        ("front", "o", "C0", best),
+        ("front" if len(spec.signs) > 1 else "best", "o", "C0", best),
     ]:
         if members:
             x, y = ([spec.metrics_of(t)[name] for t in members] for name in names)

@@ -41,7 +41,7 @@ def test_a_limit_is_a_line_with_its_breakers_beyond_it(ax):
     fb.plots.front(terms, fb.simulate(terms, sized).trials["oslo"], ax=ax)
     assert ax.lines[-1].get_ydata() == [0.5, 0.5]
     lines = drawn(ax)
-    assert max(y for _, y in lines["outside the limits"]) < 0.5 <= lines["front"][0][1]
+    assert max(y for _, y in lines["outside the limits"]) < 0.5 <= lines["best"][0][1]
 
 
 def test_each_curve_ends_where_its_trial_did(ax):
@@ -64,6 +64,17 @@ def test_with_steps_convergence_goes_by_cost(ax):
             min(t.value or 9 for t in own[trials]) for own in result.trials.values()
         ]
         assert line.get_ydata()[point] == pytest.approx(sum(bests) / 2)
+
+
+@pytest.mark.parametrize(("sites", "start"), [(2, 4), (10, 2)])
+def test_convergence_by_cost_waits_for_nearly_all_sites(ax, sites, start):
+    def score(site, params, trial):
+        return None if site == "0" and trial.number < 3 else 1 + int(site)
+
+    result = fb.simulate(federation(sites=sites), score)
+    (line,) = fb.plots.convergence(result, ax=ax).lines
+    assert list(line.get_xdata()) == list(range(start, 6))
+    assert line.get_ydata()[-1] == pytest.approx((sites + 1) / 2)
 
 
 def test_the_prior_of_a_conditional_parameter_is_drawn_where_it_exists(ax):
