@@ -43,7 +43,7 @@ class SuccessiveHalving(Scheduler):
     score, plus a low quantile of what other trials gained after that step. The lower
     the correlation, the more noise the model assumes in that estimate. Whenever a
     stopped trial has the best estimate of all trials, it resumes, or its setting runs
-    again in full.
+    again in full. Trials that are expected to meet the limits come first in that order.
 
     Examples:
         >>> fb.SuccessiveHalving().rungs(27)
@@ -74,7 +74,8 @@ class SuccessiveHalving(Scheduler):
         return "stop" if is_behind else "continue"
 
     def promote(self, history: History, scores: Sequence[float]) -> int | None:
-        best = list(history.measurements)[scores.index(max(scores))]
+        standings = _standings(history, scores)
+        best = max(standings, key=standings.__getitem__)
         is_stopped = best in history.stopped
         return (
             best if is_stopped and history.count(history.stopped[best]) == 1 else None
@@ -84,10 +85,12 @@ class SuccessiveHalving(Scheduler):
         self, history: History, scores: Sequence[float], steps: int
     ) -> int | None:
         last = max(rungs := self.rungs(steps), default=1)
-        score = dict(zip(history.measurements, scores, strict=True))
+        standings = _standings(history, scores)
         stops = {key: max(history.measurements[key].curve) for key in history.stopped}
         # Trials that have got further come first.
-        paused = sorted(history.paused, key=lambda t: (-stops[t], -score[t]))
+        paused = sorted(
+            history.paused, key=lambda t: (stops[t], standings[t]), reverse=True
+        )
         if any(each.final for each in history.measurements.values()):
             otherwise = super().resume(history, scores, steps)
         else:
@@ -115,6 +118,21 @@ def screening_cost(steps: int) -> float:
 
 def _is_being_screened(trial: TrialRecord) -> bool:
     return trial.source == "initial" and not trial.resumed_at
+
+
+def _standings(
+    history: History, scores: Sequence[float]
+) -> dict[int, tuple[bool, float]]:
+    """Return whether each finished trial seems to meet the limits, and then its score.
+
+    The score alone may favour a trial that breaks a limit, and so can never be best.
+    """
+    standings, estimates = {}, history.estimates()
+    for (key, each), score in zip(history.measurements.items(), scores, strict=True):
+        final = each.final or estimates.get(key, ())
+        meets = bool(final) and not any(m < 0 for m in final[history.objectives :])
+        standings[key] = meets, score
+    return standings
 
 
 def _share(kept: float, correlation: float, useless: float, reliable: float) -> float:

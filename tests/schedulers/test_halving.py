@@ -26,6 +26,18 @@ def test_the_design_is_screened_and_its_best_then_runs_in_full():
     assert promoted.curve == list(epochs("oslo", promoted.params))
 
 
+@pytest.mark.parametrize("least", [0.75, 2])
+def test_the_first_full_training_meets_the_limit_if_a_screened_one_did(least):
+    terms = federation(sites=6, trials=3, limits={"size": (least, None)})
+    for trials in fb.simulate(terms, sized).trials.values():
+        screened, promoted = trials[:8], trials[8]
+        assert promoted.metadata["source"] == "promoted"
+        meeting = [t for t in screened if t.params["x"] >= least]
+        assert bool(meeting) == (least < 1)
+        if meeting:
+            assert promoted.params == min(meeting, key=lambda t: t.curve[0]).params
+
+
 @pytest.mark.parametrize("steps", [1, 2, 3, 4, 10, 28])
 @pytest.mark.parametrize("trials", [1, 2, 3])
 def test_a_site_keeps_to_its_budget_reaches_every_round_and_has_a_result(steps, trials):
