@@ -11,6 +11,7 @@ from botorch.acquisition import UpperConfidenceBound, qKnowledgeGradient
 import fedbotorch as fb
 from tests.helpers import LISTED, METHODS, MIXED, SQUARE, bowl, private, run, tried
 from tests.second_device import second_device
+from tests.training import epochs
 
 NO_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 CONDITIONAL = fb.SearchSpace(
@@ -70,10 +71,6 @@ def failing(site, params):
 
 def measured(site, params):
     return {"value": bowl(site, params), "size": params["x"], "sem": 0.1 * params["y"]}
-
-
-def epochs(site, params):
-    return (bowl(site, params) + 1 / epoch for epoch in range(1, 10))
 
 
 CASES = {

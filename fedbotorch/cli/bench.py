@@ -14,6 +14,7 @@ from fedbotorch.cli.options import (
     Data,
     Epsilons,
     Plot,
+    Seeds,
     Workers,
     load_plugins,
     numbers,
@@ -37,7 +38,6 @@ Methods = Annotated[
 Sites = Annotated[
     int | None, typer.Option(min=1, help="Draw up to this many sites for each seed.")
 ]
-Seeds = Annotated[int, typer.Option(min=1, help="Runs of each method.")]
 Rounds = Annotated[
     int, typer.Option(min=1, max=1000, help="Trials after the initial ones.")
 ]

@@ -11,7 +11,7 @@ import typer
 
 from fedbotorch import checks as check
 from fedbotorch.cli import output
-from fedbotorch.cli.options import Plot, Workers, check_plot, split
+from fedbotorch.cli.options import Plot, Seeds, Workers, check_plot, split
 from fedbotorch.privacy.guarantee import EPSILON, Privacy, upper_bound
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 Trials = Annotated[
     int, typer.Option(min=2, max=200, help="The budget, in trainings of 27 epochs.")
 ]
-Seeds = Annotated[int, typer.Option(min=1, help="Runs of each tuner.")]
 Epsilon = Annotated[float, typer.Option(help="The privacy of each site's ballot.")]
 
 # The other libraries' tuners, and the module and the extra that some of them need.

@@ -15,6 +15,7 @@ Epsilons = Annotated[
     str, typer.Option("--epsilon", help="Budgets, with commas; inf is no privacy.")
 ]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Save a picture here.")]
+Seeds = Annotated[int, typer.Option(min=1, help="Runs of each method.")]
 Workers = Annotated[int, typer.Option(min=1, help="Processes; results stay the same.")]
 Plugins = Annotated[
     list[str] | None,

@@ -129,10 +129,13 @@ def _standings(
     """
     standings, estimates = {}, history.estimates()
     for (key, each), score in zip(history.measurements.items(), scores, strict=True):
-        final = each.final or estimates.get(key, ())
-        meets = bool(final) and not any(m < 0 for m in final[history.objectives :])
-        standings[key] = meets, score
+        final = each.final or estimates.get(key)
+        standings[key] = final is not None and _meets_limits(history, final), score
     return standings
+
+
+def _meets_limits(history: History, vector: Vector) -> bool:
+    return not any(margin < 0 for margin in vector[history.objectives :])
 
 
 def _share(kept: float, correlation: float, useless: float, reliable: float) -> float:
@@ -174,12 +177,11 @@ def _thresholds(history: History, step: int, share: float) -> list[Vector]:
     trials = [
         (each.curve[step][:count], each.final and each.final[:count])
         for key, each in history.measurements.items()
-        if step in each.curve
-        and not any(margin < 0 for margin in (each.final or estimates[key])[count:])
+        if step in each.curve and _meets_limits(history, each.final or estimates[key])
     ]
     running = (t for key, t in history.running.items() if key not in history.stopped)
     vectors = (each.vector_at(step) for each in running if each.step >= step)
-    trials += [(v[:count], None) for v in vectors if not any(m < 0 for m in v[count:])]
+    trials += [(v[:count], None) for v in vectors if _meets_limits(history, v)]
     front = pareto_front(final for _, final in trials if final)
     winners = [early for early, final in trials if final in front]
     # A site needs a complete trial, so none stops unless another may become one.
